@@ -1,0 +1,5 @@
+"""Compiled environments."""
+
+from tfrl.envs.compiled import CompiledEnv, Step
+
+__all__ = ["CompiledEnv", "Step"]
