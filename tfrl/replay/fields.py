@@ -1,0 +1,126 @@
+"""The fields of a memory: what may be declared, whether it fits, and whether given rows match."""
+
+import contextlib
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow import Tensor
+
+from tfrl.errors import NonFiniteError
+
+Fields = dict[str, tf.TensorSpec]
+Rows = dict[str, Tensor]
+
+DTYPES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
+
+
+def checked_fields(fields: Mapping[str, Any]) -> Fields:
+    """A `tf.TensorSpec` for each entry of `fields`, which may be anything with a `shape` and a `dtype`."""
+    if not isinstance(fields, Mapping) or not fields:
+        raise TypeError(f"fields must map names to specs, as in {{'reward': tf.TensorSpec([])}}, not {fields!r}.")
+    return {name: _checked_field(name, spec) for name, spec in fields.items()}
+
+
+def _checked_field(name: str, described: Any) -> tf.TensorSpec:
+    if not (isinstance(name, str) and name.isidentifier()):
+        raise ValueError(f"A field's name must be a Python identifier, not {name!r}.")
+    if getattr(described, "shape", None) is None or getattr(described, "dtype", None) is None:
+        raise TypeError(f"Field {name!r} needs a shape and a dtype, as a tf.TensorSpec has; got {described!r}.")
+    spec = tf.TensorSpec(described.shape, described.dtype)
+    if not spec.shape.is_fully_defined():
+        raise ValueError(f"Field {name!r} has shape {spec.shape}. Give the full shape of one row.")
+    if spec.dtype.name not in DTYPES:
+        raise TypeError(f"Field {name!r} has dtype {spec.dtype.name}. Choose from: {', '.join(DTYPES)}.")
+    return spec
+
+
+def stored_dtype(spec: tf.TensorSpec) -> tf.DType:
+    """TensorFlow keeps int32 variables on the host, where compiled GPU code cannot reach them, so they are widened."""
+    return tf.int64 if spec.dtype == tf.int32 else spec.dtype
+
+
+def check_fits(capacity: int, fields: Fields, overhead: int) -> None:
+    """Refuses a memory that is larger than the RAM left. `overhead` is the bookkeeping for a row, in bytes."""
+    row = overhead + sum(math.prod(spec.shape) * stored_dtype(spec).size for spec in fields.values())
+    available = _available_bytes()
+    if capacity * row > available:
+        raise ValueError(
+            f"A memory of {capacity:,} rows of {row:,} bytes needs {capacity * row / 1e9:,.1f} GB, but only "
+            f"{available / 1e9:,.1f} GB is available. Lower the capacity to less than {int(available // row):,}."
+        )
+
+
+def _available_bytes() -> float:
+    """The least of what the machine has, what is free, and what the container allows, as far as the system tells."""
+    limits = [math.inf]
+    with contextlib.suppress(AttributeError, ValueError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    with contextlib.suppress(OSError, IndexError):
+        limits.append(1024 * int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]))
+    with contextlib.suppress(OSError, ValueError):
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return min(limits)
+
+
+def as_batch(fields: Fields, rows: Mapping[str, Any], where: Any) -> tuple[Rows, Tensor]:
+    """One row, or rows with any leading axes, as tensors of shape [batch, ...], and a mask of shape [batch]."""
+    if not isinstance(rows, Mapping):
+        raise TypeError(f"Rows must be a dict with the fields {list(fields)}, not a {type(rows).__name__}.")
+    if rows.keys() != fields.keys():
+        raise ValueError(f"Rows must have the fields {list(fields)}, not {list(rows)}.")
+    values = {name: _converted(name, rows[name], spec.dtype) for name, spec in fields.items()}
+    leading = _leading_shape(fields, values, where)
+    keep = tf.ones(leading, tf.bool) if where is None else _converted("where", where, tf.bool)
+    count = tf.size(keep)
+    batch = {name: tf.reshape(values[name], [count, *spec.shape]) for name, spec in fields.items()}
+    keep = tf.reshape(keep, [count])
+    if tf.executing_eagerly():
+        _check_finite(batch, keep.numpy())
+    return batch, keep
+
+
+def _converted(name: str, value: Any, dtype: tf.DType) -> Tensor:
+    """`value` as `dtype`. Floats may be rounded; no other value may change."""
+    target = np.dtype(dtype.as_numpy_dtype)
+    if tf.is_tensor(value) and not tf.executing_eagerly():
+        if dtype.is_floating or np.can_cast(value.dtype.as_numpy_dtype, target):
+            return tf.cast(value, dtype)
+        raise TypeError(f"{name!r} holds {dtype.name}, but was given {value.dtype.name}. Cast it first.")
+    given = np.asarray(value)
+    if given.dtype.kind not in ("biuf" if dtype.is_floating else "biu") and given.size:
+        raise TypeError(f"{name!r} holds {dtype.name}, but was given {given.dtype.name}. Cast it first.")
+    with np.errstate(over="ignore"):
+        converted = given.astype(target, copy=False)
+    if not dtype.is_floating and (converted != given).any():
+        raise ValueError(f"{name!r} holds {dtype.name}, which cannot represent {given[converted != given][0]}.")
+    return tf.constant(converted)
+
+
+def _leading_shape(fields: Fields, values: Rows, where: Any) -> Tensor:
+    """The axes that come before the shape of one row, on which all values must agree."""
+    leading = {}
+    for name, spec in fields.items():
+        shape = values[name].shape
+        axes = shape.rank - spec.shape.rank
+        if axes < 0 or shape[axes:] != spec.shape:
+            raise ValueError(f"A row of {name!r} has shape {spec.shape}, but the value given has shape {shape}.")
+        leading[name] = shape[:axes]
+    if where is not None:
+        leading["where="] = where.shape if tf.is_tensor(where) else tf.TensorShape(np.shape(where))
+    first = next(iter(fields))
+    if not all(shape.is_compatible_with(leading[first]) for shape in leading.values()):
+        found = ", ".join(f"{name} {shape}" for name, shape in leading.items())
+        raise ValueError(f"All fields must hold the same number of rows, but their leading axes are: {found}.")
+    return tf.shape(values[first])[: leading[first].rank]
+
+
+def _check_finite(batch: Rows, keep: np.ndarray) -> None:
+    for name, value in batch.items():
+        bad = keep & ~np.isfinite(value.numpy()).all(axis=tuple(range(1, value.shape.rank)))
+        if bad.any():
+            raise NonFiniteError(f"{name!r} is not finite in row {bad.argmax()} of those given. Nothing was added.")
