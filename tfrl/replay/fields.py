@@ -32,8 +32,8 @@ def _checked_field(name: str, described: Any) -> tf.TensorSpec:
     if getattr(described, "shape", None) is None or getattr(described, "dtype", None) is None:
         raise TypeError(f"Field {name!r} needs a shape and a dtype, as a tf.TensorSpec has; got {described!r}.")
     spec = tf.TensorSpec(described.shape, described.dtype)
-    if not spec.shape.is_fully_defined():
-        raise ValueError(f"Field {name!r} has shape {spec.shape}. Give the full shape of one row.")
+    if not spec.shape.num_elements():
+        raise ValueError(f"Field {name!r} has shape {spec.shape}. Give the full shape of one row, with no empty axis.")
     if spec.dtype.name not in DTYPES:
         raise TypeError(f"Field {name!r} has dtype {spec.dtype.name}. Choose from: {', '.join(DTYPES)}.")
     return spec
@@ -74,17 +74,18 @@ def as_batch(fields: Fields, rows: Mapping[str, Any], where: Any) -> tuple[Rows,
     if rows.keys() != fields.keys():
         raise ValueError(f"Rows must have the fields {list(fields)}, not {list(rows)}.")
     values = {name: _converted(name, rows[name], spec.dtype) for name, spec in fields.items()}
-    leading = _leading_shape(fields, values, where)
-    keep = tf.ones(leading, tf.bool) if where is None else _converted("where", where, tf.bool)
-    count = tf.size(keep)
-    batch = {name: tf.reshape(values[name], [count, *spec.shape]) for name, spec in fields.items()}
-    keep = tf.reshape(keep, [count])
+    where = None if where is None else _converted("where", where, tf.bool)
+    _check_shapes(fields, values, where)
+    arrays: Any = np if tf.executing_eagerly() else tf  # For single rows NumPy is many times quicker.
+    batch = {name: arrays.reshape(values[name], [-1, *spec.shape]) for name, spec in fields.items()}
+    first = next(iter(batch.values()))
+    keep = arrays.ones(arrays.shape(first)[:1], "bool") if where is None else arrays.reshape(where, [-1])
     if tf.executing_eagerly():
-        _check_finite(batch, keep.numpy())
-    return batch, keep
+        _check_finite(batch, keep)
+    return {name: tf.convert_to_tensor(value) for name, value in batch.items()}, tf.convert_to_tensor(keep)
 
 
-def _converted(name: str, value: Any, dtype: tf.DType) -> Tensor:
+def _converted(name: str, value: Any, dtype: tf.DType) -> Tensor | np.ndarray:
     """`value` as `dtype`. Floats may be rounded; no other value may change."""
     target = np.dtype(dtype.as_numpy_dtype)
     if tf.is_tensor(value) and not tf.executing_eagerly():
@@ -98,29 +99,25 @@ def _converted(name: str, value: Any, dtype: tf.DType) -> Tensor:
         converted = given.astype(target, copy=False)
     if not dtype.is_floating and (converted != given).any():
         raise ValueError(f"{name!r} holds {dtype.name}, which cannot represent {given[converted != given][0]}.")
-    return tf.constant(converted)
+    return converted
 
 
-def _leading_shape(fields: Fields, values: Rows, where: Any) -> Tensor:
-    """The axes that come before the shape of one row, on which all values must agree."""
-    leading = {}
+def _check_shapes(fields: Fields, values: Rows, where: Tensor | None) -> None:
+    """Each value must end in the shape of its row, and all must agree on the axes before that."""
+    leading = {} if where is None else {"where=": tf.TensorShape(where.shape)}
     for name, spec in fields.items():
-        shape = values[name].shape
+        shape = tf.TensorShape(values[name].shape)
         axes = shape.rank - spec.shape.rank
         if axes < 0 or shape[axes:] != spec.shape:
             raise ValueError(f"A row of {name!r} has shape {spec.shape}, but the value given has shape {shape}.")
         leading[name] = shape[:axes]
-    if where is not None:
-        leading["where="] = where.shape if tf.is_tensor(where) else tf.TensorShape(np.shape(where))
-    first = next(iter(fields))
-    if not all(shape.is_compatible_with(leading[first]) for shape in leading.values()):
+    if not all(shape.is_compatible_with(leading[name]) for shape in leading.values()):
         found = ", ".join(f"{name} {shape}" for name, shape in leading.items())
         raise ValueError(f"All fields must hold the same number of rows, but their leading axes are: {found}.")
-    return tf.shape(values[first])[: leading[first].rank]
 
 
-def _check_finite(batch: Rows, keep: np.ndarray) -> None:
+def _check_finite(batch: Mapping[str, np.ndarray], keep: np.ndarray) -> None:
     for name, value in batch.items():
-        bad = keep & ~np.isfinite(value.numpy()).all(axis=tuple(range(1, value.shape.rank)))
+        bad = keep & ~np.isfinite(value).all(axis=tuple(range(1, value.ndim)))
         if bad.any():
             raise NonFiniteError(f"{name!r} is not finite in row {bad.argmax()} of those given. Nothing was added.")

@@ -11,14 +11,16 @@ from tfrl.errors import NonFiniteError
 from tfrl.replay import archive
 from tfrl.replay.fields import Rows, as_batch
 from tfrl.replay.sum_tree import SumTree
-from tfrl.replay.table import Table
+from tfrl.replay.table import Table, graphed
 from tfrl.settings import Count, Fraction, Natural, Positive, checked
 
 
 class PrioritizedMemory(Table):
     """Keeps the newest `capacity` rows, and samples each in proportion to a power of its priority.
 
-    Adding, sampling and updating compile, and take time logarithmic in the capacity.
+    Besides the fields, a sample has `slot`, for `update_priorities`, and `weight`: the importance weights, scaled so
+    that the largest in the batch is 1. A row of priority zero is never drawn; in compiled code, with nothing to
+    draw, all weights are 0. Adding, sampling and updating compile, and take time logarithmic in the capacity.
     """
 
     _overhead = 9
@@ -62,8 +64,7 @@ class PrioritizedMemory(Table):
 
     def add(self, rows: Mapping[str, Any], *, where: Any = None) -> None:
         """As `Memory.add`. New rows get the highest priority so far, which is 1 at first."""
-        slots = self._append(*as_batch(self.fields, rows, where))
-        self._tree.set(slots, self._largest * tf.cast(slots < self.capacity, tf.float64))
+        self._add(*as_batch(self.fields, rows, where))
 
     def drop(self, count: Tensor | int) -> None:
         """Forgets the oldest `count` rows. Under XLA, `count` must be a Python integer."""
@@ -73,20 +74,6 @@ class PrioritizedMemory(Table):
         slots = tf.where(offsets < dropped, (start + offsets) % self.capacity, tf.constant(self.capacity, tf.int64))
         self._tree.set(slots, tf.zeros_like(slots, tf.float64))
 
-    def sample(self, count: int, seed: Tensor | int | None = None) -> Rows:
-        """`count` rows, drawn with replacement. A row of priority zero is never drawn.
-
-        Besides the fields, the result has `slot`, for `update_priorities`, and `weight`: the importance weights,
-        scaled so that the largest in the batch is 1. In compiled code, with nothing to draw, all weights are 0.
-        """
-        if tf.executing_eagerly() and len(self) and self._tree.total() == 0:
-            raise ValueError("Cannot sample when every priority is zero. Add a small offset to the priorities.")
-        depth = len(self._tree.levels)
-        bits = tf.reshape(self._sample_bits(count, seed, depth), [depth, count])
-        slots, masses = self._tree.draw(tf.cast(bits % 2**53, tf.float64) / 2**53)
-        weights = tf.where(masses > 0, (tf.reduce_min(masses) / masses) ** self.importance_exponent, 0)
-        return self._read(slots, list(self.fields)) | {"slot": slots, "weight": tf.cast(weights, tf.float32)}
-
     def update_priorities(self, slots: Any, priorities: Any) -> None:
         """Gives sampled rows new priorities, and anneals the importance weights by one step.
 
@@ -94,14 +81,42 @@ class PrioritizedMemory(Table):
             slots: [batch], from `sample`. Until a row is dropped or replaced, its slot equals its index.
             priorities: [batch], finite and not negative. In compiled code, an entry that is not valid is skipped.
         """
-        slots = tf.cast(tf.convert_to_tensor(slots), tf.int64)
+        slots = tf.convert_to_tensor(slots)
+        if not slots.dtype.is_integer:
+            raise TypeError(f"slots must be integers, not {slots.dtype.name}. The priorities come second.")
+        slots = tf.cast(slots, tf.int64)
         priorities = tf.cast(tf.convert_to_tensor(priorities, dtype_hint=tf.float64), tf.float64)
         if slots.shape.rank != 1 or not slots.shape.is_compatible_with(priorities.shape):
             raise ValueError(f"slots and priorities must both be [batch], not {slots.shape} and {priorities.shape}.")
-        filled = (slots >= 0) & (slots < self.capacity) & ((slots - self._start) % self.capacity < self.size)
         if tf.executing_eagerly():
-            _check_update(filled.numpy(), priorities.numpy())
-        valid = filled & tf.math.is_finite(priorities) & (priorities >= 0)
+            _check_update(self._filled(slots).numpy(), priorities.numpy())
+        self._update(slots, priorities)
+
+    @graphed
+    def _add(self, batch: Rows, keep: Tensor) -> None:
+        slots = self._append(batch, keep)
+        self._tree.set(slots, self._largest * tf.cast(slots < self.capacity, tf.float64))
+
+    def _check_drawable(self) -> None:
+        super()._check_drawable()
+        if self._tree.total() == 0:
+            raise ValueError("Cannot sample when every priority is zero. Add a small offset to the priorities.")
+
+    @graphed
+    def _sample(self, count: Tensor, seed: Tensor | None) -> Rows:
+        depth = len(self._tree.levels)
+        bits = tf.reshape(self._random_bits(depth * count, seed), [depth, count])
+        slots, masses = self._tree.draw(tf.cast(bits % 2**53, tf.float64) / 2**53)
+        weights = tf.where(masses > 0, (tf.reduce_min(masses) / masses) ** self.importance_exponent, 0)
+        return self._read(slots, list(self.fields)) | {"slot": slots, "weight": tf.cast(weights, tf.float32)}
+
+    @graphed
+    def _filled(self, slots: Tensor) -> Tensor:
+        return (slots >= 0) & (slots < self.capacity) & ((slots - self._start) % self.capacity < self.size)
+
+    @graphed
+    def _update(self, slots: Tensor, priorities: Tensor) -> None:
+        valid = self._filled(slots) & tf.math.is_finite(priorities) & (priorities >= 0)
         masses = tf.where(valid & (priorities > 0), priorities**self._priority_exponent, 0)
         self._tree.set(tf.where(valid, slots, tf.constant(self.capacity, tf.int64)), masses)
         self._largest.assign(tf.maximum(self._largest, tf.reduce_max(masses)))

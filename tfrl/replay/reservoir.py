@@ -7,8 +7,8 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl.replay import archive
-from tfrl.replay.fields import as_batch
-from tfrl.replay.table import Table
+from tfrl.replay.fields import Rows, as_batch
+from tfrl.replay.table import Table, as_seed, graphed
 from tfrl.settings import Natural, checked
 
 
@@ -36,7 +36,10 @@ class Reservoir(Table):
             where: Booleans with those leading axes. Only rows where it is true are offered.
             seed: An integer or a stateless seed. By default the reservoir's own stream advances.
         """
-        batch, keep = as_batch(self.fields, rows, where)
+        self._offer(*as_batch(self.fields, rows, where), as_seed(seed))
+
+    @graphed
+    def _offer(self, batch: Rows, keep: Tensor, seed: Tensor | None) -> None:
         offered = tf.cast(keep, tf.int64)
         spare = tf.constant(self.capacity, tf.int64)
         arrival = self.seen + tf.cumsum(offered)

@@ -1,7 +1,9 @@
 """What all memories share: a ring of typed rows in variables, and every way to read it."""
 
+import functools
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
@@ -16,6 +18,26 @@ from tfrl.replay.fields import Rows, check_fits, checked_fields, stored_dtype
 from tfrl.settings import Count, Natural, Range, checked
 
 SampleCount = Annotated[int, Range(1, 2**24)]
+
+
+def as_seed(seed: Tensor | int | None) -> Tensor | None:
+    """A stateless seed for an integer; anything else as it is."""
+    return seed if seed is None or tf.is_tensor(seed) else make_seed(checked("seed", seed, Natural))
+
+
+def graphed(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Runs eager calls of a table's method as a graph, which is one dispatch in place of dozens."""
+
+    @functools.wraps(method)
+    def call(table: "Table", *arguments: Any) -> Any:
+        if not tf.executing_eagerly():
+            return method(table, *arguments)
+        if method not in table._graphs:
+            bound = functools.partial(method, weakref.proxy(table))  # A cycle would keep gigabytes alive.
+            table._graphs[method] = tf.function(bound, autograph=False, reduce_retracing=True)
+        return table._graphs[method](*arguments)
+
+    return call
 
 
 class Table:
@@ -44,6 +66,7 @@ class Table:
         check_fits(checked("capacity", capacity, Natural), self.fields, self._overhead)
         self.capacity: int = checked("capacity", capacity, Count)
         self._seed: int = checked("seed", seed, Natural)
+        self._graphs: dict[Callable[..., Any], Callable[..., Any]] = {}
         self.variables: dict[str, tf.Variable] = {}
         self._start = self._variable("start", [], tf.int64)
         self._size = self._variable("size", [], tf.int64)
@@ -72,14 +95,16 @@ class Table:
         return {name: value.numpy() for name, value in rows.items()}
 
     def sample(self, count: int, seed: Tensor | int | None = None) -> Rows:
-        """`count` rows, drawn uniformly with replacement. In compiled code an empty memory gives meaningless rows.
+        """`count` rows, drawn with replacement. In compiled code an empty memory gives meaningless rows.
 
         Args:
             count: How many rows.
             seed: An integer or a stateless seed. By default the memory's own stream advances.
         """
-        bits = self._sample_bits(count, seed)
-        return self._read(self._slots(bits % tf.maximum(self.size, 1)), list(self.fields))
+        count = checked("count", count, SampleCount)
+        if tf.executing_eagerly():
+            self._check_drawable()
+        return self._sample(tf.constant(count), as_seed(seed))
 
     def minibatches(
         self, batch_size: int, fields: Sequence[str] | None = None, *, seed: Tensor | int | None = None
@@ -87,7 +112,7 @@ class Table:
         """One shuffled pass over all rows, as dicts of `fields` (by default all). The last may be shorter."""
         batch_size = checked("batch_size", batch_size, Count)
         names = self._names([fields] if isinstance(fields, str) else self.fields if fields is None else fields)
-        slots = self._slots(np.argsort(self._random_bits(len(self), seed)))
+        slots = self._slots(np.argsort(self._random_bits(len(self), as_seed(seed))))
         return (self._read(slots[at : at + batch_size], names) for at in range(0, len(self), batch_size))
 
     def save(self, path: PathLike) -> None:
@@ -158,6 +183,7 @@ class Table:
             value = tf.where(real, tf.cast(batch[name], column.dtype), tf.zeros([], column.dtype))
             column.scatter_update(tf.IndexedSlices(value, slots))
 
+    @graphed
     def _append(self, batch: Rows, keep: Tensor) -> Tensor:
         """Writes the kept rows after the newest, over the oldest if need be. Returns the slot of each."""
         kept = tf.cast(keep, tf.int64)
@@ -180,16 +206,17 @@ class Table:
         self._size.assign_sub(count)
         return count
 
-    def _sample_bits(self, count: int, seed: Tensor | int | None, draws_each: int = 1) -> Tensor:
-        count = checked("count", count, SampleCount)
-        if tf.executing_eagerly() and not len(self):
+    def _check_drawable(self) -> None:
+        if not len(self):
             raise ValueError("Cannot sample from an empty memory. Add rows first.")
-        return self._random_bits(count * draws_each, seed)
 
-    def _random_bits(self, count: Tensor | int, seed: Tensor | int | None) -> Tensor:
+    @graphed
+    def _sample(self, count: Tensor, seed: Tensor | None) -> Rows:
+        indices = self._random_bits(count, seed) % tf.maximum(self.size, 1)
+        return self._read(self._slots(indices), list(self.fields))
+
+    def _random_bits(self, count: Tensor | int, seed: Tensor | None) -> Tensor:
         """[count] int64, uniform in [0, 2^63), and the same eagerly as under XLA."""
         if seed is None:
             seed = fold(make_seed(self._seed), self._draws.assign_add(1))
-        elif not tf.is_tensor(seed):
-            seed = make_seed(checked("seed", seed, Natural))
         return tf.bitwise.bitwise_and(tf.bitcast(fold(seed, tf.range(count)), tf.int64), 2**63 - 1)
