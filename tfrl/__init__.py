@@ -1,6 +1,93 @@
-"""Reinforcement learning and optimal control on TensorFlow 2 and Keras 3."""
+"""Reinforcement learning and optimal control on TensorFlow 2 and Keras 3.
+
+Names load on first use, so `import tfrl` does not wait for TensorFlow.
+"""
 
 import os
+from typing import TYPE_CHECKING
+
+from tfrl._lazy import lazy_attributes
 
 os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+
+if TYPE_CHECKING:
+    from tfrl import envs, games, math, ppg, problems
+    from tfrl.bdq.agent import BDQ
+    from tfrl.bdq.config import BDQConfig
+    from tfrl.errors import CheckpointError, NonFiniteError, SolverError
+    from tfrl.nfsp.agent import NFSP
+    from tfrl.nfsp.config import NFSPConfig
+    from tfrl.noise import OrnsteinUhlenbeck
+    from tfrl.policies.normalizer import RunningNormalizer
+    from tfrl.policies.policy import Policy, load_policy
+    from tfrl.ppg.agent import PPG
+    from tfrl.ppg.config import PPGConfig
+    from tfrl.problems import ControlProblem
+    from tfrl.replay import Memory, PrioritizedMemory, Reservoir
+    from tfrl.training.callbacks import PeriodicEvaluation, StopAtScore
+    from tfrl.training.evaluation import Evaluation, evaluate
+    from tfrl.training.exploitability import exploitability
+    from tfrl.trpo.agent import TRPO
+    from tfrl.trpo.config import TRPOConfig
+
 __version__ = "0.1.0"
+
+__all__ = [
+    "BDQ",
+    "NFSP",
+    "PPG",
+    "TRPO",
+    "BDQConfig",
+    "CheckpointError",
+    "ControlProblem",
+    "Evaluation",
+    "Memory",
+    "NFSPConfig",
+    "NonFiniteError",
+    "OrnsteinUhlenbeck",
+    "PPGConfig",
+    "PeriodicEvaluation",
+    "Policy",
+    "PrioritizedMemory",
+    "Reservoir",
+    "RunningNormalizer",
+    "SolverError",
+    "StopAtScore",
+    "TRPOConfig",
+    "envs",
+    "evaluate",
+    "exploitability",
+    "games",
+    "load_policy",
+    "math",
+    "ppg",
+    "problems",
+]
+
+__getattr__ = lazy_attributes(
+    __name__,
+    {
+        "tfrl": ["envs", "games", "math", "ppg", "problems"],
+        "tfrl.bdq.agent": ["BDQ"],
+        "tfrl.bdq.config": ["BDQConfig"],
+        "tfrl.errors": ["CheckpointError", "NonFiniteError", "SolverError"],
+        "tfrl.nfsp.agent": ["NFSP"],
+        "tfrl.nfsp.config": ["NFSPConfig"],
+        "tfrl.noise": ["OrnsteinUhlenbeck"],
+        "tfrl.policies.normalizer": ["RunningNormalizer"],
+        "tfrl.policies.policy": ["Policy", "load_policy"],
+        "tfrl.ppg.agent": ["PPG"],
+        "tfrl.ppg.config": ["PPGConfig"],
+        "tfrl.problems": ["ControlProblem"],
+        "tfrl.replay": ["Memory", "PrioritizedMemory", "Reservoir"],
+        "tfrl.training.callbacks": ["PeriodicEvaluation", "StopAtScore"],
+        "tfrl.training.evaluation": ["Evaluation", "evaluate"],
+        "tfrl.training.exploitability": ["exploitability"],
+        "tfrl.trpo.agent": ["TRPO"],
+        "tfrl.trpo.config": ["TRPOConfig"],
+    },
+)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

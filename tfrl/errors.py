@@ -1,6 +1,7 @@
 """The errors that tfrl raises, besides `ValueError` and `TypeError` for a bad argument."""
 
 import difflib
+import enum
 from collections.abc import Iterable
 
 
@@ -16,10 +17,35 @@ class CheckpointError(RuntimeError):
     """A checkpoint, run folder, memory file or export is missing, damaged, in use or meant for something else."""
 
 
+class Flaw(enum.IntEnum):
+    """What can be wrong with a value that a task gave. Compiled code reports it by number."""
+
+    OBSERVATION = 1
+    REWARD = 2
+    MASK = 3
+
+    def error(self, environment: int, step: int, field: str | None = None) -> Exception:
+        """The exception for this flaw. `step` counts the steps of that environment."""
+        where = f"of environment {environment} at step {step}"
+        if self is Flaw.MASK:
+            return ValueError(f"The action mask {where} is missing or leaves no legal action. Each branch needs one.")
+        return NonFiniteError(
+            f"The {field or self.name.lower()} {where} is NaN or infinite. Nothing was learned from it. "
+            "Mend the environment, or end its episode before its values blow up."
+        )
+
+
+def missing_extra(purpose: str, extra: str) -> ImportError:
+    """The error for an optional dependency that is not installed."""
+    return ImportError(f'{purpose} needs the {extra} extra. In the tfrl checkout, run: pip install ".[{extra}]"')
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the known name nearest to a misspelt one, or else all of them."""
     by_folded = {each.casefold(): each for each in known}
     nearest = difflib.get_close_matches(name.casefold(), by_folded, n=1)
     if nearest:
         return f"Did you mean {by_folded[nearest[0]]!r}?"
+    if len(by_folded) > 40:
+        return "No known name is near it."
     return f"Choose from: {', '.join(sorted(by_folded.values()))}."

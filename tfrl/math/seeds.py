@@ -8,9 +8,9 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 
-def make_seed(number: int) -> Tensor:
-    """The seed that a non-negative Python integer stands for."""
-    return _hash(tf.constant(number, tf.uint64))
+def make_seed(number: Tensor | int) -> Tensor:
+    """The seed that a non-negative integer stands for."""
+    return _hash(tf.cast(tf.convert_to_tensor(number, dtype_hint=tf.int64), tf.uint64))
 
 
 def fold(seed: Tensor, data: Tensor | int) -> Tensor:

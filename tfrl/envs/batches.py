@@ -1,0 +1,203 @@
+"""The one protocol through which agents step environments, and its two implementations."""
+
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import tensorflow as tf
+from tensorflow import Tensor
+
+from tfrl.envs.compiled import CompiledEnv, Step
+from tfrl.envs.groups import Group, Outcome, Sight, Snapshot, widen
+from tfrl.errors import Flaw
+from tfrl.graphs import call_python, select, specs_of
+from tfrl.math.seeds import split
+from tfrl.spaces.actions import Actions, Bins, actions_of, native_actions
+from tfrl.spaces.masks import check_mask_width, without_legal_action
+from tfrl.spaces.observations import MASK_KEY, Observations
+
+
+class Position(NamedTuple):
+    """Where a batch of environments stands between two steps."""
+
+    sight: Sight
+    first: Tensor  # [batch], true at the start of an episode
+    clock: Tensor  # the steps that each environment has taken since `reset`
+    state: Any
+
+
+class EnvBatch(Protocol):
+    """Environments as functions of tensors. Each begins a new episode when one ends."""
+
+    name: str
+    num_envs: int
+    observations: Observations
+    actions: Actions
+    compiled: bool
+
+    def reset(self, seed: Tensor) -> Position:
+        """Begins new episodes everywhere. Call it eagerly."""
+
+    def step(self, position: Position, action: Tensor, seed: Tensor) -> tuple[Outcome, Position]:
+        """Takes decoded actions."""
+
+    def snapshot(self) -> Snapshot | None:
+        """The state that a `Position` leaves out, or None if it cannot be saved."""
+
+    def resume(self, snapshot: Snapshot) -> bool:
+        """The inverse of `snapshot`. Returns False, and changes nothing, if the state does not fit."""
+
+    def close(self) -> None:
+        """Releases the environments."""
+
+
+class CompiledBatch:
+    """Copies of a compiled environment, with its time limit. Shapes and dtypes are checked while tracing."""
+
+    compiled = True
+
+    def __init__(self, env: CompiledEnv, num_envs: int, bins: Bins = None) -> None:
+        self._env, self.num_envs, self.name = env, num_envs, type(env).__name__
+        for name in ("observation_space", "action_space"):
+            if not hasattr(env, name):
+                raise TypeError(f"{self.name} has no {name}. Set it to the Gymnasium space of one environment.")
+        self.observations, self.actions = Observations(env.observation_space), actions_of(env.action_space, bins)
+
+    def reset(self, seed: Tensor) -> Position:
+        state, elapsed = self._begin(seed), tf.zeros([self.num_envs], tf.int64)
+        return Position(self._see(state), elapsed == 0, tf.zeros([], tf.int64), (state, elapsed))
+
+    def step(self, position: Position, action: Tensor, seed: Tensor) -> tuple[Outcome, Position]:
+        (state, elapsed), (step_seed, reset_seed) = position.state, split(seed, 2)
+        state, reward, terminated = self._checked_step(state, self._env.step(state, action, step_seed))
+        truncated = elapsed + 1 >= (self._env.max_episode_steps or tf.int64.max)
+        outcome = Outcome(self._see(state), reward, terminated, truncated, tf.ones_like(terminated))
+        ended = terminated | truncated
+        state = select(ended, self._begin(reset_seed), state)
+        elapsed = tf.where(ended, tf.zeros_like(elapsed), elapsed + 1)
+        return outcome, Position(self._see(state), ended, position.clock + 1, (state, elapsed))
+
+    def snapshot(self) -> Snapshot:
+        return {}
+
+    def resume(self, snapshot: Snapshot) -> bool:
+        return not snapshot
+
+    def close(self) -> None:
+        pass
+
+    def _begin(self, seed: Tensor) -> Any:
+        def batched(value: Any) -> Tensor:
+            return self._shaped("A state from reset()", value, tf.convert_to_tensor(value).shape[1:])
+
+        return tf.nest.map_structure(batched, self._env.reset(self.num_envs, seed))
+
+    def _checked_step(self, before: Any, step: Any) -> Step:
+        if not isinstance(step, tuple) or len(step) != len(Step._fields):
+            raise TypeError(f"step() of {self.name} must return tfrl.envs.Step(state, reward, terminated).")
+        state, terminated = (
+            tf.nest.map_structure(tf.convert_to_tensor, step[0]),
+            self._shaped("terminated", step[2], ()),
+        )
+        old, new = tf.nest.flatten(specs_of(before)), tf.nest.flatten(specs_of(state))
+        if len(old) != len(new) or not all(map(tf.TensorSpec.is_compatible_with, old, new)):
+            raise ValueError(f"step() of {self.name} gives a state of {new}, but reset() gives {old}. They must agree.")
+        if terminated.dtype != tf.bool:
+            raise TypeError(f"terminated of {self.name} must be bool, not {terminated.dtype.name}.")
+        state = tf.nest.map_structure(lambda like, value: tf.ensure_shape(value, like.shape), before, state)
+        return Step(state, tf.cast(self._shaped("The reward", step[1], ()), tf.float32), terminated)
+
+    def _see(self, state: Any) -> Sight:
+        observation, leaves = self._env.observe(state), []
+        for leaf, value in zip(self.observations.leaves, self.observations.split(observation), strict=True):
+            value = self._shaped(leaf.name, value, leaf.shape)
+            if value.dtype.is_floating and leaf.dtype != "float32":
+                raise TypeError(f"{leaf.name} of {self.name} is {value.dtype.name}, but {leaf.space} holds integers.")
+            leaves.append(tf.cast(value, leaf.dtype))
+        mask = observation[MASK_KEY] if self.observations.holds_mask else self._env.action_mask(state)
+        if mask is None:
+            return Sight(tuple(leaves), tf.zeros([self.num_envs, 0], tf.bool))
+        mask = tf.concat([tf.cast(each, tf.bool) for each in tf.nest.flatten(mask)], axis=-1)
+        check_mask_width([mask.shape[-1] or self.actions.size], self.actions.sizes)
+        return Sight(tuple(leaves), self._shaped("The action mask", mask, [self.actions.size]))
+
+    def _shaped(self, name: str, value: Any, row_shape: Any) -> Tensor:
+        value, shape = tf.convert_to_tensor(value), (self.num_envs, *row_shape)
+        if not value.shape.is_compatible_with(shape):
+            raise ValueError(f"{name} of {self.name} has shape {value.shape}, but this batch needs {shape}.")
+        return tf.ensure_shape(value, shape)
+
+
+class PythonBatch:
+    """A group of Gymnasium environments, reached from the graph. Bad values raise before anything acts on them."""
+
+    compiled = False
+
+    def __init__(self, name: str, group: Group, bins: Bins = None) -> None:
+        self.name = name
+        self._group, self.num_envs, self.observations = group, group.num_envs, group.observations
+        self.actions = actions_of(group.action_space, bins)
+        self._mask_width: int | None = None
+
+    def reset(self, seed: Tensor) -> Position:
+        seeds = np.random.SeedSequence(seed.numpy().view(np.uint32)).generate_state(self.num_envs) >> 1
+        sight = self._playable(self._group.reset(seeds.tolist()), clock=0)
+        self._sight_specs = specs_of(sight)
+        sight = tf.nest.map_structure(tf.constant, sight)
+        return Position(sight, tf.ones([self.num_envs], tf.bool), tf.zeros([], tf.int64), ())
+
+    def step(self, position: Position, action: Tensor, seed: Tensor) -> tuple[Outcome, Position]:
+        flag, clock = tf.TensorSpec([self.num_envs], tf.bool), position.clock + 1
+        specs = Outcome(self._sight_specs, tf.TensorSpec([self.num_envs]), flag, flag, flag), self._sight_specs
+        outcome, sight = call_python(self._step, [action, clock], specs)
+        return outcome, Position(sight, outcome.terminated | outcome.truncated | ~outcome.valid, clock, ())
+
+    def snapshot(self) -> Snapshot | None:
+        states = self._group.snapshot()
+        if any(state is None for state in states):
+            return None
+        return {f"{index}/{name}": array for index, state in enumerate(states) for name, array in (state or {}).items()}
+
+    def resume(self, snapshot: Snapshot) -> bool:
+        if (self.snapshot() or {}).keys() != snapshot.keys() or not snapshot:
+            return False
+        states: list[Snapshot] = [{} for _ in range(self.num_envs)]
+        for key, array in snapshot.items():
+            index, name = key.split("/")
+            states[int(index)][name] = array
+        self._group.resume(states)
+        return True
+
+    def close(self) -> None:
+        self._group.close()
+
+    def _step(self, action: np.ndarray, clock: int) -> tuple[Outcome, Sight]:
+        outcome, sight = self._group.step(native_actions(self.actions.space, action))
+        _require_finite(Flaw.REWARD, outcome.reward, clock)
+        if outcome.sight is sight:
+            successor = sight = self._playable(sight, clock)
+        else:
+            successor, sight = self._checked(outcome.sight, clock), self._playable(sight, clock)
+        return outcome._replace(sight=successor), sight
+
+    def _checked(self, sight: Sight, clock: int) -> Sight:
+        for leaf, values in zip(self.observations.leaves, sight.observation, strict=True):
+            _require_finite(Flaw.OBSERVATION, values, clock, leaf.name)
+        if self._mask_width is None:
+            self._mask_width = sight.action_mask.shape[1]
+        mask = widen(sight.action_mask, self._mask_width)
+        if mask.shape[1] and not self._mask_width:
+            raise ValueError("step() gave an action mask, but reset() gave none. Put one in the info of both.")
+        if mask.shape[1]:
+            check_mask_width(mask.shape[1:], self.actions.sizes)
+        return Sight(sight.observation, mask)
+
+    def _playable(self, sight: Sight, clock: int) -> Sight:
+        sight = self._checked(sight, clock)
+        if self._mask_width and (stuck := without_legal_action(sight.action_mask, self.actions.sizes)).any():
+            raise Flaw.MASK.error(int(stuck.argmax()), clock)
+        return sight
+
+
+def _require_finite(flaw: Flaw, values: np.ndarray, clock: int, field: str | None = None) -> None:
+    if values.dtype.kind == "f" and not np.isfinite(values).all():
+        raise flaw.error(int(np.argwhere(~np.isfinite(values))[0, 0]), clock, field)

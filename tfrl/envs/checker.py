@@ -1,0 +1,89 @@
+"""A conformance check for compiled environments."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from gymnasium import spaces
+from tensorflow import Tensor
+
+from tfrl.envs.batches import CompiledBatch, Position
+from tfrl.envs.compiled import CompiledEnv
+from tfrl.envs.groups import Sight
+from tfrl.errors import Flaw
+from tfrl.graphs import graph_function
+from tfrl.math import Categorical, Gaussian
+from tfrl.math.seeds import fold, make_seed, split
+from tfrl.spaces.actions import DiscreteActions
+from tfrl.spaces.masks import without_legal_action
+
+_NUM_ENVS = 7  # Unlike the usual sizes of states and actions, so that swapped axes show.
+
+
+def check(env: CompiledEnv, *, steps: int = 250, seed: int = 0) -> None:
+    """Plays `env` at random under XLA, and raises an error that names the first breach of the protocol.
+
+    It checks shapes and dtypes, that the environment compiles, that results depend on the arguments alone, that rewards
+    are finite, that observations lie in their space, and that masks leave a legal action.
+    """
+    if not isinstance(env, CompiledEnv):
+        raise TypeError(f"check takes an instance of a subclass of tfrl.envs.CompiledEnv, not {env!r}.")
+    batch, root = CompiledBatch(env, _NUM_ENVS), make_seed(seed)
+
+    def play(position: Position, seed: Tensor) -> Any:
+        action_seed, step_seed = split(seed, 2)
+        return batch.step(position, _random_action(batch, position.sight, action_seed), step_seed)
+
+    position = batch.reset(root)
+    _require_same(position, batch.reset(root), "reset()")
+    _require_same(play(position, root), play(position, root), "step()")
+    compiled_play = graph_function(play, xla=True)
+    for step in range(steps):
+        _check_sight(batch, position.sight, step)
+        mask = position.sight.action_mask.numpy()
+        if mask.size and (stuck := without_legal_action(mask, batch.actions.sizes)).any():
+            raise Flaw.MASK.error(int(stuck.argmax()), step)
+        try:
+            outcome, position = compiled_play(position, fold(root, step))
+        except (tf.errors.OpError, AttributeError, NotImplementedError, TypeError) as error:
+            raise ValueError(
+                f"{type(env).__name__} runs eagerly but does not compile with XLA. Use only TensorFlow operations of "
+                "fixed shape, and tf.where in place of `if`."
+            ) from error
+        if not np.isfinite(outcome.reward).all():
+            raise Flaw.REWARD.error(int(np.isfinite(outcome.reward).argmin()), step + 1)
+        _check_sight(batch, outcome.sight, step + 1)
+
+
+def _random_action(batch: CompiledBatch, sight: Sight, seed: Tensor) -> Tensor:
+    actions, zeros = batch.actions, tf.zeros([batch.num_envs, *batch.actions.noise_shape])
+    if isinstance(actions, DiscreteActions):
+        legal = actions.legal(sight.action_mask)
+        return actions.decode(Categorical(zeros, legal | ~tf.reduce_any(legal, -1, keepdims=True)).sample(seed))
+    low, high = (np.where(np.abs(each) < 1e6, each, sign).ravel() for each, sign in _signed_bounds(actions.space))
+    spread = Gaussian(zeros, zeros).sample(seed) * ((high - low) / 2).astype(np.float32)
+    return actions.decode(spread + ((high + low) / 2).astype(np.float32))
+
+
+def _signed_bounds(space: spaces.Box) -> list[tuple[np.ndarray, float]]:
+    return [(space.low, -1.0), (space.high, 1.0)]
+
+
+def _require_same(first: Any, second: Any, method: str) -> None:
+    pairs = zip(tf.nest.flatten(first), tf.nest.flatten(second), strict=True)
+    if not all(np.array_equal(one, other, equal_nan=True) for one, other in pairs):
+        raise ValueError(
+            f"{method} gave two results for the same arguments. Keep all that changes in the state, and draw random "
+            "numbers with tf.random.stateless_* from the seed that is passed in."
+        )
+
+
+def _check_sight(batch: CompiledBatch, sight: Sight, step: int) -> None:
+    arrays = batch.observations.arrays(sight.observation, (batch.num_envs,))
+    for leaf, rows in zip(batch.observations.leaves, arrays, strict=True):
+        for index, row in enumerate(rows):
+            if not np.isfinite(row).all():
+                raise Flaw.OBSERVATION.error(index, step, leaf.name)
+            low, high = getattr(leaf.space, "low", 0), getattr(leaf.space, "high", 1)
+            if leaf.categories is None and not np.allclose(row, np.clip(row, low, high)):
+                raise ValueError(f"{leaf.name} is {row} at step {step}, which is outside {leaf.space}.")

@@ -1,0 +1,100 @@
+"""From whatever a user gives as a task to a batch of environments."""
+
+import contextlib
+import functools
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+from gymnasium.vector import VectorEnv
+
+from tfrl.envs.batches import CompiledBatch, EnvBatch, PythonBatch
+from tfrl.envs.compiled import CompiledEnv
+from tfrl.envs.groups import OLD_GYM, EnvList, Group
+from tfrl.envs.vector import VectorGroup
+from tfrl.envs.workers import WorkerGroup
+from tfrl.errors import missing_extra, suggestion
+from tfrl.spaces.actions import Bins
+
+Env = gymnasium.Env | VectorEnv | CompiledEnv
+Task = str | Env | Callable[[], Env]
+
+#: The batch that is stepping each of the users' own environment objects, by the id of the unwrapped object.
+_borrowers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+
+def open_batch(
+    task: Task,
+    num_envs: int | None,
+    *,
+    default_num_envs: int,
+    num_workers: int = 0,
+    worker_timeout: float = 60.0,
+    bins: Bins = None,
+) -> EnvBatch:
+    """`num_envs` copies of a task; if that is None, as many as the task has, or else `default_num_envs`."""
+    env, make = open_env(task)
+    count = num_envs or default_num_envs
+    if num_workers and not (make and isinstance(env, gymnasium.Env)):
+        raise ValueError(
+            f"num_workers={num_workers} needs a Gymnasium id or a function that returns an Env, not {env}. "
+            "Pass one, or leave num_workers at 0."
+        )
+    if isinstance(env, CompiledEnv):
+        return CompiledBatch(env, count, bins)
+    group: Group
+    if isinstance(env, VectorEnv):
+        group = VectorGroup(env, owned=make is not None)
+    elif make is None:
+        group = EnvList([env], owned=False)
+    elif num_workers:
+        env.close()
+        group = WorkerGroup(make, count, num_workers, worker_timeout)
+    else:
+        group = EnvList([env, *(make() for _ in range(count - 1))], owned=True)
+    with contextlib.ExitStack() as on_error:
+        on_error.callback(group.close)
+        if num_envs not in (None, group.num_envs):
+            raise ValueError(
+                f"num_envs is {num_envs}, but the task holds {group.num_envs} environment(s). Leave num_envs at None, "
+                "or pass a Gymnasium id or a function that makes one environment."
+            )
+        batch = PythonBatch(env.spec.id if env.spec else type(env.unwrapped).__name__, group, bins)
+        on_error.pop_all()
+    if make is None:
+        _borrowers[id(env.unwrapped)] = batch
+    return batch
+
+
+def open_env(task: Any) -> tuple[Env, Callable[[], Any] | None]:
+    """One environment of a task, and the function that makes more. That is None if the task is an object."""
+    if isinstance(task, str):
+        env = _make(task)
+        return env, functools.partial(gymnasium.make, env.spec or task)
+    make = task if callable(task) and not isinstance(task, Env) else None
+    env = make() if make else task
+    if not isinstance(env, Env):
+        old = any(each.__module__.partition(".")[0] == "gym" for each in type(env).__mro__) or hasattr(env, "step")
+        raise TypeError(
+            "The task must be a Gymnasium id, a gymnasium.Env, a VectorEnv, a tfrl.envs.CompiledEnv, or a function that "
+            f"returns an environment, not a {type(env).__name__}. {OLD_GYM if old else ''}".rstrip()
+        )
+    return env, make
+
+
+def is_borrowed(env: gymnasium.Env | VectorEnv) -> bool:
+    """Whether an agent is stepping this very object."""
+    return id(env.unwrapped) in _borrowers
+
+
+def _make(name: str) -> gymnasium.Env:
+    try:
+        return gymnasium.make(name)
+    except gymnasium.error.DependencyNotInstalled as error:
+        extra = next((each for each in ("mujoco", "box2d") if each in str(error).lower()), None)
+        if extra is None:
+            raise
+        raise missing_extra(name, extra) from error
+    except (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv) as error:
+        raise ValueError(f"Gymnasium has no environment {name!r}. {suggestion(name, gymnasium.registry)}") from error

@@ -1,0 +1,165 @@
+"""Environments spread over worker processes, several to a process.
+
+Gymnasium's `AsyncVectorEnv` takes a process and a round trip for each environment, which costs more than most steps.
+Workers here are fresh interpreters: a fork would hang in TensorFlow, and `spawn` would run the user's script again.
+"""
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+import traceback
+import weakref
+from collections.abc import Callable, Sequence
+from multiprocessing.connection import Connection
+from typing import Any
+
+import cloudpickle
+import gymnasium
+import numpy as np
+
+from tfrl.envs.groups import EnvList, Outcome, Sight, Snapshot, widen
+from tfrl.spaces.observations import Observations
+
+_STARTUP_SECONDS = 120.0
+
+
+class WorkerGroup:
+    """`num_envs` environments, stepped by `num_workers` processes that each answer within `timeout` seconds."""
+
+    def __init__(self, make: Callable[[], gymnasium.Env], num_envs: int, num_workers: int, timeout: float) -> None:
+        if os.name != "posix":
+            raise ValueError("Worker processes need Linux or macOS. Set num_workers=0.")
+        if num_workers > num_envs:
+            raise ValueError(f"num_workers={num_workers} exceeds num_envs={num_envs}. Each needs an environment.")
+        self.num_envs, self._make, self._timeout = num_envs, cloudpickle.dumps(make), timeout
+        self._shares = [
+            slice(i * num_envs // num_workers, (i + 1) * num_envs // num_workers) for i in range(num_workers)
+        ]
+        self._workers: list[tuple[subprocess.Popen[bytes], Connection]] = []
+        weakref.finalize(self, _stop, self._workers)
+        observation_space, self.action_space = self._start()[0]
+        self.observations = Observations(observation_space)
+
+    def reset(self, seeds: Sequence[int]) -> Sight:
+        return _join_sights(self._ask("reset", seeds))
+
+    def step(self, actions: np.ndarray) -> tuple[Outcome, Sight]:
+        outcomes, sights = zip(*self._ask("step", actions), strict=True)
+        successors, *rest = zip(*outcomes, strict=True)
+        return Outcome(_join_sights(successors), *map(np.concatenate, rest)), _join_sights(sights)
+
+    def snapshot(self) -> list[Snapshot | None]:
+        return [state for states in self._ask("snapshot") for state in states]
+
+    def resume(self, states: Sequence[Snapshot]) -> None:
+        self._ask("resume", states)
+
+    def close(self) -> None:
+        _stop(self._workers)
+
+    def _start(self) -> list[Any]:
+        for share in self._shares:
+            ours, theirs = multiprocessing.Pipe()
+            with theirs:
+                program = f"from {__name__} import serve; serve({theirs.fileno()}, {os.getpid()})"
+                environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+                # A session of its own keeps Ctrl-C from the worker, so that the parent can finish and save.
+                process = subprocess.Popen(
+                    [sys.executable, "-c", program], pass_fds=[theirs.fileno()], env=environment, start_new_session=True
+                )
+            self._workers.append((process, ours))
+            ours.send((self._make, share))
+        return self._answers(max(self._timeout, _STARTUP_SECONDS))
+
+    def _ask(self, method: str, *arguments: Any) -> list[Any]:
+        if not self._workers:
+            self._start()
+        for (_, connection), share in zip(self._workers, self._shares, strict=True):
+            with contextlib.suppress(ConnectionError):  # A dead worker is reported below.
+                connection.send((method, [each[share] for each in arguments]))
+        return self._answers(self._timeout)
+
+    def _answers(self, timeout: float) -> list[Any]:
+        try:
+            return [self._answer(index, timeout) for index in range(len(self._workers))]
+        except BaseException:
+            self.close()  # The others' answers are out of step now. The next request starts new workers.
+            raise
+
+    def _answer(self, index: int, timeout: float) -> Any:
+        (process, connection), share = self._workers[index], self._shares[index]
+        name = f"Worker process {index} (environments {share.start} to {share.stop - 1})"
+        if not connection.poll(timeout):
+            process.kill()
+            raise TimeoutError(
+                f"{name} is stuck: no answer in {timeout:g} s. If it is just slow, raise worker_timeout."
+            )
+        try:
+            answer = connection.recv()
+        except (EOFError, ConnectionError):
+            code = process.wait()
+            raise RuntimeError(f"{name} died with exit code {code}. Set num_workers=0 to see why.") from None
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+
+def serve(descriptor: int, parent: int) -> None:
+    """The life of a worker process."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Schedulers signal every process, but the parent still has to save.
+    threading.Thread(target=_exit_with, args=[parent], daemon=True).start()
+    with Connection(descriptor) as connection, contextlib.suppress(EOFError, ConnectionError):
+        make, share = connection.recv()
+        try:
+            make = cloudpickle.loads(make)
+            group = EnvList([make() for _ in range(share.start, share.stop)], owned=True, first=share.start)
+        except Exception as error:
+            return connection.send(_portable(error))
+        with contextlib.closing(group):
+            answer: Any = (group.observations.space, group.action_space)
+            while True:
+                connection.send(answer)
+                method, arguments = connection.recv()
+                try:
+                    answer = getattr(group, method)(*arguments)
+                except Exception as error:
+                    answer = _portable(error)
+
+
+def _exit_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(1)
+
+
+def _portable(error: Exception) -> Exception:
+    """`error` with its traceback as a note, in a form that the parent can receive."""
+    trace = "".join(traceback.format_exception(error))
+    if type(error).__module__ not in ("builtins", "tfrl.errors"):
+        error = RuntimeError(f"{type(error).__name__}: {error}")
+    error.add_note(f"In a worker process:\n{trace}")
+    return error
+
+
+def _stop(workers: list[tuple[subprocess.Popen[bytes], Connection]]) -> None:
+    for _, connection in workers:
+        connection.close()
+    while workers:
+        process, _ = workers.pop()
+        try:
+            process.wait(timeout=3)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
+
+
+def _join_sights(sights: Sequence[Sight]) -> Sight:
+    leaves, masks = zip(*sights, strict=True)
+    width = max(mask.shape[1] for mask in masks)
+    observation = tuple(map(np.concatenate, zip(*leaves, strict=True)))
+    return Sight(observation, np.concatenate([widen(mask, width) for mask in masks]))

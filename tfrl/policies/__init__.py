@@ -1,0 +1,1 @@
+"""Keras networks, the policies made of them, and their exports. Internal."""

@@ -1,0 +1,100 @@
+"""From the raw leaves of an observation to what a network takes."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from tensorflow import Tensor
+
+from tfrl.math.moments import Moments
+from tfrl.policies.normalizer import RunningNormalizer
+from tfrl.spaces.observations import Leaf, Observations
+
+Features = Tensor | dict[str, Tensor]
+
+
+class Encoder(keras.layers.Layer):
+    """Normalises Boxes, makes categories one-hot, and scales images to [0, 1] as [batch, height, width, channels].
+
+    The features of a single Box keep its shape. Several leaves are joined into one vector, or, if there is an image
+    among them, kept in a dict by name.
+    """
+
+    def __init__(
+        self, observations: Observations, *, normalize: bool, center: bool = True, clip: float | None = 10.0
+    ) -> None:
+        super().__init__(name="encoder", dtype="float32", autocast=False)
+        self.observations = observations
+        size = sum(leaf.size for leaf in observations.leaves if leaf.is_measurement)
+        self.normalizer = RunningNormalizer([size], center=center, clip=clip) if normalize and size else None
+        self.built = True
+
+    def inputs(self) -> list[keras.KerasTensor]:
+        """Keras inputs for the raw leaves."""
+        return [keras.Input(leaf.shape, dtype=leaf.dtype, name=leaf.name) for leaf in self.observations.leaves]
+
+    def feature_inputs(self) -> Any:
+        """Keras inputs for the features."""
+        return self._features(lambda name, shape: keras.Input(shape, dtype="float32", name=name))
+
+    def call(self, observation: Sequence[Tensor]) -> Features:
+        leaves, values = self.observations.leaves, tf.nest.flatten(observation)
+        if self.normalizer:
+            sizes = [leaf.size for leaf in leaves if leaf.is_measurement]
+            normalized = iter(tf.split(self.normalizer(self._measurements(values)), sizes, axis=1))
+            values = [
+                next(normalized) if leaf.is_measurement else raw for leaf, raw in zip(leaves, values, strict=True)
+            ]
+        encoded = {leaf.name: _encode(leaf, value) for leaf, value in zip(leaves, values, strict=True)}
+        if len(leaves) == 1:
+            return encoded[leaves[0].name]
+        if any(leaf.image_axes for leaf in leaves):
+            return encoded
+        return tf.concat([tf.reshape(encoded[leaf.name], [-1, leaf.size]) for leaf in leaves], axis=1)
+
+    def moments(self, observation: Sequence[Tensor], where: Tensor | None = None) -> Moments:
+        """The statistics of a batch, for `absorb`. Needs a normaliser."""
+        return Moments.of(self._measurements(observation), where)
+
+    def absorb(self, moments: Moments) -> None:
+        """Adds the statistics of a batch to the normaliser's."""
+        assert self.normalizer
+        self.normalizer._absorb(moments)
+
+    def compute_output_spec(self, observation: Any) -> Any:
+        return self._features(lambda _, shape: keras.KerasTensor((None, *shape), "float32"))
+
+    def _features(self, make: Any) -> Any:
+        leaves = self.observations.leaves
+        if len(leaves) == 1:
+            return make("features", _feature_shape(leaves[0]))
+        if any(leaf.image_axes for leaf in leaves):
+            return {leaf.name: make(leaf.name, _feature_shape(leaf)) for leaf in leaves}
+        return make("features", (sum(leaf.size for leaf in leaves),))
+
+    def _measurements(self, values: Sequence[Tensor]) -> Tensor:
+        pairs = zip(self.observations.leaves, values, strict=True)
+        flat = [tf.reshape(tf.cast(value, tf.float32), [-1, leaf.size]) for leaf, value in pairs if leaf.is_measurement]
+        return tf.concat(flat, axis=1)
+
+
+def _feature_shape(leaf: Leaf) -> tuple[int, ...]:
+    if leaf.image_axes:
+        sides = [leaf.shape[axis] for axis in leaf.image_axes]
+        return (*sides, leaf.size // math.prod(sides))
+    return leaf.shape if leaf.is_measurement and leaf.shape else (leaf.size,)
+
+
+def _encode(leaf: Leaf, value: Tensor) -> Tensor:
+    if leaf.image_axes:
+        others = [axis for axis in range(len(leaf.shape)) if axis not in leaf.image_axes]
+        value = tf.transpose(tf.cast(value, tf.float32) / 255, [0, *(axis + 1 for axis in (*leaf.image_axes, *others))])
+    elif leaf.categories is not None:
+        starts, sizes = leaf.categories
+        entries = tf.reshape(tf.cast(value, tf.int32), [-1, len(sizes)])
+        categories = np.concatenate([start + np.arange(size) for start, size in zip(starts, sizes, strict=True)])
+        value = tf.gather(entries, np.repeat(np.arange(len(sizes)), sizes), axis=1) == categories.astype(np.int32)
+    return tf.reshape(tf.cast(value, tf.float32), [-1, *_feature_shape(leaf)])

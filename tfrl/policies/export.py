@@ -1,0 +1,49 @@
+"""Writing a policy as a SavedModel that needs only TensorFlow."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+from tensorflow import Tensor
+
+import tfrl
+from tfrl.files import PathLike
+from tfrl.folders import FolderFormat
+from tfrl.math.distributions import gumbel
+from tfrl.policies.interface import Interface
+
+EXPORT = FolderFormat("export", version=1)
+
+
+def decision_function(interface: Interface, model: keras.Model) -> Any:
+    """`interface.decide` as a `tf.function` of positional tensors, for any batch size."""
+    specs = interface.inputs("decide")
+
+    def decide(*tensors: Tensor) -> dict[str, Tensor]:
+        return interface.decide(model, _by_name(specs, tensors))
+
+    return tf.function(decide, input_signature=specs, autograph=False)
+
+
+def write_export(path: PathLike, interface: Interface, model: keras.Model, notes: dict[str, Any]) -> None:
+    """Writes the export. `notes` is JSON data that is kept in its manifest."""
+    specs = interface.inputs("serve")
+
+    def serve(*tensors: Tensor) -> dict[str, Tensor]:
+        inputs = _by_name(specs, tensors)
+        if interface.players:
+            inputs["noise"] = gumbel(tf.random.uniform([tf.shape(tensors[0])[0], *interface.actions.noise_shape]))
+        return interface.decide(model, inputs)
+
+    contents = {"tfrl": tfrl.__version__, "interface": interface.to_dict(), "notes": notes}
+    with EXPORT.writing(path, contents) as folder:
+        archive = keras.export.ExportArchive()
+        archive.track(model)
+        archive.add_endpoint("serving_default", serve, specs)
+        # Saved as a function but not as a second signature, which TFLite would make its users choose between.
+        archive._tf_trackable.decide = decision_function(interface, model)
+        archive.write_out(str(folder), verbose=False)
+
+
+def _by_name(specs: list[tf.TensorSpec], tensors: tuple[Tensor, ...]) -> dict[str, Tensor]:
+    return {spec.name: tensor for spec, tensor in zip(specs, tensors, strict=True)}

@@ -1,0 +1,118 @@
+"""The Keras layers between an observation's features and an agent's heads."""
+
+import contextlib
+import math
+import random
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+from tensorflow import Tensor
+
+from tfrl.policies.encoder import Encoder
+
+Network = Callable[[], keras.layers.Layer]
+
+
+class NetworkMaker:
+    """A user's `network` function, with checks on what it returns.
+
+    Attributes:
+        description: The kinds of layer that it made, by which a checkpoint tells networks of equal shapes apart.
+    """
+
+    def __init__(self, function: Network) -> None:
+        if isinstance(function, keras.layers.Layer) or not callable(function):
+            raise TypeError(f"network must be a function that returns a new Keras layer, not {function!r}.")
+        self._function, self._made, self.description = function, set[int](), ""
+
+    def __call__(self) -> keras.layers.Layer:
+        layer = self._function()
+        if not isinstance(layer, keras.layers.Layer):
+            raise TypeError(f"The network function must return a Keras layer, not {layer!r}.")
+        if id(layer) in self._made:
+            raise ValueError("The network function returned one layer twice. It must make a new one for each call.")
+        self._made.add(id(layer))
+        self.description = _describe(layer)
+        return layer
+
+
+def torso(encoder: Encoder, features: Any, network: Network | None) -> keras.KerasTensor:
+    """Symbolic features as one vector: through a new layer of the user's, or else through a small CNN for each image."""
+    if network:
+        parts = tf.nest.flatten(network()(features, training=False))
+    else:
+        leaves = encoder.observations.leaves
+        named = features if isinstance(features, dict) else {leaves[0].name: features}
+        parts = [
+            _cnn(named[leaf.name]) if leaf.image_axes else named[leaf.name] for leaf in leaves if leaf.name in named
+        ]
+    flat = [part if len(part.shape) == 2 else keras.layers.Reshape([-1], dtype="float32")(part) for part in parts]
+    return flat[0] if len(flat) == 1 else keras.layers.Concatenate(dtype="float32")(flat)
+
+
+def hidden_layers(values: keras.KerasTensor, sizes: Sequence[int], activation: str) -> keras.KerasTensor:
+    """`values` through a dense layer of each size."""
+    for size in sizes:
+        values = dense(size, gain=math.sqrt(2), activation=activation)(values)
+    return values
+
+
+def dense(size: int, *, gain: float, activation: str | None = None) -> keras.layers.Dense:
+    """A float32 dense layer whose weights start orthogonal, times `gain`."""
+    return keras.layers.Dense(size, activation, kernel_initializer=keras.initializers.Orthogonal(gain), dtype="float32")
+
+
+def with_encoder(encoder: Encoder, network: keras.Model) -> keras.Model:
+    """The model of raw observations that encodes them and applies `network`."""
+    inputs = encoder.inputs()
+    return keras.Model(inputs[0] if len(inputs) == 1 else inputs, network(encoder(inputs)), name="policy")
+
+
+class WithLogStd(keras.layers.Layer):
+    """Pairs the mean of a Gaussian with a learned log standard deviation that does not depend on the observation."""
+
+    def __init__(self, size: int, initial: float) -> None:
+        super().__init__(dtype="float32")
+        self.log_std = self.add_weight((size,), keras.initializers.Constant(initial), name="log_std")
+        self.built = True
+
+    def call(self, mean: Tensor) -> tuple[Tensor, Tensor]:
+        return mean, self.log_std + tf.zeros_like(mean)
+
+    def compute_output_shape(self, shape: Any) -> Any:
+        return shape, shape
+
+
+@contextlib.contextmanager
+def seeded_initializers(seed: int) -> Iterator[None]:
+    """Makes the layers built inside depend on `seed` alone. Keras seeds them from `random`, which is put back after."""
+    state = random.getstate()
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(state)
+
+
+def _cnn(image: keras.KerasTensor) -> keras.KerasTensor:
+    """The network of Mnih et al. (2013), with smaller kernels for small images."""
+    shapes = [(16, 8, 4), (32, 4, 2)] if min(image.shape[1:3]) >= 36 else [(16, 3, 1), (32, 3, 2)]
+    for filters, kernel, stride in shapes:
+        image = keras.layers.Conv2D(
+            filters,
+            kernel,
+            stride,
+            activation="relu",
+            kernel_initializer=keras.initializers.Orthogonal(math.sqrt(2)),
+            data_format="channels_last",
+            dtype="float32",
+        )(image)
+    return dense(128, gain=math.sqrt(2), activation="relu")(keras.layers.Reshape([-1], dtype="float32")(image))
+
+
+def _describe(layer: keras.layers.Layer) -> str:
+    inner = [_describe(each) for each in getattr(layer, "layers", ()) if isinstance(each, keras.layers.Layer)]
+    activation = getattr(getattr(layer, "activation", None), "__name__", "")
+    return f"{type(layer).__name__}({', '.join(inner) or activation})"

@@ -1,0 +1,92 @@
+"""Standardising values by their running statistics."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+from tensorflow import Tensor
+
+from tfrl.errors import NonFiniteError
+from tfrl.math.moments import Moments
+from tfrl.settings import Positive, checked
+
+_EPSILON = 1e-8
+
+
+class RunningNormalizer(keras.layers.Layer):
+    """A layer that standardises its input by the mean and variance of all that `update` was given.
+
+    Calling the layer never changes the statistics. They accumulate in float64; the output is float32.
+
+    Args:
+        shape: The shape of one value, without the batch axis.
+        center: Whether to subtract the mean, or only to divide by the standard deviation.
+        clip: The bound on the size of the output, or None.
+    """
+
+    def __init__(
+        self, shape: Sequence[int] = (), *, center: bool = True, clip: float | None = 10.0, name: str | None = None
+    ) -> None:
+        super().__init__(name=name, dtype="float32", autocast=False)
+        self.shape = tuple(shape)
+        self.center, self.clip = checked("center", center, bool), checked("clip", clip, Positive | None)
+        self.count = self._statistic("count", (), "zeros", "float64")
+        self.mean = self._statistic("mean", self.shape, "zeros", "float64")
+        self.variance = self._statistic("variance", self.shape, "ones", "float64")
+        # The same in float32, which is all that an export reads: TFLite has no float64.
+        self._shift = self._statistic("shift", self.shape, "zeros", "float32")
+        self._scale = self._statistic("scale", self.shape, "ones", "float32")
+        self.built = True
+
+    def call(self, values: Tensor) -> Tensor:
+        """[..., *shape], standardised."""
+        if values.dtype == tf.float64:
+            shift, scale = self._affine(self._moments())
+        else:
+            values, shift, scale = tf.cast(values, tf.float32), self._shift.value, self._scale.value
+        standard = tf.cast((values - shift) * scale, tf.float32)
+        return standard if self.clip is None else tf.maximum(tf.minimum(standard, self.clip), -self.clip)
+
+    def update(self, values: Any) -> None:
+        """Takes in a batch, [batch, *shape].
+
+        A batch with a NaN or an infinity raises `NonFiniteError` in eager mode. In a graph it is left out.
+        """
+        values = tf.convert_to_tensor(values, dtype_hint=tf.float64)
+        if not values.shape.is_compatible_with([None, *self.shape]):
+            raise ValueError(f"update takes a batch of values of shape {self.shape}, not one of shape {values.shape}.")
+        self._absorb(Moments.of(values))
+
+    def merge(self, other: "RunningNormalizer") -> None:
+        """Takes in all that `other` has seen."""
+        if other.shape != self.shape:
+            raise ValueError(f"A normaliser of shape {other.shape} cannot be merged into one of shape {self.shape}.")
+        self._absorb(other._moments())
+
+    def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
+        return input_shape
+
+    def get_config(self) -> dict[str, Any]:
+        return {"shape": self.shape, "center": self.center, "clip": self.clip, "name": self.name}
+
+    def _absorb(self, batch: Moments) -> None:
+        old = self._moments()
+        new = old.merged(batch)
+        finite = tf.reduce_all(tf.math.is_finite(new.variance))
+        if tf.executing_eagerly() and not finite:
+            raise NonFiniteError("The normaliser was given a NaN or an infinity. Its statistics are unchanged.")
+        new = Moments(*(tf.where(finite & (batch.size > 0), *pair) for pair in zip(new, old, strict=True)))
+        variables = (self.count, self.mean, self.variance, self._shift, self._scale)
+        for variable, value in zip(variables, (*new, *self._affine(new)), strict=True):
+            variable.value.assign(tf.cast(value, variable.dtype))
+
+    def _moments(self) -> Moments:
+        return Moments(*(tf.convert_to_tensor(each.value) for each in (self.count, self.mean, self.variance)))
+
+    def _affine(self, moments: Moments) -> tuple[Tensor, Tensor]:
+        shift = moments.mean if self.center else tf.zeros_like(moments.mean)
+        return shift, tf.math.rsqrt(moments.variance + _EPSILON)
+
+    def _statistic(self, name: str, shape: tuple[int, ...], initializer: str, dtype: str) -> keras.Variable:
+        return self.add_weight(shape, initializer, dtype, trainable=False, autocast=False, name=name)

@@ -1,0 +1,1 @@
+"""The mapping between Gymnasium spaces and tensors. Internal. Only `actions` needs TensorFlow."""

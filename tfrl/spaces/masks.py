@@ -1,0 +1,36 @@
+"""Action masks as users and environments give them, and as tfrl keeps them: bool [..., sum of branch sizes]."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+
+def flat_mask(mask: Any, space: Space, batch_shape: tuple[int, ...] = ()) -> np.ndarray:
+    """A flat mask, from a flat mask or from what Gymnasium's `space.sample(mask=...)` takes."""
+    if isinstance(mask, tuple) and any(isinstance(each, tuple) or np.ndim(each) for each in mask):
+        return np.concatenate([flat_mask(each, spaces.Discrete(1), batch_shape) for each in mask], axis=-1)
+    array = np.asarray(mask)
+    if isinstance(space, spaces.MultiBinary) and array.shape == batch_shape + space.shape:
+        # Gymnasium's form: 0 or 1 forces a bit, and 2 leaves it free.
+        return np.stack([array != 1, array != 0], axis=-1).reshape(*batch_shape, -1)
+    if array.dtype != bool and (array.dtype.kind not in "iuf" or not ((array == 0) | (array == 1)).all()):
+        raise ValueError(f"An action mask holds 1 or True for a legal action and 0 or False for the rest, not {mask}.")
+    return array.astype(bool)
+
+
+def check_mask_width(shape: Sequence[int], sizes: Sequence[int]) -> None:
+    """Raises unless the last axis of a mask has one entry for each choice of each branch."""
+    if not sizes:
+        raise ValueError("There is an action mask, but the actions are continuous. Masks need discrete actions.")
+    if tuple(shape[-1:]) != (sum(sizes),):
+        raise ValueError(
+            f"The action mask has shape {tuple(shape)}, but its last axis needs {sum(sizes)} entries: "
+            f"one for each choice in branches of sizes {tuple(sizes)}."
+        )
+
+
+def without_legal_action(mask: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
+    """Which rows of a flat mask leave some branch without a choice."""
+    return ~np.logical_or.reduceat(mask, np.cumsum([0, *sizes[:-1]]), axis=-1).all(axis=-1)

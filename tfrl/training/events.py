@@ -1,0 +1,92 @@
+"""The TensorBoard events of a run, as one continuous curve over all its resumptions."""
+
+import contextlib
+import json
+import math
+import os
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.plugins.hparams import summary_v2 as hparams
+from tensorboard.plugins.scalar.summary_v2 import scalar_pb
+
+from tfrl.errors import CheckpointError
+
+_PREFIX = "events.out.tfevents.tfrl-"
+_FRAME_BYTES = 16  # A record's length and two checksums.
+
+
+class EventLog:
+    """A new event file in `folder`, for a run that stands at `steps`.
+
+    What a killed run logged after its last checkpoint is dropped first. Files are numbered, since `tf.summary`'s names
+    have no order within one second.
+    """
+
+    def __init__(self, folder: Path, steps: int, settings: Mapping[str, Any]) -> None:
+        earlier = event_files(folder)
+        for path in earlier:
+            os.truncate(path, sum(len(record) + _FRAME_BYTES for record in _records_up_to(path, steps)))
+        number = int(earlier[-1].name.removeprefix(_PREFIX)) + 1 if earlier else 0
+        self._path, self._steps = folder / f"{_PREFIX}{number:06d}", steps
+        with self._explaining():
+            self._writer = tf.io.TFRecordWriter(str(self._path))
+        plain = {
+            name: each if isinstance(each, int | float | str) else json.dumps(each) for name, each in settings.items()
+        }
+        self._write(Event(file_version="brain.Event:2"))
+        event = Event(step=steps)
+        event.summary.MergeFromString(hparams.hparams_pb(plain).SerializeToString())
+        self._write(event)
+
+    def log(self, steps: int, metrics: Mapping[str, float]) -> None:
+        """Writes the metrics that have a value."""
+        if steps > self._steps:
+            event, self._steps = Event(step=steps), steps
+            for name, value in metrics.items():
+                if not math.isnan(value):
+                    event.summary.MergeFrom(scalar_pb(name, value))
+            self._write(event)
+
+    def close(self) -> None:
+        with contextlib.suppress(tf.errors.OpError):  # Every write was flushed, so this would only repeat its error.
+            self._writer.close()
+
+    def _write(self, event: Event) -> None:
+        event.wall_time = time.time()
+        with self._explaining():
+            self._writer.write(event.SerializeToString())
+            self._writer.flush()
+
+    @contextlib.contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except tf.errors.OpError as error:
+            raise CheckpointError(
+                f"Cannot write {self._path}: {error.message}. Free some disk space, or choose a folder that is writable."
+            ) from error
+
+
+def event_files(folder: Path) -> list[Path]:
+    """A run's event files, oldest first."""
+    return sorted(folder.glob(f"{_PREFIX}{'[0-9]' * 6}"))
+
+
+def read_curve(folder: Path, metric: str) -> dict[int, float]:
+    """The logged values of one metric, by step."""
+    events = (Event.FromString(record) for path in event_files(folder) for record in _records_up_to(path, math.inf))
+    found = ((event.step, value.tensor) for event in events for value in event.summary.value if value.tag == metric)
+    return {step: tensor.float_val[0] for step, tensor in found}
+
+
+def _records_up_to(path: Path, steps: float) -> Iterator[bytes]:
+    with contextlib.suppress(tf.errors.DataLossError):  # A kill can cut the last record short.
+        for record in tf.data.TFRecordDataset(str(path)).as_numpy_iterator():
+            if Event.FromString(record).step > steps:
+                return
+            yield record

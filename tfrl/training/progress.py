@@ -1,0 +1,47 @@
+"""What `learn` shows and keeps of its metrics."""
+
+import array
+import math
+from collections.abc import Mapping
+
+import numpy as np
+from tqdm.auto import tqdm
+
+_HEADLINES = ("episode_return", "exploitability", "cost", "loss")
+
+
+class Progress:
+    """A progress bar, and the history of the metrics. `show=None` shows the bar on a terminal and in notebooks."""
+
+    def __init__(self, name: str, steps: int, total_steps: int, show: bool | None) -> None:
+        self._name, self._rows = name, 0
+        self._columns: dict[str, array.array[float]] = {"steps": array.array("d")}
+        hidden = True if steps >= total_steps else None if show is None else not show
+        self._bar = tqdm(
+            desc=f"{name} (compiling)", initial=steps, total=total_steps, unit="step", unit_scale=True, disable=hidden
+        )
+
+    def record(self, metrics: Mapping[str, float]) -> None:
+        """Adds an iteration."""
+        for name in metrics:
+            if name not in self._columns:
+                self._columns[name] = array.array("d", [math.nan] * self._rows)
+        for name, column in self._columns.items():
+            column.append(metrics.get(name, math.nan))
+        self._rows += 1
+        if not self._bar.disable:
+            self._show(metrics)
+
+    def history(self) -> dict[str, np.ndarray]:
+        """Each metric over the iterations, with NaN where it had no value."""
+        return {name: np.array(each, np.int64 if name == "steps" else None) for name, each in self._columns.items()}
+
+    def close(self) -> None:
+        self._bar.close()
+
+    def _show(self, metrics: Mapping[str, float]) -> None:
+        headline = next((name for name in _HEADLINES if name in self._columns), None)
+        if headline and not math.isnan(metrics.get(headline, math.nan)):
+            self._bar.set_postfix_str(f"{headline}={metrics[headline]:.4g}", refresh=False)
+        self._bar.set_description(self._name, refresh=False)
+        self._bar.update(min(int(metrics["steps"]), self._bar.total) - self._bar.n)

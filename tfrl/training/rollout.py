@@ -1,0 +1,175 @@
+"""Playing a batch of environments for some steps."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+from tensorflow import Tensor
+
+from tfrl.envs.batches import EnvBatch, Position
+from tfrl.envs.groups import Snapshot
+from tfrl.errors import Flaw
+from tfrl.graphs import StoredNest, compiled
+from tfrl.math.seeds import fold
+from tfrl.spaces.actions import DiscreteActions
+from tfrl.training.reports import Fault, Report
+
+MAX_ROLLOUT_NUMBERS = 2**30
+
+
+class Transition(NamedTuple):
+    """Steps of environments. Observations are tuples of leaves; masks have no columns if the task has none."""
+
+    observation: tuple[Tensor, ...]
+    action_mask: Tensor
+    action: Tensor  # the choice, before it is clipped or decoded
+    reward: Tensor
+    next_observation: tuple[Tensor, ...]  # the real successor, also where an episode ends
+    next_action_mask: Tensor
+    terminated: Tensor
+    truncated: Tensor
+    valid: Tensor  # False where there is nothing to learn from: a step spent on a reset, or a rollout with a fault.
+
+
+#: Gives a choice for each environment, from the observation, the mask, where an episode starts, and this step's noise.
+Actor = Callable[[tuple[Tensor, ...], Tensor, Tensor, Any], Tensor]
+
+
+class _Running(NamedTuple):
+    """The episodes under way."""
+
+    position: Position
+    returns: Tensor
+    lengths: Tensor
+
+
+class Rollout:
+    """A batch of environments that takes `length` steps in each call. Episodes go on from one call to the next."""
+
+    def __init__(self, envs: EnvBatch, length: int, seed: Tensor) -> None:
+        self.envs, self.length, self.name, self.compiled = envs, length, envs.name, envs.compiled
+        with contextlib.ExitStack() as on_error:
+            on_error.callback(envs.close)
+            _require_room(envs, length)
+            start = self._start(seed)
+            on_error.pop_all()
+        self.masked = start.position.sight.action_mask.shape[1] > 0
+        self._running = StoredNest(start)
+        self.variables = self._running.variables
+
+    def collect(self, actor: Actor, noise: Any, seed: Tensor) -> tuple[Transition, Report]:
+        """The next transitions, [time, batch, ...].
+
+        `noise` is a nest of [time, ...] tensors, because one large draw is much quicker than one in each step.
+        """
+        running, length = self._running.read(), self.length
+
+        def decide(position: Position, noise: Any, time: Tensor) -> tuple[Tensor, Tensor]:
+            choice = actor(*position.sight, position.first, tf.nest.map_structure(lambda each: each[time], noise))
+            return choice, self.envs.actions.decode(choice)
+
+        def advance(time: Tensor, position: Position, records: Any) -> tuple[Tensor, Position, Any]:
+            choice, action = compiled(decide, position, noise, time)
+            outcome, following = self.envs.step(position, action, fold(seed, time) if self.compiled else seed)
+            step = Transition(*position.sight, choice, outcome.reward, *outcome.sight, *outcome[2:])
+            return time + 1, following, tf.nest.map_structure(lambda to, row: to.write(time, row), records, step)
+
+        records = tf.nest.map_structure(lambda spec: _record(spec, length), self._step_specs(running.position))
+        _, position, records = tf.while_loop(
+            lambda time, *_: time < length, advance, (0, running.position, records), parallel_iterations=1
+        )
+        stacked = tf.nest.map_structure(lambda each: each.stack(), records)
+        return compiled(self._conclude, running, position, stacked)
+
+    def restart(self, seed: Tensor) -> None:
+        self._running.write(self._start(seed))
+
+    def snapshot(self) -> Snapshot | None:
+        return self.envs.snapshot()
+
+    def resume(self, snapshot: Snapshot) -> bool:
+        return self.envs.resume(snapshot)
+
+    def close(self) -> None:
+        self.envs.close()
+
+    def _start(self, seed: Tensor) -> _Running:
+        zeros = tf.zeros([self.envs.num_envs], tf.float64)
+        return _Running(self.envs.reset(seed), zeros, zeros)
+
+    def _step_specs(self, position: Position) -> Transition:
+        actions, count = self.envs.actions, self.envs.num_envs
+        choice = tf.TensorSpec([count, actions.noise_shape[0]], tf.int32 if actions.sizes else tf.float32)
+        reward, flag = tf.TensorSpec([count]), tf.TensorSpec([count], tf.bool)
+        return Transition(*position.sight, choice, reward, *position.sight, flag, flag, flag)
+
+    def _conclude(self, before: _Running, position: Position, steps: Transition) -> tuple[Transition, Report]:
+        # A Python environment's values were checked as they came.
+        fault = self._first_fault(steps, before.position.clock) if self.compiled else Fault.when(False, 0)
+        ended = tf.cast(steps.terminated | steps.truncated, tf.int32)
+        times = tf.range(1, ended.shape[0] + 1)[:, None]
+        last_end = tf.reduce_max(times * ended, axis=0)
+
+        def account(carried: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+            """The total over the episodes that ended, and each environment's sum over the one under way."""
+            values = tf.cast(values, tf.float64)
+            closed = tf.reduce_sum(values * tf.cast(times <= last_end, tf.float64), axis=0)
+            closed += carried * tf.cast(last_end > 0, tf.float64)
+            return tf.reduce_sum(closed), carried + tf.reduce_sum(values, axis=0) - closed
+
+        total_return, returns = account(before.returns, steps.reward)
+        total_length, lengths = account(before.lengths, steps.valid)
+        self._running.write(_Running(position, returns, lengths))
+        totals = {"episodes": tf.reduce_sum(ended), "total_return": total_return, "total_length": total_length}
+        report = Report.of(ended.shape.num_elements(), **totals, fault=fault)
+        return steps._replace(valid=steps.valid & (fault.code == 0)), report
+
+    def _first_fault(self, steps: Transition, clock: Tensor) -> Fault:
+        """The earliest flaw: later ones are mostly its consequences."""
+        flaws = [
+            (Flaw.OBSERVATION, 0, _non_finite(steps.observation)),
+            (Flaw.MASK, 0, self._stuck(steps)),
+            (Flaw.OBSERVATION, 1, _non_finite(steps.next_observation)),
+            (Flaw.REWARD, 1, ~tf.math.is_finite(steps.reward)),
+        ]
+        codes, delays, found = zip(*flaws, strict=True)
+        flat, count = tf.reshape(tf.stack(found, axis=1), [-1]), self.envs.num_envs
+        first = tf.reduce_min(tf.where(flat, tf.range(flat.shape[0], dtype=tf.int64), flat.shape[0]))
+        kind, time = first // count % len(flaws), first // count // len(flaws)
+        code, delay = (tf.gather(tf.constant(list(map(int, each)), tf.int64), kind) for each in (codes, delays))
+        return Fault.when(first < flat.shape[0], code, first % count, clock + time + delay)
+
+    def _stuck(self, steps: Transition) -> Tensor:
+        actions = self.envs.actions
+        if not (self.masked and isinstance(actions, DiscreteActions)):
+            return tf.zeros_like(steps.valid)
+        legal = actions.legal(tf.reshape(steps.action_mask, [-1, actions.size]))
+        return tf.reshape(~tf.reduce_all(tf.reduce_any(legal, axis=-1), axis=-1), steps.valid.shape)
+
+
+def merge_time(nest: Any) -> Any:
+    """Tensors of [time, batch, ...] as [time * batch, ...]."""
+    return tf.nest.map_structure(lambda each: tf.reshape(each, [each.shape[0] * each.shape[1], *each.shape[2:]]), nest)
+
+
+def _require_room(envs: EnvBatch, length: int) -> None:
+    numbers = length * envs.num_envs * (sum(leaf.size for leaf in envs.observations.leaves) + envs.actions.size + 64)
+    if numbers > MAX_ROLLOUT_NUMBERS:
+        raise ValueError(
+            f"A rollout of {length:,} steps in {envs.num_envs:,} environments holds about {numbers:,} numbers; the limit "
+            f"is {MAX_ROLLOUT_NUMBERS:,}. Lower num_envs or the rollout length."
+        )
+
+
+def _record(spec: Any, length: int) -> tf.TensorArray:
+    return tf.TensorArray(spec.dtype, length, element_shape=spec.shape)
+
+
+def _non_finite(observation: tuple[Tensor, ...]) -> Tensor:
+    """[time, batch]."""
+    found = tf.zeros(observation[0].shape[:2], tf.bool)
+    for leaf in observation:
+        if leaf.dtype.is_floating:
+            found |= ~tf.reduce_all(tf.math.is_finite(leaf), axis=list(range(2, leaf.shape.rank)))
+    return found

@@ -1,0 +1,1 @@
+"""Trust region policy optimisation. Internal: use `tfrl.TRPO`."""

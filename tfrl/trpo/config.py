@@ -1,0 +1,58 @@
+"""TRPO's settings."""
+
+import dataclasses
+from typing import Annotated, Literal
+
+from tfrl.settings import Count, EnvCount, Fraction, NonNegative, Positive, Range, Sizes
+from tfrl.training.config import Config
+
+DEFAULT_NUM_ENVS = 16
+DEFAULT_BATCH = 2048
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TRPOConfig(Config):
+    """Settings for `TRPO`. docs/trpo.md explains each."""
+
+    num_envs: EnvCount | None = None
+    num_workers: Annotated[int, Range(0, 256)] = 0
+    worker_timeout: Positive = 60.0
+    rollout_length: Count | None = None
+    discount: Fraction = 0.99
+    gae_lambda: Fraction = 0.95
+
+    max_kl: Positive = 0.01
+    adaptive_kl: bool = False
+    entropy_bonus: NonNegative = 0.0
+    cg_iterations: Annotated[int, Range(1, 10_000)] = 15
+    cg_damping: NonNegative = 0.1
+    fisher_subsample: Count = 1
+    line_search_trials: Annotated[int, Range(1, 1_000)] = 10
+    line_search_shrink: Annotated[float, Range(0, 1, above=True)] = 0.8
+
+    value_epochs: Annotated[int, Range(1, 10_000)] = 10
+    value_batch_size: Count = 128
+    value_learning_rate: Positive = 1e-3
+
+    hidden_sizes: Sizes = (64, 64)
+    activation: Literal["tanh", "relu", "elu", "silu"] = "tanh"
+    initial_log_std: Annotated[float, Range(-20, 20)] = 0.0
+
+    normalize_observations: bool = True
+    center_observations: bool = True
+    observation_clip: Positive | None = 10.0
+    scale_returns: bool = True
+
+    _fixed = (
+        "hidden_sizes",
+        "activation",
+        "initial_log_std",
+        "normalize_observations",
+        "center_observations",
+        "observation_clip",
+        "scale_returns",
+    )
+
+    def _steps_per_env(self, num_envs: int) -> int:
+        """The rollout length for so many environments."""
+        return self.rollout_length or -(-DEFAULT_BATCH // num_envs)
