@@ -1,0 +1,103 @@
+"""BDQ's settings."""
+
+import dataclasses
+from typing import Annotated, Literal
+
+from tfrl.settings import Count, EnvCount, Fraction, Natural, NonNegative, Positive, Range, Settings, Sizes
+from tfrl.training.config import Config
+
+DEFAULT_NUM_ENVS = 8
+DEFAULT_ITERATION_STEPS = 128
+
+Bins = Annotated[int, Range(2, 2**20)]
+Rate = Annotated[float, Range(0, 1, above=True)]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EpsilonGreedy(Settings):
+    """Each branch, on its own, takes a random legal choice with a chance that falls from `start` to `end` in `steps`."""
+
+    start: Fraction = 1.0
+    end: Fraction = 0.05
+    steps: Count = 20_000
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GaussianNoise(Settings):
+    """Each branch takes the legal choice nearest to its best one plus noise. For choices that lie in order, as bins do.
+
+    `sigma`, one number or one for each branch, is measured as if a branch ran from -1 to 1.
+    """
+
+    sigma: NonNegative | tuple[NonNegative, ...] = 0.2
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OrnsteinUhlenbeckNoise(Settings):
+    """As `GaussianNoise`, but the noise loses only the share `theta` of itself in a step. Each episode starts at zero."""
+
+    sigma: NonNegative | tuple[NonNegative, ...] = 0.2
+    theta: Rate = 0.15
+
+
+Exploration = EpsilonGreedy | GaussianNoise | OrnsteinUhlenbeckNoise
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BDQConfig(Config):
+    """Settings for `BDQ`. docs/bdq.md explains each."""
+
+    num_envs: EnvCount | None = None
+    num_workers: Annotated[int, Range(0, 256)] = 0
+    worker_timeout: Positive = 60.0
+    rollout_length: Count | None = None
+    bins: Bins | tuple[Bins, ...] = 17
+    exploration: Exploration = EpsilonGreedy()
+
+    discount: Fraction = 0.99
+    learning_rate: Positive = 5e-4
+    batch_size: Annotated[int, Range(1, 2**20)] = 128
+    updates_per_step: Annotated[float, Range(0, 1_000, above=True)] = 0.25
+    learning_starts: Natural = 1_000
+    double_q: bool = True
+    target_period: Count | None = 100
+    target_rate: Rate = 1.0
+    max_gradient_norm: Positive | None = 10.0
+    scale_trunk_gradient: bool = True
+
+    memory_capacity: Annotated[int, Range(1, 2**63 - 1)] = 100_000
+    prioritized: bool = False
+    priority_exponent: Fraction = 0.6
+    importance_exponent: Fraction = 0.4
+    importance_updates: Count | None = 100_000
+
+    trunk_sizes: Sizes = (128, 128)
+    head_sizes: Sizes = (64,)
+    activation: Literal["tanh", "relu", "elu", "silu"] = "relu"
+
+    normalize_observations: bool = True
+    normalize_rewards: bool = False
+
+    _fixed = (
+        "bins",
+        "memory_capacity",
+        "prioritized",
+        "priority_exponent",
+        "trunk_sizes",
+        "head_sizes",
+        "activation",
+        "normalize_observations",
+        "normalize_rewards",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("priority_exponent", "importance_exponent", "importance_updates"):
+            if not self.prioritized and getattr(self, name) != getattr(BDQConfig, name):
+                raise ValueError(f"{name} has no effect on uniform replay. Set prioritized=True, or leave it out.")
+        if self.target_period is None and self.target_rate != 1:
+            raise ValueError("target_rate needs a target network. For soft updates, set target_period=1.")
+
+    def _steps_per_env(self, num_envs: int) -> int:
+        """The rollout length for so many environments."""
+        return self.rollout_length or -(-DEFAULT_ITERATION_STEPS // num_envs)

@@ -1,0 +1,71 @@
+"""Transitions as rows of a replay memory."""
+
+from typing import NamedTuple
+
+import tensorflow as tf
+from tensorflow import Tensor
+
+from tfrl.bdq.config import BDQConfig
+from tfrl.replay import Memory, PrioritizedMemory
+from tfrl.training.rollout import Rollout, Transition
+
+# Keeps a row whose error happens to be zero from being lost for good.
+_PRIORITY_OFFSET = 1e-6
+
+
+class Batch(NamedTuple):
+    """Sampled transitions."""
+
+    observation: tuple[Tensor, ...]
+    action: Tensor  # the choice, [batch, branch]
+    reward: Tensor
+    next_observation: tuple[Tensor, ...]
+    next_action_mask: Tensor | None
+    terminated: Tensor
+    weight: Tensor | float = 1.0
+    slot: Tensor | None = None
+
+
+class Experience:
+    """One replica's replay memory, uniform or prioritised."""
+
+    def __init__(self, rollout: Rollout, config: BDQConfig) -> None:
+        leaves, actions = rollout.envs.observations.leaves, rollout.envs.actions
+        self._names = [leaf.name for leaf in leaves]
+        fields = {f"{when}{leaf.name}": leaf for when in ("", "next_") for leaf in leaves} | {
+            "action": tf.TensorSpec([len(actions.sizes)], tf.int32),
+            "reward": tf.TensorSpec([]),
+            "terminated": tf.TensorSpec([], tf.bool),
+        }
+        if rollout.masked:
+            fields["next_action_mask"] = tf.TensorSpec([actions.size], tf.bool)
+        self.memory = _memory(fields, config)
+        self.variables = self.memory.variables
+
+    def add(self, steps: Transition) -> None:
+        rows = steps._asdict()
+        for name, now, then in zip(self._names, steps.observation, steps.next_observation, strict=True):
+            rows |= {name: now, f"next_{name}": then}
+        self.memory.add({name: rows[name] for name in self.memory.fields}, where=steps.valid)
+
+    def sample(self, count: int, seed: Tensor) -> Batch:
+        rows = self.memory.sample(count, seed)
+        observation, following = (tuple(rows.pop(when + name) for name in self._names) for when in ("", "next_"))
+        mask = rows.pop("next_action_mask", None)
+        return Batch(observation=observation, next_observation=following, next_action_mask=mask, **rows)
+
+    def prioritize(self, batch: Batch, priorities: Tensor) -> None:
+        if isinstance(self.memory, PrioritizedMemory):
+            self.memory.update_priorities(batch.slot, priorities + _PRIORITY_OFFSET)
+
+
+def _memory(fields: dict[str, tf.TensorSpec], config: BDQConfig) -> Memory | PrioritizedMemory:
+    if not config.prioritized:
+        return Memory(config.memory_capacity, fields)
+    return PrioritizedMemory(
+        config.memory_capacity,
+        fields,
+        priority_exponent=config.priority_exponent,
+        importance_exponent=config.importance_exponent,
+        anneal_updates=config.importance_updates,
+    )

@@ -1,0 +1,63 @@
+"""From Q-values to the choices that are tried in training."""
+
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from tensorflow import Tensor
+
+from tfrl.bdq.config import EpsilonGreedy, Exploration, OrnsteinUhlenbeckNoise
+from tfrl.bdq.values import best_choice
+from tfrl.math.seeds import fold, split
+from tfrl.noise import OrnsteinUhlenbeck
+from tfrl.spaces.actions import DiscreteActions
+
+
+class Luck(NamedTuple):
+    """The random part of one step's choices, or with a leading time axis, of a rollout's."""
+
+    at_random: Tensor  # [batch, branch], true where a branch ignores its Q-values
+    scores: Tensor  # [batch, branch, widest], which it then goes by
+    seed: Tensor
+
+
+def epsilon(exploration: Exploration, steps: Tensor, learning_starts: int) -> Tensor:
+    """The chance that a branch chooses at random after `steps` steps. Until learning starts, it always does."""
+    chance = 0.0
+    if isinstance(exploration, EpsilonGreedy):
+        progress = tf.minimum(tf.cast(steps, tf.float32) / exploration.steps, 1.0)
+        chance = (1 - progress) * exploration.start + progress * exploration.end
+    return tf.where(steps < learning_starts, 1.0, chance)
+
+
+class Explorer:
+    """Explores in one batch of environments."""
+
+    def __init__(self, exploration: Exploration, actions: DiscreteActions, num_envs: int) -> None:
+        self._actions, self._shape = actions, (num_envs, len(actions.sizes))
+        self._adds_noise = not isinstance(exploration, EpsilonGreedy)
+        sigma = 0.0 if isinstance(exploration, EpsilonGreedy) else exploration.sigma
+        if isinstance(sigma, tuple) and len(sigma) != len(actions.sizes):
+            raise ValueError(f"sigma needs one entry for each of the {len(actions.sizes)} branches, not {sigma}.")
+        # Gaussian noise is the process that forgets all in one step. With one state for all kinds, a run may switch.
+        theta = exploration.theta if isinstance(exploration, OrnsteinUhlenbeckNoise) else 1.0
+        self._noise = OrnsteinUhlenbeck(self._shape, theta=theta, sigma=sigma)
+        self.variables = self._noise.variables
+
+    def luck(self, epsilons: Tensor, seed: Tensor) -> Luck:
+        """The draws for a rollout whose steps have the chances `epsilons`, [time]."""
+        length, (coin_seed, score_seed, noise_seed) = epsilons.shape[0], split(seed, 3)
+        return Luck(
+            tf.random.stateless_uniform([length, *self._shape], coin_seed) < epsilons[:, None, None],
+            tf.random.stateless_uniform([length, *self._shape, self._actions.widest], score_seed),
+            fold(noise_seed, tf.range(length)),
+        )
+
+    def choose(self, values: Tensor, legal: Tensor, first: Tensor, luck: Luck) -> Tensor:
+        """A legal choice, [batch, branch], for padded Q-values. `first`, [batch], is true where an episode starts."""
+        if self._adds_noise:
+            self._noise.reset(first)
+            half_ranges = (np.array(self._actions.sizes, np.float32) - 1) / 2
+            aim = tf.cast(best_choice(values, legal), tf.float32) + half_ranges * self._noise.sample(luck.seed)
+            values = -tf.abs(tf.range(self._actions.widest, dtype=tf.float32) - aim[..., None])
+        return best_choice(tf.where(luck.at_random[..., None], luck.scores, values), legal)

@@ -1,0 +1,57 @@
+"""The branching dueling network: a shared trunk, a head for the state's value, and one for each branch."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import keras
+from tensorflow import Tensor
+
+from tfrl.bdq.config import BDQConfig
+from tfrl.bdq.values import dueling_values, scale_gradient
+from tfrl.policies.encoder import Encoder
+from tfrl.policies.networks import Network, dense, hidden_layers, torso
+from tfrl.spaces.actions import DiscreteActions
+
+MAX_HEAD_WEIGHTS = 2**27
+_OUTPUT_GAIN = 0.1
+
+
+def q_network(encoder: Encoder, actions: DiscreteActions, network: Network | None, config: BDQConfig) -> keras.Model:
+    """The model from features to flat Q-values, [batch, sum of branch sizes]."""
+
+    def combine(heads: Sequence[Tensor]) -> Tensor:
+        return actions.unpad(dueling_values(heads[0][:, 0], heads[1], actions.legal()))
+
+    features = encoder.feature_inputs()
+    trunk = hidden_layers(torso(encoder, features, network), config.trunk_sizes, config.activation)
+    if config.scale_trunk_gradient:
+        scale = 1 / (len(actions.sizes) + 1)
+        trunk = keras.layers.Lambda(lambda each: scale_gradient(each, scale), trunk.shape[1:], dtype="float32")(trunk)
+    value = dense(1, gain=_OUTPUT_GAIN)(hidden_layers(trunk, config.head_sizes, config.activation))
+    heads = [value, _advantages(trunk, actions, config)]
+    return keras.Model(features, keras.layers.Lambda(combine, (actions.size,), dtype="float32")(heads), name="q")
+
+
+def _advantages(trunk: keras.KerasTensor, actions: DiscreteActions, config: BDQConfig) -> keras.KerasTensor:
+    """[batch, branch, widest]. Each branch has its own weights, but a layer is one product for all of them."""
+    branches, sizes = len(actions.sizes), (*config.head_sizes, actions.widest)
+    weights = branches * sum(map(math.prod, itertools.pairwise((trunk.shape[-1], *sizes))))
+    if weights > MAX_HEAD_WEIGHTS:
+        raise ValueError(
+            f"The heads of {branches:,} branches would have {weights:,} weights; the limit is {MAX_HEAD_WEIGHTS:,}. "
+            "Lower head_sizes, the last of trunk_sizes, or bins."
+        )
+    values = trunk
+    for depth, size in enumerate(sizes, start=1):
+        last = depth == len(sizes)
+        deviation = (_OUTPUT_GAIN if last else math.sqrt(2)) / math.sqrt(values.shape[-1])
+        values = keras.layers.EinsumDense(
+            "bi,ino->bno" if depth == 1 else "bni,nio->bno",
+            (branches, size),
+            activation=None if last else config.activation,
+            bias_axes="no",
+            kernel_initializer=keras.initializers.RandomNormal(stddev=deviation),
+            dtype="float32",
+        )(values)
+    return values
