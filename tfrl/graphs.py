@@ -89,8 +89,8 @@ def select(condition: Tensor, chosen: T, otherwise: T) -> T:
 
 
 def all_finite(tensors: Sequence[Tensor]) -> Tensor:
-    """Whether no entry of any of these tensors is NaN or infinite."""
-    return tf.reduce_all([tf.reduce_all(tf.math.is_finite(each)) for each in tensors])
+    """Whether no entry of any of these tensors is NaN, or infinite in float32."""
+    return tf.reduce_all(tf.math.is_finite(tf.concat([tf.reshape(tf.cast(each, tf.float32), [-1]) for each in tensors], 0)))
 
 
 class StoredNest:

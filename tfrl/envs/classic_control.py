@@ -8,6 +8,7 @@ from gymnasium import spaces
 from tensorflow import Tensor
 
 from tfrl.envs.compiled import CompiledEnv, Step
+from tfrl.math.seeds import uniform
 
 
 class CartPole(CompiledEnv):
@@ -21,7 +22,7 @@ class CartPole(CompiledEnv):
         self.action_space = spaces.Discrete(2)
 
     def reset(self, count: int, seed: Tensor) -> Tensor:
-        return tf.random.stateless_uniform([count, 4], seed, -0.05, 0.05)
+        return uniform([count, 4], seed, -0.05, 0.05)
 
     def observe(self, state: Tensor) -> Tensor:
         return state
@@ -47,7 +48,7 @@ class Pendulum(CompiledEnv):
         self.action_space = _symmetric_box(2)
 
     def reset(self, count: int, seed: Tensor) -> Tensor:
-        return tf.random.stateless_uniform([count, 2], seed, -1, 1) * [math.pi, 1.0]
+        return uniform([count, 2], seed, -1, 1) * [math.pi, 1.0]
 
     def observe(self, state: Tensor) -> Tensor:
         angle, spin = tf.unstack(state, axis=1)
@@ -72,7 +73,7 @@ class Acrobot(CompiledEnv):
         self.action_space = spaces.Discrete(3)
 
     def reset(self, count: int, seed: Tensor) -> Tensor:
-        return tf.random.stateless_uniform([count, 4], seed, -0.1, 0.1)
+        return uniform([count, 4], seed, -0.1, 0.1)
 
     def observe(self, state: Tensor) -> Tensor:
         shoulder, elbow, *spins = tf.unstack(state, axis=1)
@@ -163,7 +164,7 @@ def _valley() -> spaces.Box:
 
 
 def _park(count: int, seed: Tensor) -> Tensor:
-    return tf.stack([tf.random.stateless_uniform([count], seed, -0.6, -0.4), tf.zeros([count])], axis=1)
+    return tf.stack([uniform([count], seed, -0.6, -0.4), tf.zeros([count])], axis=1)
 
 
 def _drive(state: Tensor, push: Tensor, goal: float) -> tuple[Tensor, Tensor]:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl.math.seeds import normal, uniform
+
 _LOG_TWO_PI = math.log(2 * math.pi)
 
 
@@ -37,11 +39,11 @@ class Gaussian(NamedTuple):
 
     def sample(self, seed: Tensor) -> Tensor:
         """One draw for a stateless seed."""
-        return self._perturbed(self._noise(tf.shape(self.mean), seed, tf.convert_to_tensor(self.mean).dtype))
+        return self._perturbed(tf.cast(self._noise(tf.shape(self.mean), seed), tf.convert_to_tensor(self.mean).dtype))
 
     @staticmethod
-    def _noise(shape: Tensor, seed: Tensor, dtype: tf.DType = tf.float32) -> Tensor:
-        return tf.random.stateless_normal(shape, seed, dtype=dtype)
+    def _noise(shape: Tensor, seed: Tensor) -> Tensor:
+        return normal(shape, seed)
 
     def _perturbed(self, noise: Tensor) -> Tensor:
         """The draw that goes with `noise`. Zero noise gives the mode."""
@@ -88,11 +90,11 @@ class Categorical(NamedTuple):
 
     def sample(self, seed: Tensor) -> Tensor:
         """One draw for a stateless seed, as int32 [...]."""
-        return self._perturbed(self._noise(tf.shape(self.logits), seed, tf.convert_to_tensor(self.logits).dtype))
+        return self._perturbed(tf.cast(self._noise(tf.shape(self.logits), seed), tf.convert_to_tensor(self.logits).dtype))
 
     @staticmethod
-    def _noise(shape: Tensor, seed: Tensor, dtype: tf.DType = tf.float32) -> Tensor:
-        return gumbel(tf.random.stateless_uniform(shape, seed, dtype=dtype))
+    def _noise(shape: Tensor, seed: Tensor) -> Tensor:
+        return gumbel(uniform(shape, seed))
 
     def _perturbed(self, noise: Tensor) -> Tensor:
         """The draw that goes with Gumbel `noise`. Zero noise gives the mode."""
@@ -128,6 +130,6 @@ class Categorical(NamedTuple):
 Distribution = Gaussian | Categorical
 
 
-def gumbel(uniform: Tensor) -> Tensor:
+def gumbel(noise: Tensor) -> Tensor:
     """Standard Gumbel noise from noise that is uniform on [0, 1)."""
-    return -tf.math.log(-tf.math.log(tf.maximum(uniform, 1e-20)))
+    return -tf.math.log(-tf.math.log(tf.maximum(noise, 1e-20)))

@@ -1,22 +1,26 @@
-"""Stateless seeds: int32 tensors of shape [2], as `tf.random.stateless_*` takes them.
+"""Stateless seeds, and noise drawn from them. A seed is an int32 tensor of shape [2], as `tf.random.stateless_*` takes.
 
-New seeds come from the SplitMix64 hash (Steele et al. 2014). Unlike `tf.random.split`, it gives the same result
-eagerly and under XLA, and it adds only a few scalar operations to a compiled loop.
+All comes from SplitMix64 (Steele et al. 2014). Unlike TensorFlow's generators it gives the same numbers eagerly and
+under XLA, and it compiles to one small kernel, where each Philox draw adds about a second of compiling on a CPU.
 """
+
+import math
+from collections.abc import Sequence
 
 import tensorflow as tf
 from tensorflow import Tensor
 
+Shape = Sequence[int] | Tensor
+
 
 def make_seed(number: Tensor | int) -> Tensor:
     """The seed that a non-negative integer stands for."""
-    return _hash(tf.cast(tf.convert_to_tensor(number, dtype_hint=tf.int64), tf.uint64))
+    return _as_seed(_hash(tf.cast(tf.convert_to_tensor(number, dtype_hint=tf.int64), tf.uint64)))
 
 
 def fold(seed: Tensor, data: Tensor | int) -> Tensor:
     """An independent seed for each integer in `data`: [..., 2]."""
-    offset = (tf.cast(data, tf.uint64) + 1) * tf.constant(0x9E3779B97F4A7C15, tf.uint64)
-    return _hash(tf.bitcast(seed, tf.uint64) + offset)
+    return _as_seed(_stream(_as_bits(seed), data))
 
 
 def split(seed: Tensor, count: int) -> list[Tensor]:
@@ -24,7 +28,42 @@ def split(seed: Tensor, count: int) -> list[Tensor]:
     return tf.unstack(fold(seed, tf.range(count)), count)
 
 
+def integers(shape: Shape, seed: Tensor, high: Tensor | int) -> Tensor:
+    """int64, uniform from 0 to `high` - 1."""
+    return tf.cast(_bits(shape, seed) % tf.cast(high, tf.uint64), tf.int64)
+
+
+def uniform(shape: Shape, seed: Tensor, low: float = 0.0, high: float = 1.0) -> Tensor:
+    """float32, uniform between `low` and `high`. It is never exactly 0 or 1 by default."""
+    top = tf.cast(tf.cast(tf.bitwise.right_shift(_bits(shape, seed), 41), tf.int32), tf.float32)
+    return low + (high - low) * 2.0**-23 * (top + 0.5)
+
+
+def normal(shape: Shape, seed: Tensor) -> Tensor:
+    """float32, standard normal."""
+    return math.sqrt(2) * tf.math.erfinv(uniform(shape, seed, -1, 1))
+
+
+def _bits(shape: Shape, seed: Tensor) -> Tensor:
+    # Hashed once more, so that draws are unrelated to the seeds that `fold` makes.
+    counters = tf.range(tf.reduce_prod(tf.cast(shape, tf.int64)))
+    return _stream(_hash(_as_bits(seed)), tf.reshape(counters, tf.cast(shape, tf.int64)))
+
+
+def _stream(state: Tensor, index: Tensor | int) -> Tensor:
+    return _hash(state + (tf.cast(index, tf.uint64) + 1) * tf.constant(0x9E3779B97F4A7C15, tf.uint64))
+
+
 def _hash(bits: Tensor) -> Tensor:
     for shift, factor in [(30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)]:
         bits = tf.bitwise.bitwise_xor(bits, tf.bitwise.right_shift(bits, shift)) * tf.constant(factor, tf.uint64)
-    return tf.bitcast(bits, tf.int32)
+    return bits
+
+
+def _as_bits(seed: Tensor) -> Tensor:
+    low, high = tf.unstack(tf.cast(tf.cast(seed, tf.uint32), tf.uint64), 2, axis=-1)
+    return low + tf.bitwise.left_shift(high, 32)
+
+
+def _as_seed(bits: Tensor) -> Tensor:
+    return tf.cast(tf.bitwise.right_shift(bits[..., None], tf.constant([0, 32], tf.uint64)), tf.int32)

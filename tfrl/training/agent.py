@@ -229,8 +229,9 @@ class Agent(abc.ABC, Generic[ConfigT, LocalT]):
         values = tf.stack([tf.cast(each, tf.float64) for each in metrics.values()])
         floats = [values, *(each for each in self._shared.values() if each.dtype.is_floating)]
         finite = all_finite(floats)
-        for name, variable in self._shared.items():
-            variable.assign(tf.where(finite & (report.fault.code == 0), variable, before[name]))
+        after = {name: variable.read_value() for name, variable in self._shared.items()}
+        for name, value in tf.cond(finite & (report.fault.code == 0), lambda: after, lambda: before).items():
+            self._shared[name].assign(value)
         return Summary.pack(report, finite, values)
 
     def _iterate(self) -> dict[str, float]:

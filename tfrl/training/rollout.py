@@ -66,7 +66,9 @@ class Rollout:
         running, length = self._running.read(), self.length
 
         def decide(position: Position, noise: Any, time: Tensor) -> tuple[Tensor, Tensor]:
-            choice = actor(*position.sight, position.first, tf.nest.map_structure(lambda each: each[time], noise))
+            # Not each[time]: a slice's start must be a constant, so XLA would compile this anew for each step.
+            noise = tf.nest.map_structure(lambda each: tf.gather(each, time), noise)
+            choice = actor(*position.sight, position.first, noise)
             return choice, self.envs.actions.decode(choice)
 
         def advance(time: Tensor, position: Position, records: Any) -> tuple[Tensor, Position, Any]:

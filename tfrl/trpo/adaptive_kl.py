@@ -17,7 +17,7 @@ class AdaptiveKL:
     """
 
     def __init__(self) -> None:
-        start = {"factor": 1, "iterations": 0, "episodes": 0, "total_return": 0, "last_mean": tf.float64.min}
+        start = {"factor": 1, "iterations": 0, "episodes": 0, "total_return": 0, "last_mean": tf.float32.min}
         self.variables = {name: tf.Variable(each, dtype=tf.float64, trainable=False) for name, each in start.items()}
 
     def update(self, report: Report) -> Tensor:

@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl.math.seeds import split
+from tfrl.math.seeds import integers, split, uniform
 from tfrl.policies.encoder import Encoder, Features
 from tfrl.policies.networks import Network, dense, hidden_layers, torso
 from tfrl.training.replicas import Replicas, Shards
@@ -38,8 +38,8 @@ class Critic:
         )
 
         def loss_and_gradients(batch: Samples, order: Tensor, update: Tensor) -> tuple[Tensor, list[Tensor]]:
-            fields = batch.features, batch.target, batch.weight
-            features, target, weight = tf.nest.map_structure(lambda each: tf.gather(each, order[update]), fields)
+            rows, fields = tf.gather(order, update), (batch.features, batch.target, batch.weight)
+            features, target, weight = tf.nest.map_structure(lambda each: tf.gather(each, rows), fields)
             with tf.GradientTape() as tape:
                 loss = tf.reduce_mean(weight * tf.square(self.value(features) - target))
             return loss, tape.gradient(loss, [each.value for each in weights], unconnected_gradients="zero")
@@ -58,9 +58,9 @@ def minibatches(size: int, batch_size: int, epochs: int, seed: Tensor) -> Tensor
     Sorting is slow under XLA, so the rows are shuffled once, and each epoch walks that order with a stride of its own.
     """
     shuffle_seed, stride_seed, offset_seed = split(seed, 3)
-    order = tf.argsort(tf.random.stateless_uniform([size], shuffle_seed))
+    order = tf.argsort(uniform([size], shuffle_seed))
     strides = tf.constant([each for each in range(1, min(size, 1024) + 1) if math.gcd(each, size) == 1], tf.int64)
-    stride = tf.gather(strides, tf.random.stateless_uniform([epochs, 1], stride_seed, 0, strides.shape[0], tf.int32))
-    offset = tf.random.stateless_uniform([epochs, 1], offset_seed, 0, size, tf.int64)
+    stride = tf.gather(strides, integers([epochs, 1], stride_seed, strides.shape[0]))
+    offset = integers([epochs, 1], offset_seed, size)
     places = (offset + stride * tf.range(math.ceil(size / batch_size) * batch_size, dtype=tf.int64)) % size
     return tf.reshape(tf.gather(order, places), [-1, batch_size])
