@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tfrl.math.seeds import make_seed
+from tfrl.problems import CartPoleSwingUp, ControlProblem, Pendulum
+
+SEED = make_seed(0)
+
+
+def leaky(terminal_cost=None):
+    """With u = 1 from 0, x = 1 - exp(-t)."""
+    parts = lambda t, x, u: u - x, lambda t, x, u: t + x[:, 0], lambda count, seed: tf.zeros([count, 1])
+    return ControlProblem(*parts, 1.0, 1, terminal_cost=terminal_cost, dtype="float64")
+
+
+def episode(env):
+    state, steps = env.reset(2, SEED), []
+    for _ in range(env.max_episode_steps):
+        steps.append(env.step(state, tf.ones([2, 1]), SEED))
+        state = steps[-1].state
+    return env.observe(state)[0].numpy(), sum(each.reward[0] for each in steps), [each.terminated[0] for each in steps]
+
+
+def test_an_episode_ends_at_the_horizon_and_returns_minus_the_cost():
+    observation, total, terminated = episode(leaky().as_env(0.3, substeps=4, observe_time=True))
+    np.testing.assert_allclose(observation, [1 - np.exp(-1), 1], rtol=1e-6)
+    assert float(total) == pytest.approx(-0.5 - np.exp(-1))
+    assert terminated == [False] * 4
+
+
+def test_a_terminal_cost_is_paid_once_and_terminates():
+    _, total, terminated = episode(leaky(lambda x: 10 * x[:, 0]).as_env(0.25))
+    assert float(total) == pytest.approx(-0.5 - np.exp(-1) - 10 * (1 - np.exp(-1)), rel=1e-4)
+    assert terminated == [False, False, False, True]
+
+
+def test_the_integration_has_fourth_order():
+    errors = [abs(episode(leaky().as_env(1.0, substeps=count))[0][0] - 1 + np.exp(-1)) for count in (4, 8)]
+    assert np.log2(errors[0] / errors[1]) == pytest.approx(4, abs=0.3)
+
+
+def test_the_action_space_has_the_narrower_of_the_bounds():
+    assert not Pendulum().as_env(0.1).action_space.is_bounded()
+    space = CartPoleSwingUp().as_env(0.1, action_bounds=(-0.5, 3)).action_space
+    assert (space.low, space.high) == (-0.5, 1)
+
+
+@pytest.mark.parametrize("step", [0, 1e-9, "0.1"])
+def test_a_bad_step_is_refused(step):
+    with pytest.raises((TypeError, ValueError), match="step"):
+        Pendulum().as_env(step)

@@ -1,0 +1,74 @@
+"""A control problem as a compiled environment."""
+
+from typing import Annotated, NamedTuple
+
+import gymnasium
+import numpy as np
+import tensorflow as tf
+from tensorflow import Tensor
+
+from tfrl.envs import CompiledEnv, Step
+from tfrl.ode.euler import fixed_times
+from tfrl.ode.methods import step_count
+from tfrl.problems.problem import Bounds, ControlProblem, checked_bounds, draw_states, final_cost, rates
+from tfrl.settings import Positive, Range, checked
+
+
+class State(NamedTuple):
+    x: Tensor  # [batch, n]
+    steps: Tensor  # [batch]
+
+
+class ProblemEnv(CompiledEnv):
+    """Holds each action for a step, and integrates the state and the cost over it. See `ControlProblem.as_env`.
+
+    The horizon is a time limit. With a terminal cost it is a termination, since that cost stands for all that follows.
+    """
+
+    def __init__(
+        self, problem: ControlProblem, step: float, substeps: int, action_bounds: Bounds | None, observe_time: bool
+    ) -> None:
+        self._problem = problem
+        self._step = checked("step", step, Positive)
+        self._substeps = checked("substeps", substeps, Annotated[int, Range(1, 10_000)])
+        self._observe_time = checked("observe_time", observe_time, bool)
+        self.max_episode_steps: int = step_count(problem.horizon, self._step)
+        low, high = checked_bounds(action_bounds, problem.action_size)
+        narrowed = np.maximum(low, problem.action_bounds[0]), np.minimum(high, problem.action_bounds[1])
+        low, high = checked_bounds(narrowed, problem.action_size)
+        self.action_space = gymnasium.spaces.Box(low.astype(np.float32), high.astype(np.float32))
+        self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (problem.state_size + observe_time,), np.float32)
+
+    def reset(self, count: int, seed: Tensor) -> State:
+        return State(draw_states(self._problem, count, seed), tf.zeros([count], tf.int32))
+
+    def observe(self, state: State) -> Tensor:
+        parts = [state.x, self._time(state.steps)[:, None]] if self._observe_time else [state.x]
+        return tf.cast(tf.concat(parts, axis=1), tf.float32)
+
+    def step(self, state: State, action: Tensor, seed: Tensor) -> Step:
+        problem, steps = self._problem, state.steps + 1
+        start, end, u = self._time(state.steps), self._time(steps), tf.cast(action, problem.dtype)
+        length = (end - start) / self._substeps
+
+        def substep(index: Tensor, x: Tensor, cost: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+            """The classical Runge-Kutta step."""
+            slope, after = tf.zeros_like(x), x
+            for node, weight in [(0.0, 1 / 6), (0.5, 1 / 3), (0.5, 1 / 3), (1.0, 1 / 6)]:
+                t = tf.minimum(start + (tf.cast(index, x.dtype) + node) * length, end)
+                slope, rate = rates(problem, t, x + node * length[:, None] * slope, u)
+                after, cost = after + weight * length[:, None] * slope, cost + weight * length * rate
+            return index + 1, after, cost
+
+        first = tf.constant(0), state.x, tf.zeros_like(length)
+        if self._substeps == 1:
+            _, x, cost = substep(*first)
+        else:
+            _, x, cost = tf.while_loop(lambda index, *_: index < self._substeps, substep, first)
+        terminated = (steps >= self.max_episode_steps) & (problem.terminal_cost is not None)
+        cost = tf.where(terminated, cost + final_cost(problem, x), cost)
+        return Step(State(x, steps), -tf.cast(cost, tf.float32), terminated)
+
+    def _time(self, steps: Tensor) -> Tensor:
+        times = fixed_times(self._problem.horizon, self._step, self._problem.dtype)
+        return tf.gather(times, tf.minimum(steps, self.max_episode_steps))
