@@ -1,0 +1,156 @@
+"""The one protocol through which hands are played, and its implementations for games in TensorFlow."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import tensorflow as tf
+from tensorflow import Tensor
+
+from tfrl.games.game import Game, Outcome, PlayerCount, Turn
+from tfrl.games.tree_game import TreeGame
+from tfrl.graphs import specs_of
+from tfrl.settings import Count, checked
+from tfrl.spaces.observations import Observations
+
+T = TypeVar("T")
+
+
+class Hands(abc.ABC):
+    """A batch of hands that are dealt together and played to the end. Observations are tuples of leaves.
+
+    A *record* is what memories keep of a batch of turns: the turns themselves, unless less will do.
+
+    Attributes:
+        game: The `Game`, the OpenSpiel game, or the function that makes the environment.
+        compiled: Whether dealing and stepping compile with XLA.
+        checked: Whether its turns are known to be finite and playable.
+    """
+
+    game: Any
+    name: str
+    num_envs: int
+    num_players: int
+    num_actions: int
+    max_turns: int
+    observations: Observations
+    compiled: bool
+    checked: bool
+
+    @abc.abstractmethod
+    def deal(self, seed: Tensor) -> Any:
+        """The state of new hands. Earlier hands are forgotten."""
+
+    @abc.abstractmethod
+    def step(self, state: Any, action: Tensor, seed: Tensor) -> Outcome:
+        """One move in each hand. What it gives for a finished hand means nothing."""
+
+    @abc.abstractmethod
+    def record(self, state: Any) -> Any:
+        """The record of the turns that are to be played."""
+
+    def record_specs(self) -> Any:
+        """The shapes and dtypes of the record of one turn."""
+        leaves = tuple(tf.TensorSpec(leaf.shape, leaf.dtype) for leaf in self.observations.leaves)
+        return Turn(tf.TensorSpec([], tf.int32), leaves, tf.TensorSpec([self.num_actions], tf.bool))
+
+    def of_records(self, function: Callable[[Turn], T], rows: int) -> Callable[[Any], T]:
+        """`function`, which treats each turn by itself, as a function of records. It will be given `rows` in all."""
+        return function
+
+    def turn(self, record: Any) -> Turn:
+        """The turns that `record` stands for."""
+        return record
+
+    def close(self) -> None:  # noqa: B027
+        """Releases the games."""
+
+
+class CompiledHands(Hands):
+    """Hands of a `Game`. Shapes and dtypes are checked while tracing."""
+
+    compiled, checked = True, False
+
+    def __init__(self, game: Game, num_envs: int) -> None:
+        self.game, self.name, self.num_envs = game, getattr(game, "_name", type(game).__name__), num_envs
+        for name in ("num_players", "num_actions", "observation_space"):
+            if not hasattr(game, name):
+                raise TypeError(f"{self.name} has no {name}. See tfrl.games.Game for the attributes to set.")
+        self.num_players = checked("num_players", game.num_players, PlayerCount)
+        self.num_actions = checked("num_actions", game.num_actions, Count)
+        self.max_turns = checked("max_turns", game.max_turns, Count)
+        self.observations = Observations(game.observation_space)
+
+    def deal(self, seed: Tensor) -> Any:
+        def batched(value: Any) -> Tensor:
+            return self._shaped("A state from reset()", value, tf.convert_to_tensor(value).shape[1:])
+
+        return tf.nest.map_structure(batched, self.game.reset(self.num_envs, seed))
+
+    def step(self, state: Any, action: Tensor, seed: Tensor) -> Outcome:
+        outcome = self.game.step(state, action, seed)
+        if not isinstance(outcome, tuple) or len(outcome) != len(Outcome._fields):
+            raise TypeError(f"step() of {self.name} must return tfrl.games.Outcome(state, rewards, terminated).")
+        after = tf.nest.map_structure(tf.convert_to_tensor, outcome[0])
+        old, new = tf.nest.flatten(specs_of(state)), tf.nest.flatten(specs_of(after))
+        if len(old) != len(new) or not all(map(tf.TensorSpec.is_compatible_with, old, new)):
+            raise ValueError(f"step() of {self.name} gives a state of {new}, but reset() gives {old}.")
+        return Outcome(
+            tf.nest.map_structure(lambda like, value: tf.ensure_shape(value, like.shape), state, after),
+            self._shaped("rewards", outcome[1], [self.num_players], tf.float32),
+            self._shaped("terminated", outcome[2], [], tf.bool),
+        )
+
+    def record(self, state: Any) -> Any:
+        turn = self.game.observe(state)
+        if not isinstance(turn, tuple) or len(turn) != len(Turn._fields):
+            raise TypeError(f"observe() of {self.name} must return tfrl.games.Turn(player, observation, action_mask).")
+        leaves = zip(self.observations.leaves, self.observations.split(turn[1]), strict=True)
+        return Turn(
+            self._shaped("player", turn[0], [], tf.int32),
+            tuple(self._shaped(leaf.name, value, leaf.shape, tf.as_dtype(leaf.dtype)) for leaf, value in leaves),
+            self._shaped("action_mask", turn[2], [self.num_actions], tf.bool),
+        )
+
+    def _shaped(self, name: str, value: Any, row_shape: Any, dtype: tf.DType | None = None) -> Tensor:
+        value, shape = tf.convert_to_tensor(value), (self.num_envs, *row_shape)
+        dtype = dtype or value.dtype
+        if not value.shape.is_compatible_with(shape):
+            raise ValueError(f"{name} of {self.name} has shape {value.shape}, but this batch needs {shape}.")
+        if value.dtype.is_floating and not dtype.is_floating:
+            raise TypeError(f"{name} of {self.name} must be {dtype.name}, not {value.dtype.name}.")
+        return tf.ensure_shape(tf.cast(value, dtype), shape)
+
+
+class TreeHands(CompiledHands):
+    """Hands of an enumerated game. A record is the number of a view, so memories are small.
+
+    When there are fewer views than rows, a network runs once on all views and its results are looked up.
+    """
+
+    game: TreeGame
+    checked = True
+
+    def record(self, state: Tensor) -> Tensor:
+        return tf.gather(self.game._tables.view, state)
+
+    def record_specs(self) -> tf.TensorSpec:
+        return tf.TensorSpec([], tf.int32)
+
+    def of_records(self, function: Callable[[Turn], T], rows: int) -> Callable[[Tensor], T]:
+        views = self._views()
+        if len(self.game._tree.seats) > rows:
+            return lambda record: function(_gather(views, record))
+        results = function(views)
+        return lambda record: _gather(results, record)
+
+    def turn(self, record: Tensor) -> Turn:
+        return _gather(self._views(), record)
+
+    def _views(self) -> Turn:
+        views = self.game._tables.turns
+        return views._replace(observation=(views.observation,))
+
+
+def _gather(tables: T, rows: Tensor) -> T:
+    return tf.nest.map_structure(lambda table: tf.gather(table, rows), tables)

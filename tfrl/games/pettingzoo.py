@@ -1,0 +1,77 @@
+"""PettingZoo's turn-based (AEC) environments. PettingZoo itself is never imported."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from tfrl.games.game import Game
+from tfrl.spaces.masks import flat_mask
+from tfrl.spaces.observations import MASK_KEY, Observations
+
+
+def is_pettingzoo(env: Any, kind: str) -> bool:
+    """Whether `env` derives from PettingZoo's class called `kind`."""
+    return any(each.__name__ == kind and each.__module__.startswith("pettingzoo.") for each in type(env).__mro__)
+
+
+class PettingZooTable:
+    """Plays one episode at a time. Seats follow `possible_agents`, and a truncation ends a hand as a result does."""
+
+    max_turns = Game.max_turns
+
+    def __init__(self, env: Any) -> None:
+        self.name = str(env)
+        if not hasattr(env, "possible_agents"):
+            raise ValueError(f"{env} has no possible_agents, but tfrl needs a fixed set of players.")
+        self.env, self._seats = env, {agent: seat for seat, agent in enumerate(env.possible_agents)}
+        if len(self._seats) < 2:
+            raise ValueError(f"{env} has one player, but a game needs two or more. Train TRPO or BDQ on it instead.")
+        self._actions = self._shared("action", env.action_space)
+        if not isinstance(self._actions, spaces.Discrete) or self._actions.start != 0:
+            raise ValueError(f"A game's actions must be Discrete and start at 0, but {env} has {self._actions}.")
+        self.num_players, self.num_actions = len(self._seats), int(self._actions.n)
+        self.observations = Observations(self._shared("observation", env.observation_space))
+
+    def deal(self, seed: int) -> None:
+        self.env.reset(seed=seed)
+        self._retire_players()
+
+    def turn(self) -> tuple[int, Any, np.ndarray] | None:
+        if not self.env.agents:
+            return None
+        agent = self.env.agent_selection
+        observation = self.env.observe(agent)
+        mask = observation[MASK_KEY] if self.observations.holds_mask else self.env.infos[agent].get(MASK_KEY)
+        mask = np.ones(self.num_actions, bool) if mask is None else flat_mask(mask, self._actions)
+        return self._seats[agent], observation, mask
+
+    def play(self, action: int) -> np.ndarray:
+        self.env.step(action)
+        rewards = np.zeros(self.num_players)
+        for agent, reward in self.env.rewards.items():
+            rewards[self._seats[agent]] = reward
+        self._retire_players()
+        return rewards
+
+    def close(self) -> None:
+        self.env.close()
+
+    def _retire_players(self) -> None:
+        """Takes the empty steps by which PettingZoo removes players who are out."""
+        env = self.env
+        for _ in range(len(self._seats) + 1):
+            if not env.agents or not (env.terminations[env.agent_selection] or env.truncations[env.agent_selection]):
+                return
+            env.step(None)
+        raise ValueError(f"{env} keeps players who are out in `agents`. Its step(None) must call _was_dead_step.")
+
+    def _shared(self, name: str, space_of: Any) -> Any:
+        first, *others = self._seats
+        for other in others:
+            if space_of(other) != space_of(first):
+                raise ValueError(
+                    f"All players must share one {name} space, but {first} has {space_of(first)} and {other} has "
+                    f"{space_of(other)}. Pad them to one size."
+                )
+        return space_of(first)

@@ -1,0 +1,108 @@
+"""Hands of games that run in Python, stepped one after the other and reached from the graph."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import tensorflow as tf
+from tensorflow import Tensor
+
+from tfrl.errors import Flaw
+from tfrl.games.batches import Hands
+from tfrl.games.game import Outcome, Turn
+from tfrl.graphs import call_python
+from tfrl.spaces.masks import check_mask_width
+from tfrl.spaces.observations import Observations
+
+
+class Table(Protocol):
+    """One game that plays one hand at a time."""
+
+    name: str
+    max_turns: int
+    num_players: int
+    num_actions: int
+    observations: Observations
+
+    def deal(self, seed: int) -> None:
+        """Begins a hand, whose chance follows from `seed`."""
+
+    def turn(self) -> tuple[int, Any, np.ndarray] | None:
+        """The player to move, its observation and its mask, or None if the hand is over."""
+
+    def play(self, action: int) -> np.ndarray:
+        """Makes a move, and gives each player's reward."""
+
+    def close(self) -> None:
+        """Releases the game."""
+
+
+class PythonHands(Hands):
+    """One hand at each of several tables. The state is the batch of turns. Bad values raise before they are used."""
+
+    compiled, checked = False, True
+
+    def __init__(self, game: Any, tables: Sequence[Table]) -> None:
+        self._tables, self.num_envs, first = tables, len(tables), tables[0]
+        self.game, self.name, self.max_turns = game, first.name, first.max_turns
+        self.num_players, self.num_actions, self.observations = first.num_players, first.num_actions, first.observations
+        self._specs = tf.nest.map_structure(
+            lambda spec: tf.TensorSpec([self.num_envs, *spec.shape], spec.dtype), self.record_specs()
+        )
+        self._live, self._moves = np.zeros(self.num_envs, bool), 0
+
+    def deal(self, seed: Tensor) -> Turn:
+        return call_python(self._deal, [seed], self._specs)
+
+    def step(self, state: Turn, action: Tensor, seed: Tensor) -> Outcome:
+        rewards, flags = tf.TensorSpec([self.num_envs, self.num_players]), tf.TensorSpec([self.num_envs], tf.bool)
+        return call_python(self._step, [action], Outcome(self._specs, rewards, flags))
+
+    def record(self, state: Turn) -> Turn:
+        return state
+
+    def close(self) -> None:
+        for table in self._tables:
+            table.close()
+
+    def _deal(self, seed: np.ndarray) -> Turn:
+        seeds = np.random.SeedSequence(seed.view(np.uint32)).generate_state(self.num_envs) >> 1
+        for table, own_seed in zip(self._tables, seeds.tolist(), strict=True):
+            table.deal(own_seed)
+        self._live[:], self._moves = True, 0
+        turns = self._turns()
+        if not self._live.all():
+            raise ValueError("The game can end before any player has moved. Give every hand a decision.")
+        return turns
+
+    def _step(self, actions: np.ndarray) -> Outcome:
+        rewards = np.zeros((self.num_envs, self.num_players), np.float32)
+        for index in np.flatnonzero(self._live):
+            rewards[index] = self._tables[index].play(int(actions[index]))
+        self._moves += 1
+        self._require_finite(Flaw.REWARD, rewards)
+        return Outcome(self._turns(), rewards, ~self._live)
+
+    def _turns(self) -> Turn:
+        """The turns of the hands that go on, and zeros for the others."""
+        turns = tf.nest.map_structure(lambda spec: np.zeros(spec.shape, spec.dtype.as_numpy_dtype), self._specs)
+        for index in np.flatnonzero(self._live):
+            turn = self._tables[index].turn()
+            if turn is None:
+                self._live[index] = False
+                continue
+            player, observation, mask = turn
+            check_mask_width(mask.shape, [self.num_actions])
+            turns.player[index], turns.action_mask[index] = player, mask
+            leaves = self.observations.arrays(self.observations.split(observation), ())
+            for rows, leaf in zip(turns.observation, leaves, strict=True):
+                rows[index] = leaf
+        for leaf, rows in zip(self.observations.leaves, turns.observation, strict=True):
+            self._require_finite(Flaw.OBSERVATION, rows, leaf.name)
+        if (stuck := self._live & ~turns.action_mask.any(axis=-1)).any():
+            raise Flaw.MASK.error(int(stuck.argmax()), self._moves)
+        return turns
+
+    def _require_finite(self, flaw: Flaw, values: np.ndarray, field: str | None = None) -> None:
+        if not np.isfinite(values).all():
+            raise flaw.error(int(np.argwhere(~np.isfinite(values))[0, 0]), self._moves, field)

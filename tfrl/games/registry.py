@@ -1,0 +1,84 @@
+"""From whatever a user gives as a game to a batch of hands, or to a tree."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from tfrl.games import openspiel
+from tfrl.games.batches import CompiledHands, Hands, TreeHands
+from tfrl.games.game import Game
+from tfrl.games.pettingzoo import PettingZooTable, is_pettingzoo
+from tfrl.games.poker import KuhnPoker, LeducPoker
+from tfrl.games.python_hands import PythonHands
+from tfrl.games.tree import NoTreeError
+from tfrl.games.tree_game import TreeGame
+
+#: A name, a `Game`, an OpenSpiel game, or a function that returns one of those or a PettingZoo AEC environment.
+GameTask = Any
+
+BUILT_IN: dict[str, Callable[[], Game]] = {"kuhn_poker": KuhnPoker, "leduc_poker": LeducPoker}
+
+
+def named_game(name: str) -> GameTask:
+    """The built-in game called `name`, or else OpenSpiel's."""
+    return _built_in(name) if name in BUILT_IN else openspiel.load_game(name)
+
+
+def is_game(task: Any) -> bool:
+    """Whether `task` is a game object. A name or a function is not looked into."""
+    return isinstance(task, Game) or openspiel.is_openspiel_game(task) or is_pettingzoo(task, "AECEnv")
+
+
+def open_hands(task: GameTask, num_envs: int, *, python_limit: int | None = None) -> Hands:
+    """`num_envs` hands of a game, compiled if it is written in TensorFlow or can be enumerated.
+
+    A game that must be stepped in Python gets no more than `python_limit`.
+    """
+    game, count = _open(task), min(num_envs, python_limit or num_envs)
+    if is_pettingzoo(game, "AECEnv"):
+        if game is task:
+            raise TypeError("Pass a function that returns the PettingZoo environment: each hand of a batch needs one.")
+        tables = [PettingZooTable(game), *(PettingZooTable(task()) for _ in range(count - 1))]
+        if len({id(table.env.unwrapped) for table in tables}) < count:
+            raise ValueError("The task must return a new PettingZoo environment each time that it is called.")
+        return PythonHands(task, tables)
+    if openspiel.is_openspiel_game(game):
+        with contextlib.suppress(NoTreeError):
+            return TreeHands(openspiel.enumerated(game), num_envs)
+        return PythonHands(game, [openspiel.OpenSpielTable(game) for _ in range(count)])
+    return TreeHands(game, num_envs) if isinstance(game, TreeGame) else CompiledHands(game, num_envs)
+
+
+def open_tree(task: GameTask) -> TreeGame:
+    """The enumerated form of a game. Raises `NoTreeError` if it has none."""
+    game = _open(task)
+    if openspiel.is_openspiel_game(game):
+        return openspiel.enumerated(game)
+    if not isinstance(game, TreeGame):
+        if not isinstance(game, Game) and game is not task:
+            game.close()
+        raise NoTreeError("only a tfrl.games.TreeGame or an OpenSpiel game lists its moves and chances")
+    return game
+
+
+@functools.cache
+def _built_in(name: str) -> Game:
+    return BUILT_IN[name]()
+
+
+def _open(task: GameTask) -> Any:
+    game = task() if callable(task) and not is_game(task) else task
+    game = named_game(game) if isinstance(game, str) else game
+    if is_pettingzoo(game, "ParallelEnv"):
+        raise TypeError(
+            "A PettingZoo ParallelEnv has no turns. Use the game's env(), or pettingzoo.utils.parallel_to_aec."
+        )
+    if not is_game(game):
+        raise TypeError(
+            "The task must be a tfrl.games.Game, an OpenSpiel game or its name, or a function that returns a "
+            f"PettingZoo AEC environment, not a {type(game).__name__}."
+        )
+    if openspiel.is_openspiel_game(game):
+        openspiel.check_supported(game)
+    return game

@@ -1,0 +1,64 @@
+"""The networks from an observation and a seat to a number for each action."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+from tensorflow import Tensor
+
+from tfrl.games.batches import Hands
+from tfrl.nfsp.config import NFSPConfig
+from tfrl.policies.encoder import Encoder
+from tfrl.policies.networks import Network, dense, hidden_layers, torso
+
+
+def action_network(hands: Hands, network: Network | None, config: NFSPConfig) -> keras.Model:
+    """A model of [*leaves, seat]. It is told the seat, after the user's layer, only if all seats share it."""
+    encoder = Encoder(hands.observations, normalize=False)
+    leaves, seat = encoder.inputs(), keras.Input((), dtype="int32", name="player")
+    features = WithSeat(hands.num_players if config.share_networks else 0)(
+        torso(encoder, encoder(leaves), network), seat
+    )
+    outputs = dense(hands.num_actions, gain=0.01)(hidden_layers(features, config.hidden_sizes, "relu"))
+    return keras.Model([*leaves, seat], outputs)
+
+
+def joint_network(models: Sequence[keras.Model]) -> keras.Model:
+    """The model that gives each seat the outputs of its own."""
+    if len(models) == 1:
+        return models[0]
+    inputs = [keras.Input(each.shape[1:], dtype=each.dtype, name=each.name) for each in models[0].inputs]
+    return keras.Model(inputs, OfOwnSeat(dtype="float32")([model(inputs) for model in models], inputs[-1]))
+
+
+def of_own_seat(outputs: Sequence[Tensor], seat: Tensor) -> Tensor:
+    """For each row, the row of `outputs[seat]`. A single entry serves all seats."""
+    chosen = outputs[0]
+    for index, each in enumerate(outputs[1:], start=1):
+        chosen = tf.where(tf.equal(seat, index)[:, None], each, chosen)
+    return chosen
+
+
+class WithSeat(keras.layers.Layer):
+    """Appends the seat to features, as a one-hot code of `size` entries."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__(dtype="float32")
+        self._size = size
+
+    def call(self, features: Tensor, seat: Tensor) -> Tensor:
+        return tf.concat([features, tf.one_hot(seat, self._size)], axis=1) if self._size else features
+
+    def compute_output_spec(self, features: Any, seat: Any) -> keras.KerasTensor:
+        return keras.KerasTensor((None, features.shape[1] + self._size), "float32")
+
+
+class OfOwnSeat(keras.layers.Layer):
+    """`of_own_seat` as a layer."""
+
+    def call(self, outputs: Sequence[Tensor], seat: Tensor) -> Tensor:
+        return of_own_seat(outputs, seat)
+
+    def compute_output_spec(self, outputs: Any, seat: Any) -> keras.KerasTensor:
+        return keras.KerasTensor(outputs[0].shape, "float32")

@@ -1,0 +1,156 @@
+"""Playing a batch of hands to the end, and following each player from one of its decisions to the next."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import tensorflow as tf
+from tensorflow import Tensor
+
+from tfrl.errors import Flaw
+from tfrl.games.batches import Hands
+from tfrl.games.game import Outcome, Turn
+from tfrl.graphs import compiled, select
+from tfrl.math.seeds import fold, split
+from tfrl.nfsp.experience import Transition
+from tfrl.training.reports import Fault
+
+#: The fault of a game that names a player who is not there. The others are `Flaw`s.
+BAD_PLAYER = 100
+
+
+class Players(Protocol):
+    """Those who sit at all the tables of a batch."""
+
+    def act(self, record: Any, turn: Turn, live: Tensor, seed: Tensor) -> Tensor:
+        """The actions, [batch]. Only the turns where `live` is true are real."""
+
+    def observe(self, transitions: Transition, seat: Tensor, real: Tensor) -> None:
+        """Takes note of the transitions where `real` is true. All have the same leading axes."""
+
+
+class _Pending(NamedTuple):
+    """Each player's last decision, which waits for its outcome: [batch, player, ...]."""
+
+    record: Any
+    action: Tensor
+    reward: Tensor
+    exists: Tensor
+
+
+class _Progress(NamedTuple):
+    time: Tensor
+    live: Tensor  # [batch]
+    pending: _Pending
+    decisions: Tensor
+    fault: Fault
+
+
+class SelfPlay:
+    """Plays whole hands in each call, so that nothing is ever under way when a run is saved."""
+
+    def __init__(self, hands: Hands) -> None:
+        self.hands, self.name, self.compiled = hands, hands.name, hands.compiled
+        self.variables: dict[str, tf.Variable] = {}
+
+    def play(self, players: Players, seed: Tensor) -> tuple[Tensor, Fault]:
+        """Plays one hand at each table. Returns the number of decisions, and the fault that cut the play short."""
+        hands = self.hands
+
+        def turn_seed(time: Tensor, purpose: int) -> Tensor:
+            return split(fold(seed, time + 1), 2)[purpose]
+
+        def advance(state: Any, progress: _Progress) -> tuple[Any, _Progress]:
+            time = progress.time
+            action, progress = compiled(lambda: self._decide(players, state, progress, turn_seed(time, 0)))
+            outcome = hands.step(state, action, turn_seed(time, 1) if self.compiled else seed)
+            return outcome.state, compiled(_settle, progress, outcome)
+
+        def goes_on(_: Any, progress: _Progress) -> Tensor:
+            return tf.reduce_any(progress.live) & (progress.time < hands.max_turns) & (progress.fault.code == 0)
+
+        start = hands.deal(fold(seed, 0)), self._start()
+        _, progress = tf.while_loop(goes_on, advance, start, parallel_iterations=1)
+        compiled(_finish, players.observe, progress)
+        return progress.decisions, progress.fault
+
+    def restart(self, seed: Tensor) -> None:
+        pass
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        return {}
+
+    def resume(self, snapshot: dict[str, np.ndarray]) -> bool:
+        return True
+
+    def close(self) -> None:
+        self.hands.close()
+
+    def _start(self) -> _Progress:
+        seats = [self.hands.num_envs, self.hands.num_players]
+        record = tf.nest.map_structure(
+            lambda spec: tf.zeros([*seats, *spec.shape], spec.dtype), self.hands.record_specs()
+        )
+        pending = _Pending(record, tf.zeros(seats, tf.int32), tf.zeros(seats), tf.zeros(seats, tf.bool))
+        return _Progress(tf.constant(0), tf.ones(seats[:1], tf.bool), pending, tf.constant(0), Fault.when(False, 0))
+
+    def _decide(self, players: Players, state: Any, progress: _Progress, seed: Tensor) -> tuple[Tensor, _Progress]:
+        """Closes the last transition of each player who is to move, and opens its next."""
+        record = self.hands.record(state)
+        turn = self.hands.turn(record)
+        if not self.hands.checked:
+            progress = _check_turn(progress, turn, self.hands.num_players)
+        live, seat = (
+            progress.live & (progress.fault.code == 0),
+            tf.clip_by_value(turn.player, 0, self.hands.num_players - 1),
+        )
+
+        last = tf.nest.map_structure(lambda each: tf.gather(each, seat, batch_dims=1), progress.pending)
+        transitions = Transition(last.record, last.action, last.reward, record, tf.zeros_like(live))
+        players.observe(transitions, seat, live & last.exists)
+
+        action = players.act(record, turn._replace(player=seat), live, seed)
+        opened = tf.nest.map_structure(
+            lambda each: each[:, None], _Pending(record, action, tf.zeros_like(last.reward), live)
+        )
+        moved = tf.one_hot(seat, self.hands.num_players, True, False) & live[:, None]
+        decisions = progress.decisions + tf.reduce_sum(tf.cast(live, tf.int32))
+        return action, progress._replace(pending=select(moved, opened, progress.pending), decisions=decisions)
+
+
+def _settle(progress: _Progress, outcome: Outcome) -> _Progress:
+    """Credits a move's rewards to every player's last decision."""
+    reward = progress.pending.reward + tf.where(progress.live[:, None], outcome.rewards, 0.0)
+    progress = progress._replace(time=progress.time + 1, pending=progress.pending._replace(reward=reward))
+    progress = _note(progress, Flaw.REWARD, _non_finite(reward))
+    return progress._replace(live=progress.live & ~outcome.terminated)
+
+
+def _finish(observe: Callable[[Transition, Tensor, Tensor], None], progress: _Progress) -> Tensor:
+    """Gives every player who has moved its final transition."""
+    record, action, reward, exists = progress.pending
+    seats = tf.broadcast_to(tf.range(action.shape[1]), action.shape)
+    observe(
+        Transition(record, action, reward, record, tf.ones_like(exists)), seats, exists & (progress.fault.code == 0)
+    )
+    return progress.time
+
+
+def _check_turn(progress: _Progress, turn: Turn, num_players: int) -> _Progress:
+    progress = _note(progress, BAD_PLAYER, (turn.player < 0) | (turn.player >= num_players))
+    for leaf in turn.observation:
+        if leaf.dtype.is_floating:
+            progress = _note(progress, Flaw.OBSERVATION, _non_finite(leaf))
+    return _note(progress, Flaw.MASK, ~tf.reduce_any(turn.action_mask, axis=-1))
+
+
+def _note(progress: _Progress, code: int, found: Tensor) -> _Progress:
+    """Records a fault in the first live hand where `found` is true, unless there is one already."""
+    found &= progress.live
+    fault = Fault.when(tf.reduce_any(found), int(code), tf.argmax(tf.cast(found, tf.int32)), progress.time)
+    return progress._replace(fault=select(progress.fault.code == 0, fault, progress.fault))
+
+
+def _non_finite(values: Tensor) -> Tensor:
+    """[batch]."""
+    return ~tf.reduce_all(tf.math.is_finite(values), axis=list(range(1, values.shape.rank)))
