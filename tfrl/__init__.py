@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from tfrl.problems import ControlProblem
     from tfrl.replay import Memory, PrioritizedMemory, Reservoir
     from tfrl.training.callbacks import PeriodicEvaluation, StopAtScore
+    from tfrl.training.cluster import multi_worker_strategy
     from tfrl.training.evaluation import Evaluation, evaluate
     from tfrl.training.exploitability import exploitability
     from tfrl.trpo.agent import TRPO
@@ -60,6 +61,7 @@ __all__ = [
     "games",
     "load_policy",
     "math",
+    "multi_worker_strategy",
     "ppg",
     "problems",
 ]
@@ -81,6 +83,7 @@ __getattr__ = lazy_attributes(
         "tfrl.problems": ["ControlProblem"],
         "tfrl.replay": ["Memory", "PrioritizedMemory", "Reservoir"],
         "tfrl.training.callbacks": ["PeriodicEvaluation", "StopAtScore"],
+        "tfrl.training.cluster": ["multi_worker_strategy"],
         "tfrl.training.evaluation": ["Evaluation", "evaluate"],
         "tfrl.training.exploitability": ["exploitability"],
         "tfrl.trpo.agent": ["TRPO"],

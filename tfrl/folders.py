@@ -107,6 +107,13 @@ class DamagedFolder(CheckpointError):
     """A folder that is not whole, as opposed to a whole one that does not fit."""
 
 
+def stored_format(path: Path) -> str | None:
+    """The name of the format that a folder says it has."""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        return json.loads((path / MANIFEST).read_bytes())["format"]
+    return None
+
+
 def staging_folder(path: Path) -> Path:
     """Where the files of `path` are gathered while it is being written."""
     return _beside(path.resolve(), "partial")

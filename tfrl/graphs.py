@@ -1,6 +1,7 @@
 """Building graphs in which some parts compile with XLA and others call Python."""
 
 import contextlib
+import functools
 import itertools
 import re
 import threading
@@ -20,15 +21,18 @@ _error_numbers = itertools.count()
 def graph_function(function: Callable[..., T], *, xla: bool) -> Callable[..., T]:
     """`function` as a `tf.function`, which `xla` compiles whole."""
 
-    def traced(*args: Any) -> T:
-        outer, _tracing.xla = getattr(_tracing, "xla", False), xla
-        try:
-            return function(*args)
-        finally:
-            _tracing.xla = outer
-
-    traced.__name__ = re.sub(r"\W", "", getattr(function, "__name__", "function"))
+    # TensorFlow warns of retracing when many functions share their code. A partial has none to share.
+    traced = functools.partial(_trace, function, xla)
+    vars(traced)["__name__"] = re.sub(r"\W", "", getattr(function, "__name__", "function"))
     return tf.function(traced, jit_compile=xla or None, autograph=False)
+
+
+def _trace(function: Callable[..., T], xla: bool, *args: Any) -> T:
+    outer, _tracing.xla = getattr(_tracing, "xla", False), xla
+    try:
+        return function(*args)
+    finally:
+        _tracing.xla = outer
 
 
 def compiled(function: Callable[..., T], *args: Any) -> T:
@@ -44,20 +48,23 @@ def call_python(function: Callable[..., Any], arguments: Sequence[Tensor], specs
     Run the graph inside `original_errors`.
     """
     flat_specs = tf.nest.flatten(specs)
+    # Each array costs about as much to hand over as a simple environment's step, so empty ones stay behind.
+    filled = [index for index, spec in enumerate(flat_specs) if spec.shape.num_elements() != 0]
 
     def guarded(*arrays: Any) -> list[Any]:
         try:
-            return tf.nest.flatten(function(*arrays))
+            results = tf.nest.flatten(function(*arrays))
+            return [results[index] for index in filled]
         except BaseException as error:
             number = next(_error_numbers)
             _errors[number] = error
             raise RuntimeError(f"tfrl error {number}: {error!r}") from None
 
-    results = tf.numpy_function(guarded, arguments, [spec.dtype for spec in flat_specs])
-    results = tf.nest.flatten(results)
-    for result, spec in zip(results, flat_specs, strict=True):
-        result.set_shape(spec.shape)
-    return tf.nest.pack_sequence_as(specs, results)
+    results = iter(tf.nest.flatten(tf.numpy_function(guarded, arguments, [flat_specs[each].dtype for each in filled])))
+    tensors = [next(results) if i in filled else tf.zeros(spec.shape, spec.dtype) for i, spec in enumerate(flat_specs)]
+    for tensor, spec in zip(tensors, flat_specs, strict=True):
+        tensor.set_shape(spec.shape)
+    return tf.nest.pack_sequence_as(specs, tensors)
 
 
 @contextlib.contextmanager
@@ -90,7 +97,9 @@ def select(condition: Tensor, chosen: T, otherwise: T) -> T:
 
 def all_finite(tensors: Sequence[Tensor]) -> Tensor:
     """Whether no entry of any of these tensors is NaN, or infinite in float32."""
-    return tf.reduce_all(tf.math.is_finite(tf.concat([tf.reshape(tf.cast(each, tf.float32), [-1]) for each in tensors], 0)))
+    return tf.reduce_all(
+        tf.math.is_finite(tf.concat([tf.reshape(tf.cast(each, tf.float32), [-1]) for each in tensors], 0))
+    )
 
 
 class StoredNest:

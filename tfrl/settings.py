@@ -66,7 +66,7 @@ def annotations(settings: type) -> dict[str, Any]:
 
 
 def checked(name: str, value: Any, annotation: Any) -> Any:
-    """`value` as the plain Python value that `annotation` describes. Raises an error that names `name` if it is none."""
+    """`value` as the plain Python value that `annotation` describes. If it is none, the error names `name`."""
     try:
         return _convert(value, annotation)
     except _Mismatch as mismatch:

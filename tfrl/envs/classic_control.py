@@ -141,16 +141,6 @@ class MountainCarContinuous(CompiledEnv):
         return Step(state, tf.where(arrived, 100.0, 0.0) - 0.1 * action[:, 0] ** 2, arrived)
 
 
-#: The compiled twin of each Gymnasium id.
-TWINS: dict[str, type[CompiledEnv]] = {
-    "Acrobot-v1": Acrobot,
-    "CartPole-v1": CartPole,
-    "MountainCar-v0": MountainCar,
-    "MountainCarContinuous-v0": MountainCarContinuous,
-    "Pendulum-v1": Pendulum,
-}
-
-
 def _symmetric_box(*high: float) -> spaces.Box:
     return spaces.Box(-np.array(high, np.float32), np.array(high, np.float32))
 

@@ -70,15 +70,15 @@ def open_batch(
 def open_env(task: Any) -> tuple[Env, Callable[[], Any] | None]:
     """One environment of a task, and the function that makes more. That is None if the task is an object."""
     if isinstance(task, str):
-        env = _make(task)
+        env = make_by_id(task)
         return env, functools.partial(gymnasium.make, env.spec or task)
     make = task if callable(task) and not isinstance(task, Env) else None
     env = make() if make else task
     if not isinstance(env, Env):
         old = any(each.__module__.partition(".")[0] == "gym" for each in type(env).__mro__) or hasattr(env, "step")
         raise TypeError(
-            "The task must be a Gymnasium id, a gymnasium.Env, a VectorEnv, a tfrl.envs.CompiledEnv, or a function that "
-            f"returns an environment, not a {type(env).__name__}. {OLD_GYM if old else ''}".rstrip()
+            "The task must be a Gymnasium id, a gymnasium.Env, a VectorEnv, a tfrl.envs.CompiledEnv, or a function "
+            f"that returns an environment, not a {type(env).__name__}." + f" {OLD_GYM}" * old
         )
     return env, make
 
@@ -88,9 +88,10 @@ def is_borrowed(env: gymnasium.Env | VectorEnv) -> bool:
     return id(env.unwrapped) in _borrowers
 
 
-def _make(name: str) -> gymnasium.Env:
+def make_by_id(name: str, render_mode: str | None = None) -> gymnasium.Env:
+    """`gymnasium.make`, with errors that name the remedy."""
     try:
-        return gymnasium.make(name)
+        return gymnasium.make(name, render_mode=render_mode) if render_mode else gymnasium.make(name)
     except gymnasium.error.DependencyNotInstalled as error:
         extra = next((each for each in ("mujoco", "box2d") if each in str(error).lower()), None)
         if extra is None:

@@ -90,7 +90,9 @@ class Categorical(NamedTuple):
 
     def sample(self, seed: Tensor) -> Tensor:
         """One draw for a stateless seed, as int32 [...]."""
-        return self._perturbed(tf.cast(self._noise(tf.shape(self.logits), seed), tf.convert_to_tensor(self.logits).dtype))
+        return self._perturbed(
+            tf.cast(self._noise(tf.shape(self.logits), seed), tf.convert_to_tensor(self.logits).dtype)
+        )
 
     @staticmethod
     def _noise(shape: Tensor, seed: Tensor) -> Tensor:

@@ -62,7 +62,6 @@ def _tensors(reward: Tensor, terminated: Tensor, truncated: Tensor) -> tuple[Ten
     reward = reward if reward.dtype.is_floating else tf.cast(reward, tf.float32)
     terminated, truncated = tf.cast(terminated, tf.bool), tf.cast(truncated, tf.bool)
     if not all(reward.shape.is_compatible_with(each.shape) for each in (terminated, truncated)):
-        raise ValueError(
-            f"reward, terminated and truncated need one shape, not {reward.shape}, {terminated.shape}, {truncated.shape}."
-        )
+        shapes = f"{reward.shape}, {terminated.shape} and {truncated.shape}"
+        raise ValueError(f"reward, terminated and truncated need one shape, not {shapes}.")
     return reward, terminated, truncated

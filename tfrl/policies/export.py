@@ -7,7 +7,7 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 import tfrl
-from tfrl.files import PathLike
+from tfrl.files import PathLike, atomic_file
 from tfrl.folders import FolderFormat
 from tfrl.math.distributions import gumbel
 from tfrl.policies.interface import Interface
@@ -15,7 +15,7 @@ from tfrl.policies.interface import Interface
 EXPORT = FolderFormat("export", version=1)
 
 
-def decision_function(interface: Interface, model: keras.Model) -> Any:
+def _decision_function(interface: Interface, model: keras.Model) -> Any:
     """`interface.decide` as a `tf.function` of positional tensors, for any batch size."""
     specs = interface.inputs("decide")
 
@@ -41,9 +41,17 @@ def write_export(path: PathLike, interface: Interface, model: keras.Model, notes
         archive.track(model)
         archive.add_endpoint("serving_default", serve, specs)
         # Saved as a function but not as a second signature, which TFLite would make its users choose between.
-        archive._tf_trackable.decide = decision_function(interface, model)
+        archive._tf_trackable.decide = _decision_function(interface, model)
         archive.write_out(str(folder), verbose=False)
 
 
 def _by_name(specs: list[tf.TensorSpec], tensors: tuple[Tensor, ...]) -> dict[str, Tensor]:
     return {spec.name: tensor for spec, tensor in zip(specs, tensors, strict=True)}
+
+
+def write_tflite(export: PathLike, path: PathLike) -> None:
+    """Converts an export to a TFLite file."""
+    folder, _ = EXPORT.open(export)
+    converted = tf.lite.TFLiteConverter.from_saved_model(str(folder)).convert()
+    with atomic_file(path) as file:
+        file.write(converted)

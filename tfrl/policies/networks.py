@@ -39,7 +39,7 @@ class NetworkMaker:
 
 
 def torso(encoder: Encoder, features: Any, network: Network | None) -> keras.KerasTensor:
-    """Symbolic features as one vector: through a new layer of the user's, or else through a small CNN for each image."""
+    """Symbolic features as one vector: through a new layer of the user's, or else a small CNN for each image."""
     if network:
         parts = tf.nest.flatten(network()(features, training=False))
     else:

@@ -1,6 +1,5 @@
 """The policy that users hold: from raw observations to valid actions, in NumPy."""
 
-import functools
 from typing import Any
 
 import gymnasium
@@ -10,7 +9,8 @@ import tensorflow as tf
 
 from tfrl.errors import NonFiniteError
 from tfrl.files import PathLike
-from tfrl.policies.export import EXPORT, decision_function, write_export
+from tfrl.graphs import graph_function
+from tfrl.policies.export import EXPORT, write_export
 from tfrl.policies.interface import Interface
 from tfrl.spaces.actions import native_actions
 from tfrl.spaces.masks import check_mask_width, flat_mask, without_legal_action
@@ -25,8 +25,10 @@ class Policy:
     Its calls take one raw observation or a batch, told apart by rank. A batch of Dicts is a Dict of arrays.
     """
 
-    def __init__(self, interface: Interface, model: keras.Model | None) -> None:
-        self._interface, self._model = interface, model
+    def __init__(self, interface: Interface, model: keras.Model | None, *, saved: Any = None) -> None:
+        self._interface, self._model, self._saved = interface, model, saved
+        self._names = [leaf.name for leaf in interface.observations.leaves]
+        self._graphs: dict[tuple[str, ...], Any] = {}
         self._exports = True  # False on the workers of a cluster that are not its chief.
 
     @property
@@ -61,28 +63,29 @@ class Policy:
             observation: One observation or a batch.
             action_mask: The legal actions, flat or as Gymnasium's tuple. By default those of the observation's
                 `"action_mask"` entry, or else all.
-            deterministic: Whether to take the most likely action rather than draw one. True by default, except in a game.
+            deterministic: Whether to take the most likely action or to draw one. True by default, except in a game.
             seed: An integer or a NumPy generator for the draw.
             player: In a game, the seat that acts, or a batch of seats.
         """
         if deterministic is None:
             deterministic = not self._interface.players
-        generator = None if deterministic else np.random.default_rng(seed)
-        outputs, single = self._run(observation, action_mask, player, generator)
-        actions = native_actions(self.action_space, np.asarray(outputs["action"]))
-        if not single:
+        inputs, batch = self._inputs(observation, action_mask, player)
+        if self._interface.stochastic and not deterministic:
+            inputs["noise"] = self._noise(seed, batch[0] if batch else 1)
+        actions = native_actions(self.action_space, self._run("action", inputs))
+        if batch:
             return actions
         return actions[0] if isinstance(self.action_space, gymnasium.spaces.Discrete) else actions[0, ...]
 
     def probabilities(self, observation: Any, *, action_mask: Any = None, player: Any = None) -> np.ndarray:
-        """The probability of each choice of each branch, [..., sum of branch sizes]. The arguments are those of `act`."""
+        """The probability of each choice of each branch, [..., sum of branch sizes]. It takes what `act` does."""
         if not self._interface.actions.sizes:
             raise TypeError(
                 f"Only a policy with discrete actions has probabilities; this one acts in {self.action_space}."
             )
-        outputs, single = self._run(observation, action_mask, player, None)
-        probabilities = outputs["probabilities"].numpy()
-        return probabilities[0] if single else probabilities
+        inputs, batch = self._inputs(observation, action_mask, player)
+        probabilities = self._run("probabilities", inputs)
+        return probabilities if batch else probabilities[0]
 
     def export(self, path: PathLike) -> None:
         """Writes a SavedModel that needs only TensorFlow. It replaces an earlier export, but no other folder."""
@@ -94,34 +97,50 @@ class Policy:
         if self._exports:
             write_export(path, self._interface, self._model, notes)
 
-    @functools.cached_property
-    def _decide(self) -> Any:
-        return decision_function(self._interface, self.model).get_concrete_function()
-
-    def _run(
-        self, observation: Any, mask: Any, player: Any, generator: np.random.Generator | None
-    ) -> tuple[dict[str, tf.Tensor], bool]:
-        interface, observations = self._interface, self._interface.observations
+    def _inputs(self, observation: Any, mask: Any, player: Any) -> tuple[dict[str, np.ndarray], tuple[int, ...]]:
+        """Checked batches by name, and the batch shape that the caller used."""
+        observations = self._interface.observations
         leaves = observations.split(observation)
         batch = np.shape(leaves[0])[:1] if np.ndim(leaves[0]) > len(observations.leaves[0].shape) else ()
-        count = batch[0] if batch else 1
-        inputs = [array if batch else array[None] for array in observations.arrays(leaves, batch)]
-        if not all(np.isfinite(array).all() for array in inputs):
+        arrays, count = observations.arrays(leaves, batch), batch[0] if batch else 1
+        if not all(np.isfinite(array).all() for array in arrays):
             raise NonFiniteError("The observation holds a NaN or an infinity, so there is no action for it.")
+        inputs = {name: array if batch else array[None] for name, array in zip(self._names, arrays, strict=True)}
         if mask is None and observations.holds_mask:
             mask = observation.get(MASK_KEY)
-        if mask is not None or interface.actions.sizes:
-            inputs.append(self._masks(mask, batch, count))
-        if player is not None or interface.players:
-            inputs.append(self._seats(player, count))
-        if interface.stochastic:
-            inputs.append(self._noise(generator, count))
-        return self._decide(*map(tf.constant, inputs)), not batch
+        if mask is not None:
+            inputs[MASK_KEY] = self._masks(mask, batch, count)
+        if player is not None or self._interface.players:
+            inputs["player"] = self._seats(player, count)
+        return inputs, batch
+
+    def _run(self, output: str, inputs: dict[str, np.ndarray]) -> np.ndarray:
+        key = (output, *inputs)
+        if key not in self._graphs:
+            self._graphs[key] = self._specialize(output, list(inputs))
+        graph = self._graphs[key]
+        # The public call spends longer matching arguments than a small network takes to run.
+        return graph._call_flat([tf.constant(each) for each in inputs.values()], graph.captured_inputs).numpy()
+
+    def _specialize(self, output: str, names: list[str]) -> Any:
+        """A graph from just these inputs to just this output. It allows all actions and adds no noise by default."""
+        specs = {spec.name: spec for spec in self._interface.inputs("decide")}
+
+        def decide(*tensors: tf.Tensor) -> tf.Tensor:
+            given, count = dict(zip(names, tensors, strict=True)), tf.shape(tensors[0])[0]
+            for name in specs.keys() - given.keys():
+                given[name] = tf.fill([count, *specs[name].shape[1:]], True if name == MASK_KEY else 0.0)
+            return self._decide(given)[output]
+
+        return graph_function(decide, xla=False).get_concrete_function(*(specs[name] for name in names))
+
+    def _decide(self, inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        if self._saved is None:
+            return self._interface.decide(self.model, inputs)
+        return self._saved.decide(*(inputs[spec.name] for spec in self._interface.inputs("decide")))
 
     def _masks(self, mask: Any, batch: tuple[int, ...], count: int) -> np.ndarray:
         actions = self._interface.actions
-        if mask is None:
-            return np.ones((count, actions.size), bool)
         mask = flat_mask(mask, actions.space, batch)
         check_mask_width(mask.shape, actions.sizes)
         if mask.shape[:-1] not in ((), batch):
@@ -142,19 +161,13 @@ class Policy:
             )
         return np.broadcast_to(seats.astype(np.int32), (count,))
 
-    def _noise(self, generator: np.random.Generator | None, count: int) -> np.ndarray:
-        actions = self._interface.actions
-        shape = (count, *actions.noise_shape)
-        if generator is None:
-            return np.zeros(shape, np.float32)
-        return (generator.gumbel if actions.sizes else generator.normal)(size=shape).astype(np.float32)
+    def _noise(self, seed: Seed, count: int) -> np.ndarray:
+        actions, generator = self._interface.actions, np.random.default_rng(seed)
+        draw = generator.gumbel if actions.sizes else generator.normal
+        return draw(size=(count, *actions.noise_shape)).astype(np.float32)
 
 
 def load_policy(path: PathLike) -> Policy:
     """Opens what `policy.export` wrote. A SavedModel is a program: load only those that you trust."""
     folder, manifest = EXPORT.open(path)
-    policy = Policy(Interface.from_dict(manifest["interface"]), model=None)
-    saved = tf.saved_model.load(str(folder))
-    # The function holds its variables only weakly, so the loaded object has to stay alive beside it.
-    vars(policy).update(_saved=saved, _decide=saved.decide.get_concrete_function())
-    return policy
+    return Policy(Interface.from_dict(manifest["interface"]), None, saved=tf.saved_model.load(str(folder)))

@@ -35,8 +35,8 @@ class ContinuousActions:
 class DiscreteActions:
     """Branches that each offer a few choices: a Discrete, MultiDiscrete or MultiBinary space, or a Box cut into bins.
 
-    A choice is int32 [batch, branch], counted from zero. Values for all choices are either flat, [..., size], or padded,
-    [..., branch, widest].
+    A choice is int32 [batch, branch], counted from zero. Values for all choices are either flat, [..., size], or
+    padded, [..., branch, widest].
     """
 
     def __init__(self, space: Any, bins: Bins = None) -> None:

@@ -117,10 +117,10 @@ class Agent(abc.ABC, Generic[ConfigT, LocalT]):
 
         Args:
             total_steps: Counted from the start of the run, so `learn(a); learn(b)` equals `learn(b)`.
-            run_dir: A folder for TensorBoard events, settings and checkpoints. If it holds a checkpoint that is ahead of
-                the agent, training resumes from there. With one, Ctrl-C and SIGTERM save before they raise.
-            callbacks: Each is called as `callback(agent, metrics)` after each iteration. Returning `True` stops the run.
-                Numbers that it adds to `metrics` are logged with the rest.
+            run_dir: A folder for TensorBoard events, settings and checkpoints. If it holds a checkpoint that is ahead
+                of the agent, training resumes there. With one, Ctrl-C and SIGTERM save before they raise.
+            callbacks: Each is called as `callback(agent, metrics)` after each iteration. Returning `True` stops the
+                run. Numbers that it adds to `metrics` are logged with the rest.
             progress: Whether to show a progress bar. By default it shows on a terminal and in notebooks.
             checkpoint_seconds: The time between checkpoints in `run_dir`. There is always one at the end.
 
@@ -137,7 +137,7 @@ class Agent(abc.ABC, Generic[ConfigT, LocalT]):
         return learning.learn(self, total_steps, run_dir, callbacks, progress, checkpoint_seconds)
 
     def save(self, path: PathLike) -> None:
-        """Writes the whole state of the training to a folder. It replaces an earlier checkpoint, but no other folder."""
+        """Writes the whole training state to a folder. It replaces an earlier checkpoint, but no other folder."""
         self._checkpointer.save(path)
 
     def restore(self, path: PathLike) -> None:
@@ -240,7 +240,7 @@ class Agent(abc.ABC, Generic[ConfigT, LocalT]):
         if checkpointer.episodes_lost:
             self._restart()
         checkpointer.episodes_lost = True
-        with self._replicas.scope(), self._replicas.watching(), original_errors():
+        with self._replicas.running(), original_errors():
             summary = Summary.unpack(self._program().numpy(), self._metric_names)
         report = summary.report
         if report.fault.code:

@@ -70,8 +70,8 @@ class Checkpointer:
             raise
         except (OSError, tf.errors.OpError) as error:
             raise CheckpointError(
-                f"Cannot write the checkpoint {path}: {getattr(error, 'message', error)}. Earlier checkpoints are whole. "
-                "Free some disk space, or choose a folder that is writable."
+                f"Cannot write the checkpoint {path}: {getattr(error, 'message', error)}. Earlier checkpoints are "
+                "whole. Free some disk space, or choose a folder that is writable."
             ) from error
 
     def restore(self, folder: Path, manifest: dict[str, Any]) -> None:

@@ -153,6 +153,6 @@ def _require_spaces(policy: Policy, observation_space: gymnasium.Space, action_s
 
 def _endless() -> Exception:
     return ValueError(
-        f"An episode has not ended after {MAX_EPISODE_STEPS:,} steps. Give the task a time limit: Gymnasium's TimeLimit "
-        "wrapper, or max_episode_steps on a compiled environment."
+        f"An episode has not ended after {MAX_EPISODE_STEPS:,} steps. Give the task a time limit: Gymnasium's "
+        "TimeLimit wrapper, or max_episode_steps on a compiled environment."
     )

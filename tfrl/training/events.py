@@ -68,7 +68,7 @@ class EventLog:
             yield
         except tf.errors.OpError as error:
             raise CheckpointError(
-                f"Cannot write {self._path}: {error.message}. Free some disk space, or choose a folder that is writable."
+                f"Cannot write {self._path}: {error.message}. Free some disk space, or choose a writable folder."
             ) from error
 
 
@@ -77,11 +77,16 @@ def event_files(folder: Path) -> list[Path]:
     return sorted(folder.glob(f"{_PREFIX}{'[0-9]' * 6}"))
 
 
-def read_curve(folder: Path, metric: str) -> dict[int, float]:
-    """The logged values of one metric, by step."""
-    events = (Event.FromString(record) for path in event_files(folder) for record in _records_up_to(path, math.inf))
-    found = ((event.step, value.tensor) for event in events for value in event.summary.value if value.tag == metric)
-    return {step: tensor.float_val[0] for step, tensor in found}
+def read_curves(folder: Path) -> dict[str, dict[int, float]]:
+    """The logged values of each metric, by step."""
+    curves: dict[str, dict[int, float]] = {}
+    for event in (
+        Event.FromString(record) for path in event_files(folder) for record in _records_up_to(path, math.inf)
+    ):
+        for value in event.summary.value:
+            if value.metadata.plugin_data.plugin_name == "scalars":
+                curves.setdefault(value.tag, {})[event.step] = value.tensor.float_val[0]
+    return curves
 
 
 def _records_up_to(path: Path, steps: float) -> Iterator[bytes]:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 from tqdm.auto import tqdm
 
-_HEADLINES = ("episode_return", "exploitability", "cost", "loss")
+HEADLINES = ("exploitability", "episode_return", "cost", "loss")
 
 
 class Progress:
@@ -40,7 +40,7 @@ class Progress:
         self._bar.close()
 
     def _show(self, metrics: Mapping[str, float]) -> None:
-        headline = next((name for name in _HEADLINES if name in self._columns), None)
+        headline = next((name for name in HEADLINES if name in self._columns), None)
         if headline and not math.isnan(metrics.get(headline, math.nan)):
             self._bar.set_postfix_str(f"{headline}={metrics[headline]:.4g}", refresh=False)
         self._bar.set_description(self._name, refresh=False)

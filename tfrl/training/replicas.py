@@ -60,6 +60,7 @@ class Replicas:
             self.ids = [int(each) for each in strategy.experimental_local_results(numbers)]
         self.is_chief = 0 in self.ids
         self.spans_workers = len(self.ids) < self.count
+        self._cpu_only = len(tf.config.list_logical_devices()) == 1
         self._vote = graph_function(lambda flags: self.mean(lambda: flags), xla=False)
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:
@@ -146,14 +147,15 @@ class Replicas:
         """For each flag, whether it is set on any worker. Every worker waits here for the others."""
         if not self.spans_workers:
             return list(flags)
-        with self.scope(), self.watching():
+        with self.running():
             return (self._vote(tf.constant(np.array(flags, np.float32))).numpy() > 0).tolist()
 
     @contextlib.contextmanager
-    def watching(self) -> Iterator[None]:
-        """Explains the errors that TensorFlow raises when another worker is gone."""
+    def running(self) -> Iterator[None]:
+        """Where to call a graph that uses the replicas. It explains the errors that mean a worker is gone."""
         try:
-            yield
+            with self._context():
+                yield
         except tf.errors.OpError as error:
             if not self.spans_workers:
                 raise
@@ -161,6 +163,12 @@ class Replicas:
                 "Another worker of the cluster has died, failed or stopped answering; its own output says why. Start "
                 f"all workers again to resume from the last checkpoint. TensorFlow reported: {type(error).__name__}."
             ) from error
+
+    def _context(self) -> contextlib.AbstractContextManager[Any]:
+        if self.strategy is None and self._cpu_only:
+            # Python environments then step on the caller's thread, which signal handlers and OpenGL both need.
+            return tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")
+        return self.scope()
 
     def _on_each(self, function: Callable[[int], Any]) -> Any:
         if self.strategy is None:

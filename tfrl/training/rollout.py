@@ -159,8 +159,8 @@ def _require_room(envs: EnvBatch, length: int) -> None:
     numbers = length * envs.num_envs * (sum(leaf.size for leaf in envs.observations.leaves) + envs.actions.size + 64)
     if numbers > MAX_ROLLOUT_NUMBERS:
         raise ValueError(
-            f"A rollout of {length:,} steps in {envs.num_envs:,} environments holds about {numbers:,} numbers; the limit "
-            f"is {MAX_ROLLOUT_NUMBERS:,}. Lower num_envs or the rollout length."
+            f"A rollout of {length:,} steps in {envs.num_envs:,} environments holds about {numbers:,} numbers; the "
+            f"limit is {MAX_ROLLOUT_NUMBERS:,}. Lower num_envs or the rollout length."
         )
 
 

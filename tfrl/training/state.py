@@ -32,7 +32,7 @@ class Source(Protocol):
 
 @dataclasses.dataclass
 class Local:
-    """The state that is one replica's own. An agent's subclass adds fields, each a part as `named_variables` takes it."""
+    """The state that is one replica's own. An agent's subclass adds fields, each a part for `named_variables`."""
 
     source: Source | None
 
@@ -44,7 +44,7 @@ class Local:
 def named_variables(part: Any, prefix: str = "") -> dict[str, tf.Variable]:
     """The variables of a part, by the names that checkpoints store them under.
 
-    A part is None, a variable, a Keras layer or built optimiser, an object with `variables`, or a dict or list of parts.
+    A part is None, a variable, a built optimiser, anything with `variables`, or a dict or list of parts.
     """
     if isinstance(part, tf.Variable | keras.Variable):
         return {prefix.rstrip("/"): part if isinstance(part, tf.Variable) else part.value}

@@ -1,0 +1,34 @@
+"""The `tfrl` command.
+
+Its modules import TensorFlow's users inside functions, so that help and most mistakes are answered before it loads.
+"""
+
+import importlib
+import sys
+import warnings
+from collections.abc import Sequence
+
+from tfrl.cli.arguments import parse
+from tfrl.cli.process import prepare_process
+from tfrl.errors import CheckpointError, NonFiniteError, SolverError
+
+_MISTAKES = (ValueError, TypeError, OSError, ImportError, CheckpointError, NonFiniteError, SolverError)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a command, and returns the exit code."""
+    arguments = parse(sys.argv[1:] if argv is None else argv)
+    prepare_process()
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: print(f"tfrl: {message}", file=sys.stderr)
+            return importlib.import_module(f"tfrl.cli.{arguments.command}").run(arguments) or 0
+    except KeyboardInterrupt:
+        print("tfrl: interrupted.", file=sys.stderr)
+        return 130
+    except _MISTAKES as error:
+        if arguments.traceback:
+            raise
+        notes = [note for note in getattr(error, "__notes__", ()) if "\n" not in note]
+        print("tfrl: error:", *str(error).split(), *notes, file=sys.stderr)
+        return 1

@@ -1,0 +1,104 @@
+"""The command line's grammar."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import tfrl
+from tfrl.cli.catalog import AGENTS, config_class
+from tfrl.errors import suggestion
+from tfrl.settings import annotations, describe
+
+_TASK = "a name from `tfrl tasks`, a Gymnasium id, an OpenSpiel game, or module:factory"
+_SOURCE = "an export, a run folder or a checkpoint"
+
+
+class _Parser(argparse.ArgumentParser):
+    """Answers a mistake in one line, with the nearest right name."""
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"tfrl: error: {message}\n")
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        known, unknown = super().parse_known_args(args, namespace)
+        for flag in (each.partition("=")[0] for each in unknown if each.startswith("--")):
+            self.error(f"`{self.prog}` has no option {flag}. {suggestion(flag, self._option_string_actions)}")
+        return known, unknown
+
+    def _check_value(self, action: argparse.Action, value: Any) -> None:
+        if action.choices is not None and value not in action.choices:
+            self.error(f"{value!r} is no known {action.dest}. {suggestion(value, action.choices)}")
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    """The arguments. Settings given as flags are in `setting_<name>`, as lists of words."""
+    parser = _Parser(prog="tfrl", description="Train, evaluate and export policies.", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"tfrl {tfrl.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    agents = commands.add_parser("train", help="train a policy, or resume its run").add_subparsers(
+        dest="agent", required=True
+    )
+    for agent, purpose in AGENTS.items():
+        _add_training(_command(agents, agent, purpose), agent)
+
+    evaluate = _command(commands, "evaluate", "play a policy and print its score")
+    evaluate.add_argument("source", type=Path, help=_SOURCE)
+    evaluate.add_argument("task", help=_TASK)
+    _add_scoring(evaluate)
+    evaluate.add_argument("--seed", type=int, default=0)
+    evaluate.add_argument("--opponent", type=Path, help="in a game, the policy to play against (default: random play)")
+    evaluate.add_argument("--video", type=Path, metavar="FOLDER", help="record the episodes of a Gymnasium task")
+
+    export = _command(commands, "export", "write a policy as a SavedModel or a TFLite file")
+    export.add_argument("source", type=Path, help=_SOURCE)
+    export.add_argument("target", type=Path, help="a folder, or a file that ends in .tflite")
+    export.add_argument("--task", help="the task of a run, if it came from module:factory")
+
+    plot = _command(commands, "plot", "draw learning curves, with the spread over seeds")
+    plot.add_argument("runs", type=Path, nargs="+", metavar="run", help="a run folder, or a folder of them")
+    plot.add_argument("--metric", help="default: episode_return, exploitability or cost")
+    plot.add_argument("--output", type=Path, default=Path("curves.png"), help="default: curves.png")
+
+    _command(commands, "tasks", "list the tasks that are built in or have presets")
+    return parser.parse_args(argv, argparse.Namespace(argv=list(argv)))
+
+
+def _command(commands: Any, name: str, purpose: str) -> argparse.ArgumentParser:
+    parser = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+    parser.add_argument("--traceback", action="store_true", help="show where an error came from")
+    return parser
+
+
+def _add_scoring(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--episodes", type=int, help="how many make the score (default: 20, or 2000 hands of a game)")
+
+
+def _add_training(parser: argparse.ArgumentParser, agent: str) -> None:
+    parser.add_argument("task", help=_TASK)
+    parser.add_argument("--steps", type=_count, help="the total to train to (default: the preset's budget)")
+    parser.add_argument("--seed", type=int, help="default: 0")
+    parser.add_argument("--run-dir", type=Path, help="default: runs/AGENT-TASK-seedSEED. A run in it is resumed")
+    parser.add_argument("--preset", help="a preset's name, or none (default: the task's, if it has one)")
+    parser.add_argument("--config", type=Path, help="a TOML or JSON file of settings, or a run's settings.json")
+    parser.add_argument("--strategy", choices=["one-device", "mirrored", "multi-worker"], help="from tf.distribute")
+    parser.add_argument("--local-cluster", type=_count, metavar="N", help="train in N workers on 127.0.0.1")
+    if agent in ("trpo", "bdq"):
+        parser.add_argument("--compiled", action="store_true", help="train on the compiled twin of a Gymnasium task")
+    _add_scoring(parser)
+    settings = parser.add_argument_group("settings", "Flags override --config, which overrides the preset.")
+    defaults = config_class(agent)().to_dict()
+    for name, annotation in annotations(config_class(agent)).items():
+        text = f"{describe(annotation)}; default: {defaults[name]}"
+        settings.add_argument(f"--{name.replace('_', '-')}", dest=f"setting_{name}", nargs="*", metavar="X", help=text)
+
+
+def _count(text: str) -> int:
+    try:
+        number = float(text)
+    except ValueError:
+        number = 0
+    if not (number >= 1 and float(number).is_integer()):
+        raise argparse.ArgumentTypeError(f"expected a whole number above 0, such as 2, 100000 or 1e5, not {text!r}")
+    return int(number)

@@ -1,0 +1,60 @@
+"""`tfrl evaluate`."""
+
+import argparse
+import contextlib
+import importlib.util
+import os
+from pathlib import Path
+from typing import Any
+
+import tfrl
+from tfrl.cli.catalog import agent_for, find_task, open_policy
+from tfrl.errors import missing_extra
+from tfrl.settings import Count, checked
+
+
+def run(arguments: argparse.Namespace) -> None:
+    """Plays a stored policy."""
+    policy = open_policy(arguments.source, arguments.task)
+    agent = agent_for(policy)
+    episodes, task = episode_count(arguments.episodes, agent), find_task(agent, arguments.task)
+    opponent = arguments.opponent and open_policy(arguments.opponent, arguments.task)
+    if arguments.video is None:
+        return print_score(policy, task, episodes, seed=arguments.seed, opponent=opponent)
+    with _recorder(task, arguments.video) as env:
+        print_score(policy, env, episodes, seed=arguments.seed, opponent=opponent)
+    print(f"Videos: {arguments.video}")
+
+
+def episode_count(given: int | None, agent: str) -> int:
+    """The checked value of --episodes."""
+    return (2000 if agent == "nfsp" else 20) if given is None else checked("--episodes", given, Count)
+
+
+def print_score(policy: Any, task: Any, episodes: int, *, seed: int, opponent: Any = None) -> None:
+    """Evaluates a policy, in a game also by its exploitability if the game is small enough."""
+    result = tfrl.evaluate(policy, task, episodes=episodes, seed=seed, opponent=opponent)
+    if agent_for(policy) != "nfsp":
+        print(f"Score:  {result.mean:.5g} (standard deviation {result.std:.3g} over {episodes} episodes)")
+        return
+    (low, high), rival = result.confidence_interval, "the opponent" if opponent else "random play"
+    print(f"Score:  {result.mean:.4g} a hand against {rival} (95% interval {low:.3g} to {high:.3g}, {episodes} hands)")
+    with contextlib.suppress(ValueError, TypeError):  # The game is too large, or cannot be enumerated.
+        print(f"Exploitability: {tfrl.exploitability(policy, task):.4g}")
+
+
+def _recorder(task: Any, folder: Path) -> Any:
+    import gymnasium
+
+    from tfrl.envs.tasks import make_by_id
+
+    if not all(map(importlib.util.find_spec, ("moviepy", "pygame"))):
+        raise missing_extra("--video", "video")
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    env = task() if callable(task) else task
+    if isinstance(task, str):
+        env = make_by_id(task, render_mode="rgb_array")
+    if not isinstance(env, gymnasium.Env) or env.render_mode != "rgb_array":
+        raise ValueError('--video needs a Gymnasium id, or a factory whose environment has render_mode="rgb_array".')
+    return gymnasium.wrappers.RecordVideo(env, str(folder), episode_trigger=lambda _: True, name_prefix="tfrl")

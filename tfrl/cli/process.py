@@ -1,0 +1,24 @@
+"""Settings of the whole process, which a command may choose and a library may not."""
+
+import contextlib
+import importlib.metadata
+import os
+import platform
+import sys
+import tempfile
+from pathlib import Path
+
+
+def prepare_process() -> None:
+    """Quietens TensorFlow, and keeps what XLA compiles for the next command. The user's own variables come first."""
+    if "tensorflow" in sys.modules:
+        return
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+    with contextlib.suppress(OSError, RuntimeError, importlib.metadata.PackageNotFoundError):
+        # Machine code fits one processor and one TensorFlow, and a home folder may be shared.
+        owner = f"{platform.node()}-{importlib.metadata.version('tensorflow')}"
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tfrl", f"xla-{owner}")
+        cache.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=cache).close()
+        os.environ.setdefault("TF_XLA_FLAGS", f'--tf_xla_persistent_cache_directory="{cache}"')

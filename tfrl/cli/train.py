@@ -1,0 +1,57 @@
+"""`tfrl train`."""
+
+import argparse
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import tfrl
+from tfrl.cli.catalog import find_task
+from tfrl.cli.evaluate import episode_count, print_score
+from tfrl.cli.overrides import make_plan
+from tfrl.training.cluster import follow_launcher, multi_worker_strategy, run_local_cluster
+
+
+def run(arguments: argparse.Namespace) -> int:
+    """Trains or resumes, exports, and prints the score."""
+    plan, agent_name = make_plan(arguments), arguments.agent
+    episodes, compiled = episode_count(arguments.episodes, agent_name), getattr(arguments, "compiled", False)
+    if arguments.local_cluster:
+        if arguments.strategy not in (None, "multi-worker"):
+            raise ValueError(f"--local-cluster uses the multi-worker strategy, not {arguments.strategy}.")
+        if not follow_launcher():
+            return run_local_cluster([sys.executable, "-m", "tfrl", *arguments.argv], arguments.local_cluster)
+    label = re.sub(r"[^\w.-]+", "_", arguments.task) + "-compiled" * compiled
+    run_dir = arguments.run_dir or Path("runs", f"{agent_name}-{label}-seed{plan.seed}")
+
+    strategy = _strategy("multi-worker" if arguments.local_cluster else arguments.strategy)
+    task = find_task(agent_name, arguments.task, compiled=compiled)
+    with getattr(tfrl, agent_name.upper())(task, plan.config, seed=plan.seed, strategy=strategy) as agent:
+        chief = agent._replicas.is_chief
+        if chief:
+            settings = f"the preset {plan.preset}" if plan.preset else "default settings"
+            print(f"Training {agent_name.upper()} on {arguments.task} to {plan.steps:,} steps, from {settings}.")
+            print(f"Compiling first. Watch the run with: tensorboard --logdir {run_dir}", flush=True)
+        try:
+            agent.learn(plan.steps, run_dir=run_dir)
+        except (KeyboardInterrupt, SystemExit):
+            print(f"Stopped at step {agent.steps:,}. The same command resumes the run.", file=sys.stderr)
+            raise
+    if chief:
+        agent.policy.export(run_dir / "export")
+        print_score(agent.policy, find_task(agent_name, arguments.task) if compiled else task, episodes, seed=plan.seed)
+        print(f"Run:    {run_dir} ({agent.steps:,} steps)\nExport: {run_dir / 'export'}")
+    return 0
+
+
+def _strategy(name: str | None) -> Any:
+    if name is None:
+        return None
+    if name == "multi-worker":
+        return multi_worker_strategy()
+    import tensorflow as tf
+
+    if name == "mirrored":
+        return tf.distribute.MirroredStrategy()
+    return tf.distribute.OneDeviceStrategy("GPU:0" if tf.config.list_logical_devices("GPU") else "CPU:0")
