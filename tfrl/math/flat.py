@@ -31,7 +31,7 @@ def assign_flat(variables: Sequence[Any], vector: Tensor) -> None:
 def flat_gradient(function: Callable[[], Tensor], variables: Sequence[Any]) -> tuple[Tensor, Tensor]:
     """The scalar `function()`, and its gradient by `variables` as a vector. An unconnected variable gets zeros."""
     # A tape cannot watch a Keras variable, only the TensorFlow variable inside it.
-    sources = [each if tf.is_tensor(each) else each.value for each in variables]
+    sources = [each if isinstance(each, tf.Tensor | tf.Variable) else each.value for each in variables]
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(sources)
         value = function()

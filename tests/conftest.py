@@ -1,0 +1,25 @@
+import os
+import tempfile
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+# Tests spend their time compiling. Unoptimised kernels compile sooner, and a cache serves the processes that they start.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+_cache = tempfile.TemporaryDirectory(prefix="tfrl-tests-")
+os.environ.setdefault("TF_XLA_FLAGS", f"--tf_xla_persistent_cache_directory={_cache.name}")
+os.environ.setdefault("XDG_CACHE_HOME", _cache.name)
+
+import pytest  # noqa: E402
+import tensorflow as tf  # noqa: E402
+from hypothesis import settings  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def eager():
+    """Runs agents without compiling them, which is much quicker for a few tiny iterations."""
+    tf.config.run_functions_eagerly(True)
+    yield
+    tf.config.run_functions_eagerly(False)

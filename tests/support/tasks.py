@@ -1,0 +1,59 @@
+"""Small environments with known behaviour."""
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+
+class Counter(gymnasium.Env):
+    """Counts from 0 to 4, with a reward of 1 a step. `twist(step number, result)` may change what a step returns."""
+
+    observation_space = spaces.Box(0, 4, (1,), np.float32)
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, twist=None, truncates=False):
+        self.twist, self.truncates, self.taken, self.closed = twist, truncates, 0, False
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.count = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.count, self.taken = self.count + 1, self.taken + 1
+        ended = self.count == 4
+        result = [np.float32([self.count]), 1.0, ended and not self.truncates, ended and self.truncates, {}]
+        return tuple(self.twist(self.taken, result) or result if self.twist else result)
+
+    def close(self):
+        self.closed = True
+
+
+def at_step(number, index, value):
+    """A twist for `Counter` that replaces one part of one step's result."""
+
+    def twist(taken, result):
+        if taken == number:
+            result[index] = value
+
+    return twist
+
+
+class Sampler(gymnasium.Env):
+    """Shows random observations, and insists on valid actions. `mask` goes into each info."""
+
+    def __init__(self, observation_space, action_space, mask=None, reward=lambda action: 0.0):
+        self.observation_space, self.action_space = observation_space, action_space
+        self.info, self.reward, self.actions = {} if mask is None else {"action_mask": mask}, reward, []
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation_space.seed(int(self.np_random.integers(2**31)))
+        self.count = 0
+        return self.observation_space.sample(), self.info
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        self.actions.append(action)
+        self.count += 1
+        return self.observation_space.sample(), self.reward(action), False, self.count == 5, self.info
