@@ -9,7 +9,7 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 from tensorflow import Tensor
 
-from tfrl.math.seeds import fold, make_seed
+from tfrl.math.seeds import fold, make_seed, normal
 from tfrl.settings import Count, Natural, NonNegative, Positive, Range, checked
 
 
@@ -70,7 +70,7 @@ class OrnsteinUhlenbeck:
         elif not tf.is_tensor(seed):
             seed = make_seed(checked("seed", seed, Natural))
         value = self._value.read_value()
-        value += self._pull * (self._mean - value) + self._kick * tf.random.stateless_normal(self.shape, seed)
+        value += self._pull * (self._mean - value) + self._kick * normal(self.shape, seed)
         self._value.assign(value)
         return value
 

@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl.bdq.config import DEFAULT_NUM_ENVS, BDQConfig
+from tfrl.bdq.config import DEFAULT_NUM_ENVS, ITERATION_STEPS, BDQConfig
 from tfrl.bdq.experience import Experience
 from tfrl.bdq.exploration import Explorer, Luck, epsilon
 from tfrl.bdq.learner import Learner, Scores
@@ -69,6 +69,8 @@ class BDQ(Agent[BDQConfig, _Local]):
 
     def _build(self, network: Network | None) -> Policy:
         rollout = self._locals.values[0].source
+        # Short rollouts share a call of the graph, whose cost would otherwise outweigh theirs.
+        self._rounds = max(1, ITERATION_STEPS // (rollout.length * rollout.envs.num_envs))
         interface = Interface(rollout.envs.observations, self._actions, stochastic=False, masked=rollout.masked)
         self._encoder = Encoder(interface.observations, normalize=self.config.normalize_observations)
         self._learner = Learner(self._encoder, self._actions, network, self.config)
@@ -118,8 +120,9 @@ class BDQ(Agent[BDQConfig, _Local]):
         }
 
     def _on_metrics(self, metrics: dict[str, float]) -> None:
-        if not metrics["updates"]:
-            metrics.update(dict.fromkeys(Scores._fields, math.nan))
+        for name in Scores._fields:
+            metrics[name] /= metrics["updates"] or math.nan
+        metrics["updates"] = round(metrics["updates"] * self._rounds)
 
     def _updates_by(self, steps: Tensor) -> Tensor:
         """How many updates fall in the first `steps` steps. Fractions of one carry over between iterations."""

@@ -7,7 +7,7 @@ from tfrl.settings import Count, EnvCount, Fraction, Natural, NonNegative, Posit
 from tfrl.training.config import Config
 
 DEFAULT_NUM_ENVS = 8
-DEFAULT_ITERATION_STEPS = 128
+ITERATION_STEPS = 128
 
 Bins = Annotated[int, Range(2, 2**20)]
 Rate = Annotated[float, Range(0, 1, above=True)]
@@ -15,7 +15,7 @@ Rate = Annotated[float, Range(0, 1, above=True)]
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EpsilonGreedy(Settings):
-    """Each branch, on its own, takes a random legal choice with a chance that falls from `start` to `end` in `steps`."""
+    """Each branch on its own takes a random legal choice, with a chance that goes from `start` to `end` in `steps`."""
 
     start: Fraction = 1.0
     end: Fraction = 0.05
@@ -34,7 +34,7 @@ class GaussianNoise(Settings):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OrnsteinUhlenbeckNoise(Settings):
-    """As `GaussianNoise`, but the noise loses only the share `theta` of itself in a step. Each episode starts at zero."""
+    """As `GaussianNoise`, but the noise loses only the share `theta` of itself in a step. Episodes start at zero."""
 
     sigma: NonNegative | tuple[NonNegative, ...] = 0.2
     theta: Rate = 0.15
@@ -100,4 +100,4 @@ class BDQConfig(Config):
 
     def _steps_per_env(self, num_envs: int) -> int:
         """The rollout length for so many environments."""
-        return self.rollout_length or -(-DEFAULT_ITERATION_STEPS // num_envs)
+        return self.rollout_length or -(-ITERATION_STEPS // num_envs)

@@ -33,7 +33,7 @@ class Experience:
         leaves, actions = rollout.envs.observations.leaves, rollout.envs.actions
         self._names = [leaf.name for leaf in leaves]
         fields = {f"{when}{leaf.name}": leaf for when in ("", "next_") for leaf in leaves} | {
-            "action": tf.TensorSpec([len(actions.sizes)], tf.int32),
+            "action": tf.TensorSpec([len(actions.sizes)], tf.uint8 if max(actions.sizes) <= 256 else tf.int32),
             "reward": tf.TensorSpec([]),
             "terminated": tf.TensorSpec([], tf.bool),
         }
@@ -43,7 +43,7 @@ class Experience:
         self.variables = self.memory.variables
 
     def add(self, steps: Transition) -> None:
-        rows = steps._asdict()
+        rows = steps._asdict() | {"action": tf.cast(steps.action, self.memory.fields["action"].dtype)}
         for name, now, then in zip(self._names, steps.observation, steps.next_observation, strict=True):
             rows |= {name: now, f"next_{name}": then}
         self.memory.add({name: rows[name] for name in self.memory.fields}, where=steps.valid)
@@ -51,8 +51,8 @@ class Experience:
     def sample(self, count: int, seed: Tensor) -> Batch:
         rows = self.memory.sample(count, seed)
         observation, following = (tuple(rows.pop(when + name) for name in self._names) for when in ("", "next_"))
-        mask = rows.pop("next_action_mask", None)
-        return Batch(observation=observation, next_observation=following, next_action_mask=mask, **rows)
+        action, mask = tf.cast(rows.pop("action"), tf.int32), rows.pop("next_action_mask", None)
+        return Batch(observation, action, next_observation=following, next_action_mask=mask, **rows)
 
     def prioritize(self, batch: Batch, priorities: Tensor) -> None:
         if isinstance(self.memory, PrioritizedMemory):

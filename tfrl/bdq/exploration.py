@@ -8,7 +8,7 @@ from tensorflow import Tensor
 
 from tfrl.bdq.config import EpsilonGreedy, Exploration, OrnsteinUhlenbeckNoise
 from tfrl.bdq.values import best_choice
-from tfrl.math.seeds import fold, split
+from tfrl.math.seeds import fold, split, uniform
 from tfrl.noise import OrnsteinUhlenbeck
 from tfrl.spaces.actions import DiscreteActions
 
@@ -48,8 +48,8 @@ class Explorer:
         """The draws for a rollout whose steps have the chances `epsilons`, [time]."""
         length, (coin_seed, score_seed, noise_seed) = epsilons.shape[0], split(seed, 3)
         return Luck(
-            tf.random.stateless_uniform([length, *self._shape], coin_seed) < epsilons[:, None, None],
-            tf.random.stateless_uniform([length, *self._shape, self._actions.widest], score_seed),
+            uniform([length, *self._shape], coin_seed) < epsilons[:, None, None],
+            uniform([length, *self._shape, self._actions.widest], score_seed),
             fold(noise_seed, tf.range(length)),
         )
 

@@ -56,7 +56,7 @@ class Learner:
         return values.branching_target(reward, batch.terminated, following, self._config.discount)
 
     def fit(self, replicas: Replicas, experience: Shards[Experience], updates: Tensor, seed: Tensor) -> Scores:
-        """Takes `updates` gradient steps, each on a fresh sample, and returns their mean scores."""
+        """Takes `updates` gradient steps, each on a fresh sample, and returns the sums of their scores."""
 
         def descend(update: Tensor, total: Scores) -> tuple[Tensor, Scores]:
             gradients, loss, q_value = replicas.mean(self._gradients, experience, replicas.seeds(fold(seed, update)))
@@ -64,12 +64,13 @@ class Learner:
             if self._config.max_gradient_norm:
                 gradients, _ = tf.clip_by_global_norm(gradients, self._config.max_gradient_norm, norm)
             replicas.apply(self.optimizer, gradients, self.model.trainable_variables)
-            self._move_target()
+            if self.target:
+                due = self.optimizer.iterations.value.read_value() % self._config.target_period == 0
+                tf.cond(due, self._move_target, lambda: None)
             return update + 1, tf.nest.map_structure(tf.add, total, Scores(loss, q_value, norm))
 
         start = tf.zeros_like(updates), Scores(*tf.unstack(tf.zeros(3)))
-        _, total = tf.while_loop(lambda update, _: update < updates, descend, start, parallel_iterations=1)
-        return Scores(*(each / tf.cast(tf.maximum(updates, 1), tf.float32) for each in total))
+        return tf.while_loop(lambda update, _: update < updates, descend, start, parallel_iterations=1)[1]
 
     def _gradients(self, experience: Experience, seed: Tensor) -> tuple[list[Tensor], Tensor, Tensor]:
         """The gradients, loss and mean Q-value of a sample, which gets its new priorities on the way."""
@@ -85,9 +86,7 @@ class Learner:
         return [tf.convert_to_tensor(each) for each in gradients], loss, tf.reduce_mean(chosen)
 
     def _move_target(self) -> None:
-        if self.target is None:
-            return
-        due = self.optimizer.iterations.value.read_value() % self._config.target_period == 0
-        rate = tf.where(due, self._config.target_rate, 0.0)
+        assert self.target
+        rate = self._config.target_rate
         for old, new in zip(self.target.trainable_variables, self.model.trainable_variables, strict=True):
-            old.value.assign((1 - rate) * old.value + rate * new.value)
+            old.value.assign(new.value.read_value() if rate == 1 else (1 - rate) * old.value + rate * new.value)

@@ -44,14 +44,12 @@ def _advantages(trunk: keras.KerasTensor, actions: DiscreteActions, config: BDQC
         )
     values = trunk
     for depth, size in enumerate(sizes, start=1):
-        last = depth == len(sizes)
-        deviation = (_OUTPUT_GAIN if last else math.sqrt(2)) / math.sqrt(values.shape[-1])
-        values = keras.layers.EinsumDense(
-            "bi,ino->bno" if depth == 1 else "bni,nio->bno",
-            (branches, size),
-            activation=None if last else config.activation,
-            bias_axes="no",
-            kernel_initializer=keras.initializers.RandomNormal(stddev=deviation),
-            dtype="float32",
-        )(values)
+        gain, activation = (_OUTPUT_GAIN, None) if depth == len(sizes) else (math.sqrt(2), config.activation)
+        start = keras.initializers.RandomNormal(stddev=gain / math.sqrt(values.shape[-1]))
+        options = {"activation": activation, "kernel_initializer": start, "dtype": "float32"}
+        if depth == 1:  # As an einsum, this layer's gradient would transpose the largest weights twice.
+            values = keras.layers.Dense(branches * size, **options)(values)
+            values = keras.layers.Reshape((branches, size), dtype="float32")(values)
+        else:
+            values = keras.layers.EinsumDense("bni,nio->bno", (branches, size), bias_axes="no", **options)(values)
     return values

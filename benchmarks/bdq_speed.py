@@ -1,0 +1,71 @@
+"""BDQ's environment steps a second against Tianshou's, at equal settings, on Gymnasium's own environments.
+
+Both collect the same number of steps between the same number of updates. Start-up, compilation and the steps before
+learning starts are left out on both sides. tfrl's memory is full, with a million rows; Tianshou's holds at most 20,000.
+"""
+
+import json
+import time
+
+import harness
+
+SHARED = {
+    "num_envs": 10,
+    "rollout_length": 20,
+    "exploration": {"kind": "EpsilonGreedy", "start": 0.1, "end": 0.1},
+    "normalize_observations": False,
+    "memory_capacity": 20_000,
+}
+SETTINGS = {
+    # From Tianshou's own test of its BDQN.
+    "Pendulum-v1": SHARED
+    | {"bins": 40, "trunk_sizes": [64, 64], "head_sizes": [64], "batch_size": 128, "updates_per_step": 0.1}
+    | {"learning_rate": 1e-3, "discount": 0.9, "target_period": 200, "learning_starts": 1280},
+    # From the paper.
+    "HalfCheetah-v5": SHARED
+    | {"bins": 33, "trunk_sizes": [512, 256], "head_sizes": [128], "batch_size": 64, "updates_per_step": 1}
+    | {"learning_rate": 1e-4, "discount": 0.99, "target_period": 1000, "learning_starts": 640},
+}
+# The steps that tfrl and Tianshou take, so that each is timed for some seconds.
+STEPS = {"Pendulum-v1": (50_000, 8_000), "HalfCheetah-v5": (1_600, 400)}
+
+
+def measure(task, rows):
+    """tfrl's rates, with its memory filled to `rows` rows by repeating those that it has collected."""
+    import tfrl
+
+    config = tfrl.BDQConfig.from_dict(SETTINGS[task] | {"memory_capacity": rows})
+    with tfrl.BDQ(task, config) as agent:
+        agent.learn(config.learning_starts + 1)
+        memory = agent._locals.values[0].experience.memory
+        while len(memory) < rows:
+            memory.add(memory[:])
+        before, wall, cpu = agent.steps, time.perf_counter(), time.process_time()
+        agent.learn(before + STEPS[task][0])
+        done = agent.steps - before
+        return {"wall": done / (time.perf_counter() - wall), "cpu": done / (time.process_time() - cpu)}
+
+
+def compare(task, flags):
+    def ours():
+        return harness.run("bdq_speed.py", task, "--rows", flags.rows, "--measure")[flags.clock]
+
+    def peer():
+        arguments = task, STEPS[task][1], json.dumps(SETTINGS[task])
+        return harness.run("peers/bdq_tianshou.py", *arguments, python=flags.peer_python)[flags.clock]
+
+    harness.compare(f"BDQ on {task} against Tianshou", ours, peer, flags.repeats)
+
+
+if __name__ == "__main__":
+    parser = harness.parser(__doc__)
+    parser.add_argument("tasks", nargs="*", default=list(SETTINGS), help="by default all")
+    parser.add_argument("--rows", type=int, default=1_000_000, help="in tfrl's memory")
+    parser.add_argument("--clock", choices=["wall", "cpu"], default="wall", help="cpu is steadier on a busy machine")
+    parser.add_argument("--measure", action="store_true", help="time only tfrl, in this process, and print JSON")
+    flags = parser.parse_args()
+    for task in flags.tasks:
+        if flags.measure:
+            print(json.dumps(measure(task, flags.rows)))
+        else:
+            compare(task, flags)

@@ -1,0 +1,262 @@
+import dataclasses
+
+import gymnasium
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from gymnasium import spaces
+
+import tfrl
+from tfrl.bdq import EpsilonGreedy, OrnsteinUhlenbeckNoise
+
+TINY = tfrl.BDQConfig(trunk_sizes=(8,), head_sizes=(), batch_size=16, learning_starts=100, memory_capacity=1000)
+
+
+def memory_of(agent):
+    return agent._locals.values[0].experience.memory
+
+
+class Menus(tfrl.envs.CompiledEnv):
+    """Two states that alternate for ever, but for a time limit. The reward is the mean price of a dish from each menu.
+
+    In state 1, the best dish of the second menu is off.
+    """
+
+    PRICES = np.array([[0, 2, 1, 3, 0, 2, 4, 1, 1], [3, 1, 2, 0, 9, 4, 0, 0, 3]], np.float32)
+    LEGAL = PRICES != 9
+    observation_space = spaces.Discrete(2, start=5)
+    action_space = spaces.MultiDiscrete([2, 4, 3], start=[-1, 0, 10])
+    max_episode_steps = 3
+
+    def reset(self, count, seed):
+        return tf.zeros([count], tf.int32)
+
+    def observe(self, state):
+        return state + 5
+
+    def action_mask(self, state):
+        return tf.gather(self.LEGAL, state)
+
+    def step(self, state, action, seed):
+        prices = tf.gather(tf.gather(self.PRICES, state), action - [-1, 0, 10] + [0, 2, 6], batch_dims=1)
+        return tfrl.envs.Step(1 - state, tf.reduce_mean(prices, axis=1), state < 0)
+
+
+def dine(exploration, **settings):
+    config = tfrl.BDQConfig(trunk_sizes=(32,), head_sizes=(16,), discount=0.5, learning_starts=200, target_period=50)
+    agent = tfrl.BDQ(Menus(), dataclasses.replace(config, exploration=exploration, **settings))
+    return agent, agent.learn(16_000)
+
+
+@pytest.fixture(scope="module")
+def diner():
+    return dine(EpsilonGreedy(end=0, steps=6400), memory_capacity=4000)
+
+
+def test_it_finds_the_optimal_q_and_policy_of_a_task_with_uneven_masked_branches(diner):
+    policy, best_rewards = diner[0].policy, [(2 + 3 + 4) / 3, (3 + 4 + 3) / 3]
+    optimal = np.linalg.solve([[1, -0.5], [-0.5, 1]], best_rewards)
+    learned = np.where(Menus.LEGAL, policy.model(np.array([5, 6])), -np.inf)
+    for branch in np.split(learned, [2, 6], axis=1):
+        np.testing.assert_allclose(branch.max(axis=1), optimal, atol=0.01)
+    assert policy.act([5, 6], action_mask=Menus.LEGAL).tolist() == [[0, 1, 10], [-1, 3, 12]]
+    assert tfrl.evaluate(policy, Menus(), episodes=2).mean == pytest.approx(3 + 10 / 3 + 3)
+
+
+def test_from_random_play_it_finds_the_q_of_every_choice():
+    # A branch's Q is its own share of the reward, what the other branches earn on average, and the discounted future.
+    menus = np.split(np.where(Menus.LEGAL, Menus.PRICES / 3, np.nan), [2, 6], axis=1)
+    best, average = (np.stack([each(menu, axis=1) for menu in menus], axis=1) for each in (np.nanmax, np.nanmean))
+    others = average.sum(axis=1, keepdims=True) - average
+    value = np.linalg.solve([[1, -0.5], [-0.5, 1]], (best + others).mean(axis=1))
+    expected = np.hstack([menu + others[:, [branch]] + 0.5 * value[::-1, None] for branch, menu in enumerate(menus)])
+
+    agent, _ = dine(EpsilonGreedy(end=1), batch_size=256)
+    learned = agent.policy.model(np.array([5, 6])).numpy()
+    np.testing.assert_allclose(learned[Menus.LEGAL], expected[Menus.LEGAL], atol=0.1)
+    rows = memory_of(agent)[:]
+    assert set(rows["action"][rows["observation"] == 6, 1]) == {0, 1, 3}
+
+
+def test_the_memory_holds_real_successors_with_their_masks(diner):
+    rows = memory_of(diner[0])[:]
+    assert (rows["observation"] + rows["next_observation"] == 11).all() and not rows["terminated"].any()
+    np.testing.assert_array_equal(rows["next_action_mask"], Menus.LEGAL[rows["next_observation"] - 5])
+
+
+def test_the_metrics_follow_the_schedule(diner):
+    metrics = diner[1]
+    assert metrics["steps"][:3].tolist() == metrics["memory_size"][:3].tolist() == [128, 256, 384]
+    assert metrics["updates"][:3].tolist() == [0, 14, 32]
+    np.testing.assert_allclose(metrics["epsilon"][[0, 1, 24, -1]], [1, 0.96, 0.5, 0], 1e-6)
+    assert np.isnan(metrics["loss"][0]) and metrics["loss"][-1] < metrics["loss"][1] / 5
+    assert metrics["q_value"][-1] == pytest.approx(2 / 3 * 56 / 9 + 1 / 3 * 58 / 9, abs=0.02)
+
+
+def test_probabilities_are_one_hot_within_the_mask(diner):
+    mask = [1, 0, 1, 0, 1, 1, 0, 1, 0]
+    assert diner[0].policy.probabilities(5, action_mask=mask).tolist() == [1, 0, 0, 0, 0, 1, 0, 1, 0]
+
+
+class Panel(gymnasium.Env):
+    """Nested observations with an image, a Box of actions, masks in the info, and a constant reward."""
+
+    observation_space = spaces.Dict(
+        screen=spaces.Box(0, 255, (8, 8), np.uint8),
+        state=spaces.Tuple([spaces.Box(0, 9, (2,), np.float64), spaces.Discrete(3)]),
+    )
+    action_space = spaces.Box(np.array([-1.0, 0.0]), np.array([1.0, 0.1]), dtype=np.float64)
+    mask = np.array([1, 0, 1, 1, 1, 1, 1, 1], bool)
+
+    def __init__(self):
+        self.actions, self.reward = [], 50.0
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return self.observation(), {"action_mask": self.mask}
+
+    def step(self, action):
+        self.actions.append(action)
+        self.time += 1
+        return self.observation(), self.reward, self.time == 4, False, {"action_mask": self.mask}
+
+    def observation(self):
+        return {"screen": np.full((8, 8), 255, np.uint8), "state": (np.array([self.time, 7.0]), self.time % 3)}
+
+
+@pytest.fixture(scope="module")
+def panel():
+    env = Panel()
+    config = dataclasses.replace(TINY, bins=(3, 5), rollout_length=8, updates_per_step=0.3, normalize_rewards=True)
+    agent = tfrl.BDQ(env, config)
+    return agent, env, agent.learn(250)
+
+
+def test_the_environment_gets_every_legal_bin_as_a_valid_action(panel):
+    _, env, _ = panel
+    assert all(map(env.action_space.contains, env.actions))
+    first, second = (np.unique(each) for each in np.transpose(env.actions))
+    assert first.tolist() == [-1, 1]
+    np.testing.assert_allclose(second, np.linspace(0, 0.1, 5), atol=1e-7)
+
+
+def test_short_rollouts_share_an_iteration_and_fractions_of_updates_add_up(panel):
+    metrics = panel[2]
+    assert metrics["steps"].tolist() == [128, 256]
+    assert metrics["updates"].cumsum().tolist() == [int(0.3 * 28), int(0.3 * 156)]
+
+
+def test_the_memory_holds_raw_values_and_images_as_bytes(panel):
+    memory = memory_of(panel[0])
+    assert memory["observation_screen"].dtype == np.uint8
+    assert (memory["reward"] == 50).all() and (memory["observation_state_0"][:, 1] == 7).all()
+
+
+def test_normalising_scales_a_constant_reward_to_one_and_centres_observations(panel):
+    agent, _, _ = panel
+    batch = agent._locals.values[0].experience.sample(4, 0)._replace(terminated=tf.ones(4, tf.bool))
+    np.testing.assert_allclose(agent._learner.targets(batch), 1, 1e-5)
+    np.testing.assert_allclose(agent._encoder.normalizer.mean, [1.5, 7])
+
+
+def test_the_export_returns_actions_not_bins(panel, tmp_path):
+    agent, env, _ = panel
+    agent.policy.export(tmp_path / "export")
+    saved, observation = tf.saved_model.load(tmp_path / "export"), env.observation()
+    served = saved.signatures["serving_default"](
+        observation_screen=observation["screen"][None],
+        observation_state_0=tf.constant([[1.0, 7.0]]),
+        observation_state_1=tf.constant([1]),
+        action_mask=tf.constant([[True, False, False, False, False, False, True, False]]),
+    )
+    np.testing.assert_allclose(served["action"], [[-1, 0.075]], 1e-6)
+    loaded = tfrl.load_policy(tmp_path / "export")
+    np.testing.assert_array_equal(loaded.act(observation), agent.policy.act(observation))
+
+
+@pytest.mark.parametrize("reward", [np.nan, np.inf])
+def test_a_bad_reward_reaches_neither_weights_nor_memory(panel, monkeypatch, reward):
+    agent, env, _ = panel
+    weights, size = agent.policy.model.get_weights(), len(memory_of(agent))
+    monkeypatch.setattr(env, "reward", reward)
+    with pytest.raises(tfrl.NonFiniteError, match="reward of environment 0"):
+        agent.learn(agent.steps + 1)
+    np.testing.assert_equal(agent.policy.model.get_weights(), weights)
+    assert len(memory_of(agent)) == size
+
+
+class Switches(tfrl.envs.CompiledEnv):
+    """Pays for each switch that is on, and whatever `bonus` holds."""
+
+    observation_space, action_space = spaces.Box(0, 1, (1,)), spaces.MultiBinary(5)
+
+    def __init__(self):
+        self.bonus = tf.Variable(0.0)
+
+    def reset(self, count, seed):
+        return tf.zeros([count, 1])
+
+    def observe(self, state):
+        return state
+
+    def step(self, state, action, seed):
+        return tfrl.envs.Step(state, tf.reduce_sum(tf.cast(action, tf.float32), 1) + self.bonus, state[:, 0] == 0)
+
+
+def test_a_custom_network_learns_bits_and_compiled_faults_leave_it_whole():
+    env, config = Switches(), dataclasses.replace(TINY, learning_rate=0.01, target_period=None, prioritized=True)
+    agent = tfrl.BDQ(env, config, network=lambda: keras.layers.Dense(3, bias_initializer="ones"))
+    agent.learn(2000)
+    assert agent.policy.act([0.0]).tolist() == [1] * 5
+    weights, chances = agent.policy.model.get_weights(), memory_of(agent).probabilities()
+    env.bonus.assign(np.nan)
+    with pytest.raises(tfrl.NonFiniteError, match="reward"):
+        agent.learn(3000)
+    np.testing.assert_array_equal(memory_of(agent).probabilities(), chances)
+    env.bonus.assign(1e30)
+    with pytest.raises(tfrl.NonFiniteError, match="loss"):
+        agent.learn(3000)
+    np.testing.assert_equal(agent.policy.model.get_weights(), weights)
+
+
+def test_a_restored_agent_goes_on_bit_for_bit(tmp_path):
+    options = {"prioritized": True, "normalize_rewards": True, "exploration": OrnsteinUhlenbeckNoise()}
+    config = dataclasses.replace(TINY, num_envs=2, target_period=7, memory_capacity=300, **options)
+    with tfrl.BDQ("Pendulum-v1", config, seed=1) as first, tfrl.BDQ("Pendulum-v1", config, seed=2) as second:
+        first.learn(350)
+        first.save(tmp_path / "checkpoint")
+        second.restore(tmp_path / "checkpoint")
+        np.testing.assert_array_equal(first.learn(800)["loss"], second.learn(800)["loss"])
+        np.testing.assert_equal(first.policy.model.get_weights(), second.policy.model.get_weights())
+        np.testing.assert_equal(memory_of(first)[:], memory_of(second)[:])
+
+
+def acting_in(action_space, closed):
+    env = Panel()
+    env.action_space, env.close = action_space, lambda: closed.append(env)
+    env.reset = lambda seed: (Panel().reset()[0], {})
+    return env
+
+
+@pytest.mark.parametrize(
+    ("action_space", "settings", "message"),
+    [
+        (spaces.Box(-np.inf, np.inf, (2,)), {}, "Bins need bounds"),
+        (spaces.Box(-1, 1, (2,)), {"bins": (3, 3, 3)}, "each of the 2 dimensions"),
+        (spaces.Box(-1, 1, (2,)), {"memory_capacity": 10**12}, r"needs [\d,.]+ GB"),
+        (spaces.Box(-1, 1, (2,)), {"bins": 10**5, "batch_size": 10**4}, "Lower batch_size"),
+        (spaces.MultiBinary(10**5), {"batch_size": 1, "memory_capacity": 9}, "Lower head_sizes"),
+    ],
+)
+def test_what_cannot_work_is_refused_at_once_and_the_environment_closed(action_space, settings, message):
+    closed = []
+    with pytest.raises(ValueError, match=message):
+        tfrl.BDQ(lambda: acting_in(action_space, closed), tfrl.BDQConfig(num_envs=1, **settings))
+    assert closed
+
+
+def test_bins_for_a_discrete_space_are_not_silently_ignored():
+    with pytest.warns(UserWarning, match="bins=5 has no effect"):
+        agent = tfrl.BDQ("CartPole-v1", dataclasses.replace(TINY, bins=5))
+    assert agent.policy.probabilities(np.zeros(4)).shape == (2,)
