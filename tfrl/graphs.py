@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
@@ -48,23 +49,30 @@ def call_python(function: Callable[..., Any], arguments: Sequence[Tensor], specs
     Run the graph inside `original_errors`.
     """
     flat_specs = tf.nest.flatten(specs)
-    # Each array costs about as much to hand over as a simple environment's step, so empty ones stay behind.
-    filled = [index for index, spec in enumerate(flat_specs) if spec.shape.num_elements() != 0]
+    dtypes = [spec.dtype.as_numpy_dtype for spec in flat_specs]
 
-    def guarded(*arrays: Any) -> list[Any]:
+    def guarded(*arrays: Any) -> np.ndarray:
+        # One array of bytes: TensorFlow takes as long over each result as a simple environment takes over a step.
         try:
-            results = tf.nest.flatten(function(*arrays))
-            return [results[index] for index in filled]
+            results = zip(tf.nest.flatten(function(*arrays)), dtypes, strict=True)
+            return np.frombuffer(b"".join([np.asarray(each, dtype).tobytes() for each, dtype in results]), np.uint8)
         except BaseException as error:
             number = next(_error_numbers)
             _errors[number] = error
             raise RuntimeError(f"tfrl error {number}: {error!r}") from None
 
-    results = iter(tf.nest.flatten(tf.numpy_function(guarded, arguments, [flat_specs[each].dtype for each in filled])))
-    tensors = [next(results) if i in filled else tf.zeros(spec.shape, spec.dtype) for i, spec in enumerate(flat_specs)]
-    for tensor, spec in zip(tensors, flat_specs, strict=True):
-        tensor.set_shape(spec.shape)
-    return tf.nest.pack_sequence_as(specs, tensors)
+    sizes = [spec.shape.num_elements() * spec.dtype.size for spec in flat_specs]
+    packed = tf.numpy_function(guarded, arguments, tf.uint8)
+    packed.set_shape([sum(sizes)])
+    return tf.nest.pack_sequence_as(specs, list(map(_from_bytes, tf.split(packed, sizes), flat_specs)))
+
+
+def _from_bytes(data: Tensor, spec: tf.TensorSpec) -> Tensor:
+    if spec.shape.num_elements() == 0:
+        return tf.zeros(spec.shape, spec.dtype)
+    if spec.dtype.size == 1:
+        return tf.cast(data if data.shape == spec.shape else tf.reshape(data, spec.shape), spec.dtype)
+    return tf.bitcast(tf.reshape(data, [*spec.shape, spec.dtype.size]), spec.dtype)
 
 
 @contextlib.contextmanager
@@ -97,9 +105,10 @@ def select(condition: Tensor, chosen: T, otherwise: T) -> T:
 
 def all_finite(tensors: Sequence[Tensor]) -> Tensor:
     """Whether no entry of any of these tensors is NaN, or infinite in float32."""
-    return tf.reduce_all(
-        tf.math.is_finite(tf.concat([tf.reshape(tf.cast(each, tf.float32), [-1]) for each in tensors], 0))
-    )
+    flat = [tf.reshape(tf.cast(each, tf.float32), [-1]) for each in tensors]
+    # Small tensors are joined, to spare XLA a kernel for each; large ones are not, to spare the copy.
+    small, large = ([each for each in flat if (each.shape[0] > 2**13) == wanted] for wanted in (False, True))
+    return tf.reduce_all([tf.reduce_all(tf.math.is_finite(each)) for each in [tf.concat([[0.0], *small], 0), *large]])
 
 
 class StoredNest:

@@ -5,6 +5,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import tfrl
 
+AGENTS = ("trpo", "bdq", "nfsp", "ppg")
 TINY = {"rollout_length": 6, "hidden_sizes": (5,), "cg_iterations": 2, "value_epochs": 1}
 
 
@@ -46,3 +47,31 @@ def flip_bit(path):
 
 def truncate(path):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+
+
+def tiny_agent(name, *, seed=0, strategy=None, **settings):
+    """An agent with as many kinds of state as it can have."""
+    if name == "trpo":
+        return tiny_trpo("CartPole-v1", seed=seed, strategy=strategy, adaptive_kl=True, **settings)
+    if name == "bdq":
+        sizes = {"num_envs": 2, "rollout_length": 70, "memory_capacity": 300, "trunk_sizes": (5,), "head_sizes": (3,)}
+        rates = {"batch_size": 8, "learning_starts": 20, "updates_per_step": 0.05, "target_period": 4}
+        extras = {"prioritized": True, "normalize_rewards": True, "exploration": "OrnsteinUhlenbeckNoise"}
+        return tfrl.BDQ(
+            tfrl.envs.Pendulum(), tfrl.BDQConfig(**sizes | rates | extras | settings), seed=seed, strategy=strategy
+        )
+    if name == "nfsp":
+        sizes = {"num_envs": 64, "hidden_sizes": (5,), "memory_capacity": 300, "reservoir_capacity": 40}
+        rates = {"learning_starts": 8, "average_learning_starts": 8, "batch_size": 8, "average_batch_size": 8}
+        extras = {"anticipation": 0.5, "average_updates_per_step": 1 / 32, "exploitability_period": 0}
+        return tfrl.NFSP(
+            tfrl.games.KuhnPoker(), tfrl.NFSPConfig(**sizes | rates | extras | settings), seed=seed, strategy=strategy
+        )
+    rates = {"method": tfrl.ppg.Euler(step=0.5), "batch_size": 4, "hidden_sizes": (5,), "learning_rate_half_life": 3}
+    return tfrl.PPG(tfrl.problems.DifferentialDrive(), tfrl.PPGConfig(**rates | settings), seed=seed, strategy=strategy)
+
+
+def iterate(agent, count, **options):
+    """Runs so many iterations, and returns their metrics."""
+    left = iter(range(count, 0, -1))
+    return agent.learn(10**12, callbacks=[lambda *_: next(left) == 1], **options)

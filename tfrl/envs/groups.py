@@ -141,15 +141,19 @@ OLD_GYM = "For an environment written for the old Gym, see Gymnasium's migration
 
 def stack_sights(observations: Observations, action_space: gymnasium.Space, seen: Sequence[tuple[Any, Any]]) -> Sight:
     """One checked batch from pairs of an observation and its info."""
-    leaves = zip(*(observations.split(observation) for observation, _ in seen), strict=True)
+    raw = [observation for observation, _ in seen]
+    leaves = list(zip(*map(observations.split, raw), strict=True)) if observations.leaves[0].path else [raw]
+    arrays = observations.arrays(leaves, (len(seen),))
     masks = [(observation if observations.holds_mask else info).get(MASK_KEY) for observation, info in seen]
+    if all(mask is None for mask in masks):
+        return Sight(arrays, np.zeros((len(seen), 0), bool))
     flat = [np.zeros(0, bool) if mask is None else flat_mask(mask, action_space).ravel() for mask in masks]
     width = max(map(len, flat))
     if any(0 < len(mask) < width for mask in flat):
         raise ValueError(f"The action masks have different sizes: {sorted(set(map(len, flat)))}. All must agree.")
     # A missing mask allows nothing. That is an error, unless the episode is over.
     mask = np.array([mask if len(mask) == width else np.zeros(width, bool) for mask in flat])
-    return Sight(observations.arrays(list(leaves), (len(seen),)), mask)
+    return Sight(arrays, mask)
 
 
 def replace_rows(sight: Sight, rows: np.ndarray, new: Sight) -> Sight:

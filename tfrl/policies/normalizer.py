@@ -56,7 +56,9 @@ class RunningNormalizer(keras.layers.Layer):
         values = tf.convert_to_tensor(values, dtype_hint=tf.float64)
         if not values.shape.is_compatible_with([None, *self.shape]):
             raise ValueError(f"update takes a batch of values of shape {self.shape}, not one of shape {values.shape}.")
-        self._absorb(Moments.of(values))
+        finite = self._absorb(Moments.of(values))
+        if tf.executing_eagerly() and not finite:
+            raise NonFiniteError("The normaliser was given a NaN or an infinity. Its statistics are unchanged.")
 
     def merge(self, other: "RunningNormalizer") -> None:
         """Takes in all that `other` has seen."""
@@ -70,16 +72,16 @@ class RunningNormalizer(keras.layers.Layer):
     def get_config(self) -> dict[str, Any]:
         return {"shape": self.shape, "center": self.center, "clip": self.clip, "name": self.name}
 
-    def _absorb(self, batch: Moments) -> None:
+    def _absorb(self, batch: Moments) -> Tensor:
+        """Takes in the moments of a batch if they are finite, and says whether they were."""
         old = self._moments()
         new = old.merged(batch)
         finite = tf.reduce_all(tf.math.is_finite(new.variance))
-        if tf.executing_eagerly() and not finite:
-            raise NonFiniteError("The normaliser was given a NaN or an infinity. Its statistics are unchanged.")
         new = Moments(*(tf.where(finite & (batch.size > 0), *pair) for pair in zip(new, old, strict=True)))
         variables = (self.count, self.mean, self.variance, self._shift, self._scale)
         for variable, value in zip(variables, (*new, *self._affine(new)), strict=True):
             variable.value.assign(tf.cast(value, variable.dtype))
+        return finite
 
     def _moments(self) -> Moments:
         return Moments(*(tf.convert_to_tensor(each.value) for each in (self.count, self.mean, self.variance)))

@@ -27,7 +27,6 @@ class Policy:
 
     def __init__(self, interface: Interface, model: keras.Model | None, *, saved: Any = None) -> None:
         self._interface, self._model, self._saved = interface, model, saved
-        self._names = [leaf.name for leaf in interface.observations.leaves]
         self._graphs: dict[tuple[str, ...], Any] = {}
         self._exports = True  # False on the workers of a cluster that are not its chief.
 
@@ -105,7 +104,9 @@ class Policy:
         arrays, count = observations.arrays(leaves, batch), batch[0] if batch else 1
         if not all(np.isfinite(array).all() for array in arrays):
             raise NonFiniteError("The observation holds a NaN or an infinity, so there is no action for it.")
-        inputs = {name: array if batch else array[None] for name, array in zip(self._names, arrays, strict=True)}
+        inputs = {
+            leaf.name: each if batch else each[None] for leaf, each in zip(observations.leaves, arrays, strict=True)
+        }
         if mask is None and observations.holds_mask:
             mask = observation.get(MASK_KEY)
         if mask is not None:

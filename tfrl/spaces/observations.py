@@ -1,9 +1,11 @@
 """An observation of any supported space as a flat tuple of arrays, its leaves."""
 
+import dataclasses
+import functools
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
@@ -13,29 +15,30 @@ MAX_FEATURES = 2**24
 _SMALLEST_IMAGE = 8
 
 
-class Leaf(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Leaf:
     """One array of an observation."""
 
     path: tuple[Any, ...]
     space: Any
 
-    @property
+    @functools.cached_property
     def name(self) -> str:
         """The name of this leaf's input in an export."""
         return re.sub(r"\W", "_", "_".join(map(str, ("observation", *self.path))), flags=re.ASCII)
 
-    @property
+    @functools.cached_property
     def shape(self) -> tuple[int, ...]:
         return tuple(self.space.shape)
 
-    @property
+    @functools.cached_property
     def dtype(self) -> str:
         """How the leaf is stored and served."""
         if self.image_axes:
             return "uint8"
         return "float32" if np.issubdtype(self.space.dtype, np.floating) else "int32"
 
-    @property
+    @functools.cached_property
     def image_axes(self) -> tuple[int, int] | None:
         """The height and width axes, if this is an image. The other axes hold channels and stacked frames."""
         space, rank = self.space, len(self.shape)
@@ -46,12 +49,12 @@ class Leaf(NamedTuple):
         large = min(self.shape[height : height + 2]) >= _SMALLEST_IMAGE
         return (height, height + 1) if large and space.high.flat[0] == 255 else None
 
-    @property
+    @functools.cached_property
     def is_measurement(self) -> bool:
         """Whether the entries are plain numbers on some scale, which a normaliser can standardise."""
         return isinstance(self.space, spaces.Box) and not self.image_axes
 
-    @property
+    @functools.cached_property
     def categories(self) -> tuple[np.ndarray, np.ndarray] | None:
         """The first value and the number of values of each entry, if the entries are categories."""
         if isinstance(self.space, spaces.Discrete):
@@ -60,10 +63,30 @@ class Leaf(NamedTuple):
             return self.space.start.ravel(), self.space.nvec.ravel()
         return None
 
-    @property
+    @functools.cached_property
     def size(self) -> int:
         """The number of features that the leaf is encoded as."""
         return math.prod(self.shape) if self.categories is None else int(self.categories[1].sum())
+
+    def array(self, value: Any, batch_shape: tuple[int, ...]) -> np.ndarray:
+        """A checked copy of a value, or of a batch of them, in the dtype that tfrl stores."""
+        array, shape = np.asarray(value), batch_shape + self.shape
+        if array.shape != shape:
+            raise ValueError(f"{self.name} has shape {array.shape}, but {self.space} needs {shape}.")
+        if array.dtype.kind not in "biuf":
+            raise TypeError(f"{self.name} has dtype {array.dtype}, but {self.space} holds numbers.")
+        if self.dtype == "float32":
+            return array.astype(np.float32)
+        with np.errstate(invalid="ignore"):
+            stored = array.astype(self.dtype)
+        if array.dtype != stored.dtype and not np.array_equal(stored, array):
+            raise ValueError(f"{self.name} has {array.dtype} values that {self.dtype} cannot hold. It is {self.space}.")
+        if self.categories is not None:
+            starts, sizes = self.categories
+            offset = stored.reshape(*batch_shape, len(sizes)) - starts
+            if ((offset < 0) | (offset >= sizes)).any():
+                raise ValueError(f"{self.name} is outside {self.space}: {array}.")
+        return stored
 
 
 class Observations:
@@ -76,7 +99,6 @@ class Observations:
         self.space = space
         self.holds_mask = isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
         self.leaves = tuple(leaf for leaf in _leaves(space, ()) if leaf.path[:1] != (MASK_KEY,))
-        self._layouts = [(leaf.shape, np.dtype(leaf.dtype), leaf.categories) for leaf in self.leaves]
         names, size = [leaf.name for leaf in self.leaves], sum(leaf.size for leaf in self.leaves)
         if not 0 < size <= MAX_FEATURES:
             raise ValueError(f"An observation needs 1 to {MAX_FEATURES:,} features, but {space} has {size:,}.")
@@ -94,29 +116,7 @@ class Observations:
 
     def arrays(self, leaves: Sequence[Any], batch_shape: tuple[int, ...]) -> tuple[np.ndarray, ...]:
         """Checked copies of `leaves` in the dtypes that tfrl stores."""
-        return tuple(self._array(index, value, batch_shape) for index, value in enumerate(leaves))
-
-    def _array(self, index: int, value: Any, batch_shape: tuple[int, ...]) -> np.ndarray:
-        leaf, (shape, dtype, categories) = self.leaves[index], self._layouts[index]
-        array = np.asarray(value)
-        if array.shape != batch_shape + shape:
-            raise ValueError(f"{leaf.name} has shape {array.shape}, but {leaf.space} needs {batch_shape + shape}.")
-        if array.dtype.kind not in "biuf":
-            raise TypeError(f"{leaf.name} has dtype {array.dtype}, but {leaf.space} holds numbers.")
-        if array.dtype == dtype or dtype.kind == "f":
-            stored = array.astype(dtype)
-        else:
-            with np.errstate(invalid="ignore"):
-                stored = array.astype(dtype)
-            if not np.array_equal(stored, array):
-                raise ValueError(
-                    f"{leaf.name} has {array.dtype} values that {dtype} cannot hold. It is a {leaf.space}."
-                )
-        if categories is not None:
-            offset = stored.reshape(*batch_shape, categories[0].size) - categories[0]
-            if ((offset < 0) | (offset >= categories[1])).any():
-                raise ValueError(f"{leaf.name} is outside {leaf.space}: {array}.")
-        return stored
+        return tuple(leaf.array(value, batch_shape) for leaf, value in zip(self.leaves, leaves, strict=True))
 
 
 def _leaves(space: Space, path: tuple[Any, ...]) -> Iterator[Leaf]:

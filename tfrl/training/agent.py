@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
+import gymnasium
 import keras
 import numpy as np
 import tensorflow as tf
@@ -64,6 +65,8 @@ class Agent(abc.ABC, Generic[ConfigT, LocalT]):
         self._config: Any = config or self._config_class()
         seed, maker = checked("seed", seed, Natural), None if network is None else NetworkMaker(network)
         self._replicas = replicas = Replicas(strategy)
+        if len(replicas.ids) > 1 and isinstance(task, gymnasium.Env | gymnasium.vector.VectorEnv):
+            raise ValueError("The task is one object, but each replica needs its own. Pass a function that makes it.")
         with contextlib.ExitStack() as self._resources:
             self._locals = replicas.each(
                 lambda number: self._open_local(task, fold(_stream(seed, 0, _RESTART), number))

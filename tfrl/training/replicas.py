@@ -60,7 +60,7 @@ class Replicas:
             self.ids = [int(each) for each in strategy.experimental_local_results(numbers)]
         self.is_chief = 0 in self.ids
         self.spans_workers = len(self.ids) < self.count
-        self._cpu_only = len(tf.config.list_logical_devices()) == 1
+        self._cpu_only = all(each.device_type == "CPU" for each in tf.config.list_logical_devices())
         self._vote = graph_function(lambda flags: self.mean(lambda: flags), xla=False)
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:
