@@ -63,7 +63,7 @@ class PolicyGradient:
             raise ValueError("A policy that is a function needs variables=, the variables to differentiate by.")
         else:
             function = policy
-        self._variables = _checked_variables(variables, problem.dtype)
+        self._variables = checked_variables(variables, problem.dtype)
         self._loop = ClosedLoop(problem, function, self._variables)
         self._rooms: dict[tuple[Any, ...], int] = {}
         self._compiled: dict[tuple[Any, ...], Callable[..., Any]] = {}
@@ -178,7 +178,7 @@ def _build(model: keras.Layer, problem: ControlProblem) -> None:
         _require_dtype(weight, problem.dtype)
 
 
-def _checked_variables(variables: Any, dtype: tf.DType) -> list[tf.Variable]:
+def checked_variables(variables: Any, dtype: tf.DType) -> list[tf.Variable]:
     if not isinstance(variables, list | tuple):
         raise TypeError(f"variables must be a list of variables, not {type(variables).__name__}.")
     for variable in variables:

@@ -7,6 +7,7 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 from tensorflow import Tensor
 
+from tfrl.math.seeds import normal
 from tfrl.problems.problem import ControlProblem
 
 
@@ -58,7 +59,7 @@ class LQR(ControlProblem):
         return _quadratic(x, self.Q) + _quadratic(u, self.R)
 
     def _normal_states(self, count: int, seed: Tensor) -> Tensor:
-        return tf.random.stateless_normal([count, len(self.A)], seed)
+        return normal([count, len(self.A)], seed)
 
 
 def _quadratic(vectors: Tensor, matrix: np.ndarray) -> Tensor:

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl.math.seeds import split
+from tfrl.math.seeds import normal, split, uniform
 from tfrl.problems.problem import ControlProblem
 
 
@@ -107,7 +108,7 @@ class Quadrotor(ControlProblem):
     def _starts(self, count: int, seed: Tensor) -> Tensor:
         first, second = split(seed, 2)
         position = _uniform(count, first, [-2.5] * 3, [2.5] * 3)
-        return tf.concat([position, tf.random.stateless_normal([count, 9], second, stddev=0.1)], axis=1)
+        return tf.concat([position, 0.1 * normal([count, 9], second)], axis=1)
 
 
 def _squared_norm(vectors: Tensor) -> Tensor:
@@ -115,6 +116,4 @@ def _squared_norm(vectors: Tensor) -> Tensor:
 
 
 def _uniform(count: int, seed: Tensor, low: Sequence[float], high: Sequence[float]) -> Tensor:
-    return tf.random.stateless_uniform(
-        [count, len(low)], seed, tf.constant(low, "float32"), tf.constant(high, "float32")
-    )
+    return low + uniform([count, len(low)], seed) * np.subtract(high, low)

@@ -1,0 +1,28 @@
+"""PPG's settings."""
+
+import dataclasses
+from typing import Literal
+
+from tfrl.ode.methods import Interpolating, Method
+from tfrl.settings import Count, EnvCount, Natural, NonNegative, Positive, Sizes
+from tfrl.training.config import Config
+
+# The noise of a batch of start states far outweighs the error that these tolerances leave.
+_DEFAULT_METHOD = Interpolating(rtol=1e-4, atol=1e-4)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PPGConfig(Config):
+    """Settings for `PPG`. docs/ppg.md explains each."""
+
+    method: Method = _DEFAULT_METHOD
+    batch_size: EnvCount = 32
+    learning_rate: Positive = 3e-3
+    learning_rate_half_life: Count | None = None
+    max_gradient_norm: Positive | None = 10.0
+    hold_time: NonNegative = 0.0
+    hold_after: Natural = 0
+    hidden_sizes: Sizes = (64, 64)
+    activation: Literal["tanh", "relu", "elu", "silu"] = "tanh"
+
+    _fixed = ("hidden_sizes", "activation")
