@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tfrl.envs import check
 from tfrl.math.seeds import make_seed
 from tfrl.problems import CartPoleSwingUp, ControlProblem, Pendulum
 
@@ -50,3 +51,7 @@ def test_the_action_space_has_the_narrower_of_the_bounds():
 def test_a_bad_step_is_refused(step):
     with pytest.raises((TypeError, ValueError), match="step"):
         Pendulum().as_env(step)
+
+
+def test_it_keeps_the_protocol_of_compiled_environments():
+    check(CartPoleSwingUp().as_env(0.05, substeps=2, observe_time=True), steps=70)
