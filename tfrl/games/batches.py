@@ -22,7 +22,7 @@ class Hands(abc.ABC):
     A *record* is what memories keep of a batch of turns: the turns themselves, unless less will do.
 
     Attributes:
-        game: The `Game`, the OpenSpiel game, or the function that makes the environment.
+        game: The `Game`, the OpenSpiel game, or one of the PettingZoo environments.
         compiled: Whether dealing and stepping compile with XLA.
         checked: Whether its turns are known to be finite and playable.
     """

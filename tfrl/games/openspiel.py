@@ -16,7 +16,7 @@ from tfrl.spaces.observations import Observations
 
 
 def is_openspiel_game(task: Any) -> bool:
-    return "pyspiel" in sys.modules and isinstance(task, sys.modules["pyspiel"].Game)
+    return isinstance(task, getattr(sys.modules.get("pyspiel"), "Game", ()))
 
 
 @functools.lru_cache(maxsize=8)

@@ -77,7 +77,7 @@ class PythonHands(Hands):
 
     def _step(self, actions: np.ndarray) -> Outcome:
         rewards = np.zeros((self.num_envs, self.num_players), np.float32)
-        for index in np.flatnonzero(self._live):
+        for index in np.flatnonzero(self._live).tolist():
             rewards[index] = self._tables[index].play(int(actions[index]))
         self._moves += 1
         self._require_finite(Flaw.REWARD, rewards)
@@ -86,7 +86,7 @@ class PythonHands(Hands):
     def _turns(self) -> Turn:
         """The turns of the hands that go on, and zeros for the others."""
         turns = tf.nest.map_structure(lambda spec: np.zeros(spec.shape, spec.dtype.as_numpy_dtype), self._specs)
-        for index in np.flatnonzero(self._live):
+        for index in np.flatnonzero(self._live).tolist():
             turn = self._tables[index].turn()
             if turn is None:
                 self._live[index] = False
@@ -95,8 +95,8 @@ class PythonHands(Hands):
             check_mask_width(mask.shape, [self.num_actions])
             turns.player[index], turns.action_mask[index] = player, mask
             leaves = self.observations.arrays(self.observations.split(observation), ())
-            for rows, leaf in zip(turns.observation, leaves, strict=True):
-                rows[index] = leaf
+            for rows, row in zip(turns.observation, leaves, strict=True):
+                rows[index] = row
         for leaf, rows in zip(self.observations.leaves, turns.observation, strict=True):
             self._require_finite(Flaw.OBSERVATION, rows, leaf.name)
         if (stuck := self._live & ~turns.action_mask.any(axis=-1)).any():

@@ -42,7 +42,7 @@ def open_hands(task: GameTask, num_envs: int, *, python_limit: int | None = None
         tables = [PettingZooTable(game), *(PettingZooTable(task()) for _ in range(count - 1))]
         if len({id(table.env.unwrapped) for table in tables}) < count:
             raise ValueError("The task must return a new PettingZoo environment each time that it is called.")
-        return PythonHands(task, tables)
+        return PythonHands(game, tables)
     if openspiel.is_openspiel_game(game):
         with contextlib.suppress(NoTreeError):
             return TreeHands(openspiel.enumerated(game), num_envs)

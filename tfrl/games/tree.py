@@ -32,7 +32,7 @@ class State(Protocol):
     def legal_actions(self) -> Sequence[int]:
         """What the current player may do."""
 
-    def information_state_tensor(self) -> Sequence[float]:
+    def information_state_tensor(self) -> Sequence[float] | np.ndarray:
         """The current player's observation."""
 
     def information_state_string(self) -> Hashable:

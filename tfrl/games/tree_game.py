@@ -35,7 +35,7 @@ class TreeGame(Game):
     Only such games have an exact `tfrl.exploitability`.
 
     Args:
-        initial_state: The position before the deal. See `State`.
+        initial_state: The position before the deal. See `State`. It is kept as an attribute of that name.
         num_players: Two or more.
         num_actions: The players' actions are numbered from 0 up to this.
     """
@@ -47,7 +47,7 @@ class TreeGame(Game):
         self.num_players = checked("num_players", num_players, PlayerCount)
         self.num_actions = checked("num_actions", num_actions, Count)
         tree = enumerate_tree(initial_state, self.num_players, self.num_actions, self._observe, self._identify)
-        self._tree = tree
+        self.initial_state, self._tree = initial_state, tree
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, tree.observations.shape[1:], np.float32)
         self.max_turns = int(tree.depth[-1])
         tables = _tabulate(tree)

@@ -79,8 +79,8 @@ class Learner(abc.ABC):
             return update + 1, losses + loss, norms + norm
 
         self._optimizer.learning_rate.value.assign(rate)
-        sums = tf.while_loop(lambda update, *_: update < updates, descend, (0, 0.0, 0.0), parallel_iterations=1)
-        return Scores(tf.cast(updates, tf.float32), *sums[1:], rows)
+        _, losses, norms = tf.while_loop(lambda at, *_: at < updates, descend, (0, 0.0, 0.0), parallel_iterations=1)
+        return Scores(tf.cast(updates, tf.float32), losses, norms, rows)
 
     @abc.abstractmethod
     def loss(self, hands: Hands, experience: Experience, seed: Tensor) -> Tensor:

@@ -1,0 +1,70 @@
+"""NFSP's hands a second on Leduc poker against OpenSpiel's, at equal settings.
+
+Both have separate networks and memories for each seat, one hidden layer of 128, and batches of 128. OpenSpiel runs
+first and its gradient steps are counted; tfrl then takes as many for each hand. Start-up, compilation, the hands before
+every network is learning, and the measuring of exploitability are left out on both sides.
+"""
+
+import json
+import time
+
+import harness
+
+SETTINGS = {
+    "num_envs": 1024,
+    "share_networks": False,
+    "hidden_sizes": [128],
+    "anticipation": 0.1,
+    "epsilon": 0.06,
+    "batch_size": 128,
+    "average_batch_size": 128,
+    "learning_rate": 0.001,  # With momentum 0.9, as far as OpenSpiel's 0.01 goes.
+    "target_period": 300,
+    "max_gradient_norm": None,
+    "memory_capacity": 200_000,
+    "reservoir_capacity": 2_000_000,
+    "exploitability_period": 0,
+}
+PACES = ("updates_per_step", "average_updates_per_step")
+HANDS, PEER_HANDS, WARM_UP = 300_000, 5_000, 20_000
+
+
+def measure(paces):
+    import tfrl
+
+    agent = tfrl.NFSP(tfrl.games.LeducPoker(), tfrl.NFSPConfig.from_dict(SETTINGS | paces))
+    agent.learn(WARM_UP)
+    before, wall, cpu = agent.steps, time.perf_counter(), time.process_time()
+    history = agent.learn(before + HANDS)
+    done = agent.steps - before
+    rates = {"wall": done / (time.perf_counter() - wall), "cpu": done / (time.process_time() - cpu)}
+    return rates | {pace: history[pace.removesuffix("_per_step")].sum() / 2 / done for pace in PACES}
+
+
+def compare(flags):
+    peer_runs = []
+
+    def ours():
+        peer_runs.append(harness.run("peers/nfsp_openspiel.py", PEER_HANDS, python=flags.peer_python))
+        result = harness.run("nfsp_speed.py", "--measure", json.dumps({pace: peer_runs[-1][pace] for pace in PACES}))
+        for name, run in [("tfrl", result), ("OpenSpiel", peer_runs[-1])]:
+            q, average = (2 * SETTINGS["batch_size"] * run[pace] for pace in PACES)
+            print(f"{name} trained on {q:.2f} transitions and {average:.2f} choices for each hand")
+        return result[flags.clock]
+
+    harness.compare(
+        "NFSP on Leduc against OpenSpiel", ours, lambda: peer_runs[-1][flags.clock], flags.repeats, "hands/s"
+    )
+
+
+if __name__ == "__main__":
+    parser = harness.parser(__doc__)
+    parser.add_argument("--clock", choices=["wall", "cpu"], default="wall", help="cpu is steadier on a busy machine")
+    parser.add_argument(
+        "--measure", type=json.loads, help="time only tfrl, with these settings in JSON, and print JSON"
+    )
+    flags = parser.parse_args()
+    if flags.measure is None:
+        compare(flags)
+    else:
+        print(json.dumps(measure(flags.measure)))
