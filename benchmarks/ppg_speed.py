@@ -1,0 +1,117 @@
+"""The time of one policy gradient at a relative error of 1e-3 or less, against diffrax and torchdiffeq.
+
+The problem: a damped pendulum, a 2-64-64-1 tanh policy, 32 start states, T = 10, float32, Dormand-Prince. Each
+contender runs at the loosest of the same tolerances that reaches the error. Compiling is timed apart.
+"""
+
+import json
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import harness
+import numpy as np
+
+HORIZON, DAMPING, BATCH = 10.0, 0.3, 32
+TOLERANCES, TARGET = (2e-4, 1e-4, 5e-5, 3e-5, 1e-5), 1e-3
+OURS, PEERS = ("Quadrature", "Interpolating"), ("diffrax", "torchdiffeq")
+
+
+def inputs():
+    rng, weights = np.random.default_rng(0), []
+    for rows, columns in [(2, 64), (64, 64), (64, 1)]:
+        weights += [(rng.normal(size=(rows, columns)) * 0.5 / rows**0.5).astype("f"), np.zeros(columns, "f")]
+    return weights, rng.normal(size=(BATCH, 2)).astype("f")
+
+
+def load(path):
+    with np.load(path) as file:
+        return [file[f"arr_{index}"] for index in range(6)], file["x0"], file.get("reference")
+
+
+def flat(gradients):
+    return np.concatenate([np.asarray(each).ravel() for each in gradients])
+
+
+def loosest_that_suffices(build, path, clock, loosest):
+    """Times the function that `build(weights, x0, tolerance)` returns, fetching its gradients included."""
+    weights, x0, reference = load(path)
+
+    def seconds(gradient):
+        start = getattr(time, clock)()
+        flat(gradient())
+        return getattr(time, clock)() - start
+
+    for tolerance in (each for each in TOLERANCES if each <= float(loosest)):
+        gradient = build(weights, x0, tolerance)
+        first = seconds(gradient)
+        error = float(np.linalg.norm(flat(gradient()) - reference) / np.linalg.norm(reference))
+        if error <= TARGET:
+            median = statistics.median(seconds(gradient) for _ in range(50))
+            return {"tolerance": tolerance, "error": error, "first_s": first, "ms": 1e3 * median}
+    sys.exit(f"No tolerance reached an error of {TARGET}.")
+
+
+def pendulum_gradient(weights, method, horizon=HORIZON, damping=DAMPING):
+    import keras
+    import tensorflow as tf
+
+    import tfrl
+
+    problem = tfrl.ControlProblem(
+        dynamics=lambda t, x, u: tf.stack([x[:, 1], u[:, 0] - tf.sin(x[:, 0]) - damping * x[:, 1]], axis=-1),
+        cost=lambda t, x, u: tf.reduce_sum(x**2, axis=-1) + 0.1 * u[:, 0] ** 2,
+        initial_states=lambda count, seed: tf.random.stateless_normal([count, 2], seed),
+        horizon=horizon,
+        action_size=1,
+    )
+    layers = [keras.layers.Dense(64, "tanh"), keras.layers.Dense(64, "tanh"), keras.layers.Dense(1)]
+    policy = keras.Sequential([keras.Input([2]), *layers])
+    policy.set_weights(weights)
+    return tfrl.ppg.PolicyGradient(problem, policy, method=method)
+
+
+def with_tfrl(name, weights, x0, tolerance):
+    import tfrl
+
+    extra = {"quadrature_rtol": TARGET} if name == "Quadrature" else {}
+    gradient = pendulum_gradient(weights, getattr(tfrl.ppg, name)(rtol=tolerance, atol=tolerance, **extra))
+    return lambda: gradient(x0).gradients
+
+
+def main():
+    parser = harness.parser(__doc__)
+    parser.add_argument("--clock", choices=["perf_counter", "process_time"], default="perf_counter")
+    args = parser.parse_args()
+    runs = {name: [] for name in OURS + PEERS}
+    with tempfile.TemporaryDirectory() as folder:
+        path, (weights, x0) = Path(folder, "problem.npz"), inputs()
+        np.savez(path, *weights, x0=x0)
+        harness.run("peers/ode_gradients.py", "reference", path, python=args.peer_python)
+        for _ in range(args.repeats):
+            for name, earlier in runs.items():
+                options = name, path, args.clock, earlier[0]["tolerance"] if earlier else TOLERANCES[0]
+                if name in OURS:
+                    earlier.append(harness.run("ppg_speed.py", "--child", *options))
+                else:
+                    earlier.append(harness.run("peers/ode_gradients.py", *options, python=args.peer_python))
+
+    ms = {name: statistics.median(run["ms"] for run in each) for name, each in runs.items()}
+    for name, each in runs.items():
+        repeats, last = ", ".join(f"{run['ms']:.2f}" for run in each), each[-1]
+        print(
+            f"{name}: {ms[name]:.2f} ms (each repeat: {repeats}) at tolerance {last['tolerance']:g}, "
+            f"error {last['error']:.1e}, first call {last['first_s']:.1f} s"
+        )
+    best = min(OURS, key=ms.get)
+    for peer in PEERS:
+        print(f"{best} takes {ms[best] / ms[peer]:.3f} of {peer}'s time")
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--child"]:
+        print(json.dumps(loosest_that_suffices(lambda *given: with_tfrl(sys.argv[2], *given), *sys.argv[3:])))
+    else:
+        main()
