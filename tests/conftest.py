@@ -3,7 +3,7 @@ import tempfile
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
-# Tests spend their time compiling. Unoptimised kernels compile sooner, and a cache serves the processes that they start.
+# Tests spend their time compiling. Unoptimised kernels compile sooner, and one cache serves all their processes.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 _cache = tempfile.TemporaryDirectory(prefix="tfrl-tests-")
 os.environ.setdefault("TF_XLA_FLAGS", f"--tf_xla_persistent_cache_directory={_cache.name}")

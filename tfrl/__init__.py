@@ -7,11 +7,12 @@ import os
 from typing import TYPE_CHECKING
 
 from tfrl._lazy import lazy_attributes
+from tfrl._version import __version__ as __version__
 
 os.environ.setdefault("KERAS_BACKEND", "tensorflow")
 
 if TYPE_CHECKING:
-    from tfrl import envs, games, math, ppg, problems
+    from tfrl import bdq, envs, games, math, ppg, problems
     from tfrl.bdq.agent import BDQ
     from tfrl.bdq.config import BDQConfig
     from tfrl.errors import CheckpointError, NonFiniteError, SolverError
@@ -30,8 +31,6 @@ if TYPE_CHECKING:
     from tfrl.training.exploitability import exploitability
     from tfrl.trpo.agent import TRPO
     from tfrl.trpo.config import TRPOConfig
-
-__version__ = "0.1.0"
 
 __all__ = [
     "BDQ",
@@ -55,6 +54,7 @@ __all__ = [
     "SolverError",
     "StopAtScore",
     "TRPOConfig",
+    "bdq",
     "envs",
     "evaluate",
     "exploitability",
@@ -69,7 +69,7 @@ __all__ = [
 __getattr__ = lazy_attributes(
     __name__,
     {
-        "tfrl": ["envs", "games", "math", "ppg", "problems"],
+        "tfrl": ["bdq", "envs", "games", "math", "ppg", "problems"],
         "tfrl.bdq.agent": ["BDQ"],
         "tfrl.bdq.config": ["BDQConfig"],
         "tfrl.errors": ["CheckpointError", "NonFiniteError", "SolverError"],

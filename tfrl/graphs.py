@@ -19,7 +19,7 @@ _errors: dict[int, BaseException] = {}
 _error_numbers = itertools.count()
 
 
-def graph_function(function: Callable[..., T], *, xla: bool) -> Callable[..., T]:
+def graph_function(function: Callable[..., Any], *, xla: bool) -> tf.types.experimental.PolymorphicFunction:
     """`function` as a `tf.function`, which `xla` compiles whole."""
 
     # TensorFlow warns of retracing when many functions share their code. A partial has none to share.

@@ -1,7 +1,6 @@
 """Frozen dataclasses whose fields are checked against their annotations, and that survive a trip through JSON."""
 
 import dataclasses
-import functools
 import math
 import numbers
 import types
@@ -58,7 +57,6 @@ class Settings:
         return cls(**values)
 
 
-@functools.cache
 def annotations(settings: type) -> dict[str, Any]:
     """The annotation of each field of a dataclass."""
     hints = typing.get_type_hints(settings, include_extras=True)

@@ -9,9 +9,9 @@ import os
 import sys
 
 import numpy as np
-from support.agents import tiny_agent, whole_state
 
 import tfrl
+from support.agents import tiny_agent, whole_state
 
 name, run_dir, *steps = sys.argv[1:]
 strategy = (

@@ -11,7 +11,7 @@ from support.processes import finish, start
 from support.tasks import Counter
 
 import tfrl
-from tfrl.training.cluster import local_configs
+from tfrl.cli.local_cluster import local_configs
 from tfrl.training.run_folder import open_checkpoint
 
 

@@ -28,7 +28,7 @@ def test_a_run_that_is_interrupted_killed_and_resumed_equals_the_unbroken_one(tm
     number, code = (signal.SIGINT, -signal.SIGINT) if name in ("trpo", "nfsp") else (signal.SIGTERM, 143)
     process = start_training(name, run_dir, PERIOD="1000")
     process.send_signal(number)
-    output, errors = finish(process, code)
+    _, errors = finish(process, code)
     saved = open_checkpoint(run_dir)[1]["steps"]
     assert "Finishing this iteration" in errors and saved == logged_steps(run_dir)[-1]
     assert not list(tmp_path.glob("*.npz")), "the script must not go on"

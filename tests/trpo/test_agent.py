@@ -13,8 +13,8 @@ from support.processes import finish, start
 from support.tasks import Counter, Sampler
 
 import tfrl
-from tfrl.math.seeds import make_seed
 from tfrl.graphs import graph_function
+from tfrl.math.seeds import make_seed
 from tfrl.training.replicas import Shards
 from tfrl.training.reports import Report
 from tfrl.trpo.adaptive_kl import AdaptiveKL

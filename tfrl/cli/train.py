@@ -9,8 +9,8 @@ from typing import Any
 import tfrl
 from tfrl.cli.catalog import find_task
 from tfrl.cli.evaluate import episode_count, print_score
+from tfrl.cli.local_cluster import follow_launcher, run_local_cluster
 from tfrl.cli.overrides import make_plan
-from tfrl.training.cluster import follow_launcher, multi_worker_strategy, run_local_cluster
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -49,7 +49,7 @@ def _strategy(name: str | None) -> Any:
     if name is None:
         return None
     if name == "multi-worker":
-        return multi_worker_strategy()
+        return tfrl.multi_worker_strategy()
     import tensorflow as tf
 
     if name == "mirrored":

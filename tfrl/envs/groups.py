@@ -78,7 +78,9 @@ class EnvList:
         ended = np.flatnonzero(outcome.terminated | outcome.truncated)
         if not ended.size:
             return outcome, outcome.sight
-        return outcome, replace_rows(outcome.sight, ended, self._stack([self._reset(i, None) for i in ended], ended))
+        return outcome, replace_rows(
+            outcome.sight, ended, self._stack([self._reset(int(i), None) for i in ended], ended)
+        )
 
     def step_without_reset(self, actions: np.ndarray) -> Outcome:
         """Steps each environment and leaves it where it ends up."""

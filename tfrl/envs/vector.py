@@ -74,5 +74,5 @@ class VectorGroup:
         return Sight(leaves, flat_mask(mask, self.action_space, batch).reshape(*batch, -1))
 
 
-def _mask_info(info: dict[str, Any], row: int) -> dict[str, Any]:
+def _mask_info(info: dict[str, Any], row: np.integer) -> dict[str, Any]:
     return {MASK_KEY: info[MASK_KEY][row]} if MASK_KEY in info else {}

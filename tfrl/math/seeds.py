@@ -6,11 +6,12 @@ under XLA, and it compiles to one small kernel, where each Philox draw adds abou
 
 import math
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import tensorflow as tf
 from tensorflow import Tensor
 
-Shape = Sequence[int] | Tensor
+Shape: TypeAlias = Sequence[int] | Tensor
 
 
 def make_seed(number: Tensor | int) -> Tensor:

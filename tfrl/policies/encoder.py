@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 import numpy as np
@@ -13,7 +13,7 @@ from tfrl.math.moments import Moments
 from tfrl.policies.normalizer import RunningNormalizer
 from tfrl.spaces.observations import Leaf, Observations
 
-Features = Tensor | dict[str, Tensor]
+Features: TypeAlias = Tensor | dict[str, Tensor]
 
 
 class Encoder(keras.layers.Layer):

@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 from tensorflow import Tensor
 
-import tfrl
+from tfrl._version import __version__
 from tfrl.files import PathLike, atomic_file
 from tfrl.folders import FolderFormat
 from tfrl.math.distributions import gumbel
@@ -35,7 +35,7 @@ def write_export(path: PathLike, interface: Interface, model: keras.Model, notes
             inputs["noise"] = gumbel(tf.random.uniform([tf.shape(tensors[0])[0], *interface.actions.noise_shape]))
         return interface.decide(model, inputs)
 
-    contents = {"tfrl": tfrl.__version__, "interface": interface.to_dict(), "notes": notes}
+    contents = {"tfrl": __version__, "interface": interface.to_dict(), "notes": notes}
     with EXPORT.writing(path, contents) as folder:
         archive = keras.export.ExportArchive()
         archive.track(model)

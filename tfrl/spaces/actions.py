@@ -90,7 +90,7 @@ def actions_of(space: Space, bins: Bins = None) -> Actions:
             f"{type(space).__name__} actions are not supported ({space}). "
             "Wrap the environment so that it takes Gymnasium's Box, Discrete, MultiDiscrete or MultiBinary."
         )
-    if math.prod(space.shape) == 0:
+    if 0 in (space.shape or ()):
         raise ValueError(f"The action space {space} is empty. It needs at least one entry.")
     return ContinuousActions(space) if isinstance(space, spaces.Box) and bins is None else DiscreteActions(space, bins)
 

@@ -33,4 +33,5 @@ def check_mask_width(shape: Sequence[int], sizes: Sequence[int]) -> None:
 
 def without_legal_action(mask: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
     """Which rows of a flat mask leave some branch without a choice."""
-    return ~np.logical_or.reduceat(mask, np.cumsum([0, *sizes[:-1]]), axis=-1).all(axis=-1)
+    open_branches = np.logical_or.reduceat(mask, np.cumsum([0, *sizes[:-1]]), axis=-1)
+    return np.logical_not(open_branches.all(axis=-1))

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import gymnasium
-import keras
 import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
@@ -109,7 +108,7 @@ class Agent(abc.ABC, Generic[ConfigT, LocalT]):
 
     def learn(
         self,
-        total_steps: int,
+        total_steps: float,
         *,
         run_dir: PathLike | None = None,
         callbacks: Iterable[learning.Callback] = (),
@@ -132,12 +131,12 @@ class Agent(abc.ABC, Generic[ConfigT, LocalT]):
         """
         self._require_open()
         whole = isinstance(total_steps, float) and total_steps.is_integer()
-        total_steps = checked("total_steps", int(total_steps) if whole else total_steps, Natural)
+        total = checked("total_steps", int(total_steps) if whole else total_steps, Natural)
         if not isinstance(callbacks, Iterable) or not all(map(callable, callbacks := list(callbacks))):
             raise TypeError(f"callbacks must be a list of functions of (agent, metrics), not {callbacks!r}.")
         progress = checked("progress", progress, bool | None)
         checkpoint_seconds = checked("checkpoint_seconds", checkpoint_seconds, NonNegative)
-        return learning.learn(self, total_steps, run_dir, callbacks, progress, checkpoint_seconds)
+        return learning.learn(self, total, run_dir, list(callbacks), progress, checkpoint_seconds)
 
     def save(self, path: PathLike) -> None:
         """Writes the whole training state to a folder. It replaces an earlier checkpoint, but no other folder."""
@@ -153,7 +152,8 @@ class Agent(abc.ABC, Generic[ConfigT, LocalT]):
 
     def close(self) -> None:
         """Closes the environments and worker processes that the agent made. The policy stays usable."""
-        self._closed = self._checkpointer.episodes_lost = True
+        self._closed = True
+        self._checkpointer.episodes_lost |= not self._task_compiles
         self._resources.close()
 
     def __enter__(self) -> Self:
@@ -282,10 +282,3 @@ def _counter(value: int) -> tf.Variable:
 
 def _stream(seed: Tensor | int, rounds_done: Tensor | int, purpose: int) -> Tensor:
     return fold(make_seed(seed), 3 * rounds_done + purpose)
-
-
-if keras.backend.backend() != "tensorflow":
-    raise ImportError(
-        f"tfrl needs Keras on TensorFlow, but its backend is {keras.backend.backend()}. Set KERAS_BACKEND=tensorflow, "
-        "or import tfrl before Keras."
-    )

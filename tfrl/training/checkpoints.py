@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-import tfrl
+from tfrl._version import __version__
 from tfrl.errors import CheckpointError
 from tfrl.files import PathLike
 from tfrl.folders import FolderFormat, staging_folder
@@ -48,7 +48,7 @@ class Checkpointer:
         """The contents of a checkpoint's manifest."""
         counters = {name: int(self.shared[name].numpy()) for name in ("steps", "seed")}
         run = {"task": self.task, "config": self.config.to_dict(), "replicas": self.replicas.count}
-        return json.loads(json.dumps({"tfrl": tfrl.__version__, **self.identity, **run, **counters}))
+        return json.loads(json.dumps({"tfrl": __version__, **self.identity, **run, **counters}))
 
     def save(self, path: PathLike) -> None:
         """Every worker writes its own replicas, and the chief the rest."""

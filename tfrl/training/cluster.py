@@ -1,110 +1,104 @@
-"""Joining a cluster of workers, and starting one on this machine."""
+"""Joining a cluster of workers."""
 
 import contextlib
+import faulthandler
 import json
 import os
-import signal
 import socket
-import subprocess
-import sys
-import threading
 import time
-from collections.abc import Sequence
-from typing import Any
+
+import tensorflow as tf
 
 from tfrl.settings import Positive, checked
 
-_MAX_LOCAL_WORKERS = 64
+Address = tuple[str, int]
+
 _GRACE_SECONDS = 30
-_LAUNCHED = "TFRL_LOCAL_WORKER"
+_STDERR = 2
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
-def multi_worker_strategy(*, timeout: float = 120.0) -> Any:
+def multi_worker_strategy(*, timeout: float = 120.0) -> tf.distribute.MultiWorkerMirroredStrategy:
     """A `MultiWorkerMirroredStrategy` for the cluster in `TF_CONFIG` that does not wait for ever.
 
     Call it before any other TensorFlow operation. TensorFlow's cluster ports listen on every interface, without
     authentication: use a network that you trust.
 
     Args:
-        timeout: The seconds to wait for the other workers to start, and later for each of their answers. If they do not
-            start in time, the process exits with a message, because TensorFlow's wait cannot be interrupted.
-    """
-    import tensorflow as tf  # Here, so that the command that starts a local cluster need not load it.
+        timeout: The seconds to wait for the other workers to start, and later for each of their answers.
 
+    Raises:
+        TimeoutError: If some worker has not made this same call in time.
+    """
     timeout = checked("timeout", timeout, Positive)
+    _meet(*_read_config(), timeout)
+    # In case a worker dies just now. TensorFlow holds the GIL while it waits, so only a watchdog in C can end that.
+    faulthandler.dump_traceback_later(timeout + _GRACE_SECONDS, exit=True, file=_STDERR)
+    try:
+        options = tf.distribute.experimental.CommunicationOptions(timeout_seconds=timeout)
+        return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
+def _read_config() -> tuple[list[Address], int]:
+    """The addresses of all workers, the chief's first, and this worker's place among them."""
     try:
         config = json.loads(os.environ["TF_CONFIG"])
-        addresses = [address for job in config["cluster"].values() for address in job]
-        config["cluster"][config["task"]["type"]][config["task"]["index"]]
+        cluster, task = config["cluster"], config["task"]
+        names = [*cluster.get("chief", ()), *cluster.get("worker", ())]
+        addresses = [(host.strip("[]"), int(port)) for host, _, port in (name.rpartition(":") for name in names)]
+        return addresses, names.index(cluster[task["type"]][task["index"]])
     except (KeyError, IndexError, ValueError, TypeError, AttributeError) as error:
         raise ValueError(
             f"TF_CONFIG is missing or malformed ({error!r}). Set it on each worker to JSON such as "
             '{"cluster": {"worker": ["host1:7000", "host2:7000"]}, "task": {"type": "worker", "index": 0}}.'
         ) from None
 
-    def give_up() -> None:
-        print(
-            f"tfrl: error: not all workers of the cluster ({', '.join(addresses)}) started within {timeout:g} s. "
-            "Start each one with its own index in TF_CONFIG, and check that they can reach each other.",
-            file=sys.stderr,
-            flush=True,
+
+def _meet(addresses: list[Address], own: int, timeout: float) -> None:
+    """Waits until all workers are running. They meet at the chief's port, before TensorFlow takes it over."""
+    deadline = time.monotonic() + timeout
+    if own == 0:
+        absent = _receive(addresses, deadline)
+    else:
+        absent = [] if _report(addresses[0], own, deadline) else [each for each in addresses if each != addresses[own]]
+    if absent:
+        raise TimeoutError(
+            f"Not all workers started within {timeout:g} s. Check {', '.join(f'{h}:{p}' for h, p in absent)}: each "
+            "needs its own index in TF_CONFIG, and must be able to reach the others."
         )
-        os._exit(1)
-
-    watchdog = threading.Timer(timeout, give_up)
-    watchdog.start()
-    try:
-        options = tf.distribute.experimental.CommunicationOptions(timeout_seconds=timeout)
-        return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
-    finally:
-        watchdog.cancel()
 
 
-def local_configs(count: int) -> list[str]:
-    """A `TF_CONFIG` for each of `count` workers, on free ports of 127.0.0.1."""
+def _receive(addresses: list[Address], deadline: float) -> list[Address]:
+    """The chief's part. Returns the workers that have not reported."""
+    (host, port), guests = addresses[0], []
+    awaited = {_greeting(number): address for number, address in enumerate(addresses) if number}
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     with contextlib.ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        cluster = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in sockets]}
-    return [json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}}) for index in range(count)]
+        with socket.create_server((host if host in _LOOPBACK else "", port), family=family) as server:
+            while awaited and (left := deadline - time.monotonic()) > 0:
+                with contextlib.suppress(OSError):
+                    server.settimeout(left)
+                    guest = stack.enter_context(server.accept()[0])
+                    guest.settimeout(min(left, 5))
+                    if awaited.pop(guest.recv(64), None):
+                        guests.append(guest)
+        for guest in () if awaited else guests:
+            guest.sendall(_greeting(0))
+    return list(awaited.values())
 
 
-def run_local_cluster(command: Sequence[str], count: int) -> int:
-    """Runs `command` as `count` workers, and returns the exit code of the first that fails, or else 0."""
-    if count > _MAX_LOCAL_WORKERS:
-        raise ValueError(f"A local cluster has at most {_MAX_LOCAL_WORKERS} workers, not {count}.")
-    # Each holds the read end of a pipe from this process, which tells it when this process is gone.
-    environments = [os.environ | {"TF_CONFIG": config, _LAUNCHED: "1"} for config in local_configs(count)]
-    workers = [
-        subprocess.Popen(command, env=each, stdin=subprocess.PIPE, start_new_session=True) for each in environments
-    ]
-
-    def pass_on(number: int, _: object) -> None:
-        for worker in workers:
-            worker.send_signal(number)
-
-    previous = {number: signal.signal(number, pass_on) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        while None in (codes := [worker.poll() for worker in workers]) and not any(codes):
-            time.sleep(0.1)
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            for worker in workers:
-                worker.wait(_GRACE_SECONDS)
-        return next((code if code > 0 else 128 - code for code in codes if code), 0)
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-        for worker in workers:
-            worker.kill()
-            worker.communicate()
+def _report(chief: Address, own: int, deadline: float) -> bool:
+    """Another worker's part. Returns whether the chief said that all are there."""
+    while (left := deadline - time.monotonic()) > 0:
+        with contextlib.suppress(OSError), socket.create_connection(chief, timeout=left) as connection:
+            connection.sendall(_greeting(own))
+            if connection.recv(64) == _greeting(0):
+                return True
+        time.sleep(0.2)
+    return False
 
 
-def follow_launcher() -> bool:
-    """Whether `run_local_cluster` started this process. If so, it now ends when that process does."""
-
-    def watch() -> None:
-        os.read(sys.stdin.fileno(), 1)
-        os._exit(1)
-
-    if _LAUNCHED in os.environ:
-        threading.Thread(target=watch, daemon=True).start()
-    return _LAUNCHED in os.environ
+def _greeting(number: int) -> bytes:
+    return f"tfrl worker {number}\n".encode()

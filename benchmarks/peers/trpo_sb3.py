@@ -1,0 +1,48 @@
+"""sb3-contrib's TRPO with RL Zoo's settings, 16 environments and plain Gaussian noise. The last line is JSON."""
+
+import argparse
+import json
+import resource
+import time
+
+import torch
+from sb3_contrib import TRPO
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.vec_env import VecNormalize
+
+COMMON = {"n_steps": 128, "batch_size": 128, "gae_lambda": 0.95, "learning_rate": 1e-3, "cg_damping": 0.1}
+TASKS = {
+    "Pendulum-v1": {"gamma": 0.9, "target_kl": 0.01, "cg_max_steps": 15, "n_critic_updates": 15},
+    "HalfCheetah-v5": {"gamma": 0.99, "target_kl": 0.04, "cg_max_steps": 25, "n_critic_updates": 20},
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("task", choices=TASKS)
+parser.add_argument("steps", type=int)
+parser.add_argument("--whole-job", metavar="PATH", help="no warm-up; then evaluate and save, as `tfrl train` does")
+arguments = parser.parse_args()
+
+torch.set_num_threads(1)
+settings = COMMON | TASKS[arguments.task]
+envs = make_vec_env(arguments.task, 16, seed=0)
+envs = VecNormalize(envs, gamma=settings["gamma"], norm_reward=arguments.task.endswith("-v5"))
+networks = {"net_arch": {"pi": [64, 64], "vf": [64, 64]}, "activation_fn": torch.nn.Tanh}
+model = TRPO("MlpPolicy", envs, seed=0, device="cpu", policy_kwargs=networks, **settings)
+if not arguments.whole_job:
+    model.learn(2 * 2048)
+
+before, started = model.num_timesteps, time.perf_counter()
+model.learn(arguments.steps, reset_num_timesteps=False)
+result = {"rate": (model.num_timesteps - before) / (time.perf_counter() - started)}
+
+if arguments.whole_job:
+    envs.training = envs.norm_reward = False
+    result["score"] = float(evaluate_policy(model, envs, n_eval_episodes=20)[0])
+    model.save(arguments.whole_job)
+else:
+    observation, started = envs.observation_space.sample(), time.perf_counter()
+    for _ in range(2000):
+        model.predict(observation, deterministic=True)
+    result["calls"] = 2000 / (time.perf_counter() - started)
+print(json.dumps(result | {"megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}))

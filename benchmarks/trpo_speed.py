@@ -1,0 +1,72 @@
+"""TRPO against sb3-contrib at equal settings: warm steps a second, single `act` calls, and a whole command's time."""
+
+import json
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import harness
+
+COMMON = {"num_envs": 16, "rollout_length": 128, "value_batch_size": 128, "gae_lambda": 0.95, "cg_damping": 0.1}
+PENDULUM = COMMON | {"discount": 0.9, "max_kl": 0.01, "cg_iterations": 15, "value_epochs": 15, "scale_returns": False}
+CHEETAH = COMMON | {"discount": 0.99, "max_kl": 0.04, "cg_iterations": 25, "value_epochs": 20}
+PEER = "peers/trpo_sb3.py"
+
+
+def warm(title, task, peer_task, settings, steps, peer_steps):
+    ours, theirs = [], []
+
+    def keep(results, *command, **options):
+        results.append(harness.run(*command, **options))
+        return results[-1]["rate"]
+
+    harness.compare(
+        title,
+        lambda: keep(ours, "trpo_rate.py", task, steps, json.dumps(settings)),
+        lambda: keep(theirs, PEER, peer_task, peer_steps, python=arguments.peer_python),
+        arguments.repeats,
+    )
+    (calls, megabytes), (peer_calls, peer_megabytes) = (
+        [statistics.median(each[key] for each in results) for key in ("calls", "megabytes")]
+        for results in (ours, theirs)
+    )
+    print(f"  one action: {1e6 / calls:.0f} against {1e6 / peer_calls:.0f} microseconds")
+    print(f"  peak memory: {megabytes:.0f} against {peer_megabytes:.0f} MB", flush=True)
+
+
+def seconds(script, *words, **options):
+    started = time.perf_counter()
+    process = harness.start(script, *words, **options)
+    if process.communicate() and process.returncode:
+        sys.exit(f"{' '.join(process.args)} failed")
+    return time.perf_counter() - started
+
+
+def whole_command():
+    """100,000 steps of Gymnasium's Pendulum, with import, evaluation and saving."""
+    for _ in range(arguments.repeats):
+        with tempfile.TemporaryDirectory() as folder:
+            command = ["../tfrl/__main__.py", "train", "trpo", "Pendulum-v1", "--steps", 100_000, "--preset", "none"]
+            settings, cache = Path(folder, "settings.json"), {"XDG_CACHE_HOME": folder, "PYTHONSAFEPATH": "1"}
+            settings.write_text(json.dumps(PENDULUM))
+            cold, cached = (
+                seconds(*command, "--config", settings, "--run-dir", f"{folder}/{run}", environment=cache)
+                for run in "ab"
+            )
+            peer = seconds(PEER, "Pendulum-v1", 100_000, "--whole-job", f"{folder}/c", python=arguments.peer_python)
+        print(
+            f"Whole command: {cold:.1f} s with nothing cached, {cached:.1f} s cached, against {peer:.1f} s", flush=True
+        )
+
+
+parser = harness.parser(__doc__)
+parser.add_argument("--only", choices=["pendulum", "cheetah", "command"])
+arguments = parser.parse_args()
+if arguments.only in (None, "pendulum"):
+    warm("Compiled Pendulum", "Pendulum", "Pendulum-v1", PENDULUM, 200_000, 20_000)
+if arguments.only in (None, "cheetah"):
+    warm("HalfCheetah-v5", "HalfCheetah-v5", "HalfCheetah-v5", CHEETAH, 40_000, 16_000)
+if arguments.only in (None, "command"):
+    whole_command()
