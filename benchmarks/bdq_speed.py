@@ -1,7 +1,9 @@
 """BDQ's environment steps a second against Tianshou's, at equal settings, on Gymnasium's own environments.
 
-Both collect the same number of steps between the same number of updates. Start-up, compilation and the steps before
-learning starts are left out on both sides. tfrl's memory is full, with a million rows; Tianshou's holds at most 20,000.
+Both make the same updates for each step. tfrl collects 20 steps in each environment between its runs of updates, so
+Tianshou is timed twice: as its own examples run, updating after every step, and with tfrl's schedule.
+Start-up, compilation and the steps before learning starts are left out on both sides. tfrl's memory is full, with a
+million rows; Tianshou's holds at most 20,000.
 """
 
 import json
@@ -46,15 +48,16 @@ def measure(task, rows):
         return {"wall": done / (time.perf_counter() - wall), "cpu": done / (time.process_time() - cpu)}
 
 
-def compare(task, flags):
+def compare(task, peer_rollout_length, flags):
     def ours():
         return harness.run("bdq_speed.py", task, "--rows", flags.rows, "--measure")[flags.clock]
 
     def peer():
-        arguments = task, STEPS[task][1], json.dumps(SETTINGS[task])
+        arguments = task, STEPS[task][1], json.dumps(SETTINGS[task] | {"rollout_length": peer_rollout_length})
         return harness.run("peers/bdq_tianshou.py", *arguments, python=flags.peer_python)[flags.clock]
 
-    harness.compare(f"BDQ on {task} against Tianshou", ours, peer, flags.repeats)
+    title = f"BDQ on {task} against Tianshou with rollouts of {peer_rollout_length}"
+    harness.compare(title, ours, peer, flags.repeats)
 
 
 if __name__ == "__main__":
@@ -68,4 +71,5 @@ if __name__ == "__main__":
         if flags.measure:
             print(json.dumps(measure(task, flags.rows)))
         else:
-            compare(task, flags)
+            compare(task, 1, flags)
+            compare(task, SHARED["rollout_length"], flags)

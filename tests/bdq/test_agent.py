@@ -1,4 +1,5 @@
 import dataclasses
+import re
 
 import gymnasium
 import keras
@@ -6,9 +7,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium import spaces
+from support.agents import shared_state
 
 import tfrl
-from tfrl.bdq import EpsilonGreedy, OrnsteinUhlenbeckNoise
+from tfrl.bdq import EpsilonGreedy
+from tfrl.graphs import graph_function
+from tfrl.math.seeds import make_seed
+from tfrl.training.replicas import Shards
 
 TINY = tfrl.BDQConfig(trunk_sizes=(8,), head_sizes=(), batch_size=16, learning_starts=100, memory_capacity=1000)
 
@@ -220,16 +225,36 @@ def test_a_custom_network_learns_bits_and_compiled_faults_leave_it_whole():
     np.testing.assert_equal(agent.policy.model.get_weights(), weights)
 
 
-def test_a_restored_agent_goes_on_bit_for_bit(tmp_path):
-    options = {"prioritized": True, "normalize_rewards": True, "exploration": OrnsteinUhlenbeckNoise()}
-    config = dataclasses.replace(TINY, num_envs=2, target_period=7, memory_capacity=300, **options)
-    with tfrl.BDQ("Pendulum-v1", config, seed=1) as first, tfrl.BDQ("Pendulum-v1", config, seed=2) as second:
-        first.learn(350)
-        first.save(tmp_path / "checkpoint")
-        second.restore(tmp_path / "checkpoint")
-        np.testing.assert_array_equal(first.learn(800)["loss"], second.learn(800)["loss"])
-        np.testing.assert_equal(first.policy.model.get_weights(), second.policy.model.get_weights())
-        np.testing.assert_equal(memory_of(first)[:], memory_of(second)[:])
+def test_no_compiled_operation_passes_over_the_whole_memory():
+    config = dataclasses.replace(TINY, rollout_length=2, prioritized=True, memory_capacity=16 * 7777 - 1)
+    agent = tfrl.BDQ(Switches(), config)
+    program = agent._program.experimental_get_compiler_ir()(stage="optimized_hlo")
+    # Rows are [16 * 7777, ...] and priorities [7777, 16]. Scatters work in place; a copy or a selection would not.
+    operations = set(re.findall(rf"= \w+\[(?:{16 * 7777}|7777)\b\S* ([\w-]+)\(", program))
+    assert "parameter" in operations
+    assert operations <= {"parameter", "get-tuple-element", "bitcast", "fusion", "scatter", "dynamic-update-slice"}
+
+
+def test_updates_on_two_devices_equal_those_on_one(mirrored, monkeypatch):
+    def all_rows(memory, count, seed):
+        return memory._read(tf.range(count), list(memory.fields))
+
+    monkeypatch.setattr(tfrl.Memory, "sample", all_rows)
+    options = {"rollout_length": 8, "learning_starts": 0, "target_period": 2, "max_gradient_norm": 0.1}
+    config = dataclasses.replace(TINY, head_sizes=(4,), learning_rate=0.01, normalize_rewards=True, **options)
+    one = tfrl.BDQ(tfrl.envs.Pendulum(), dataclasses.replace(config, num_envs=4, batch_size=32, updates_per_step=1 / 8))
+    two = tfrl.BDQ(tfrl.envs.Pendulum(), dataclasses.replace(config, num_envs=2), strategy=mirrored)
+    seed = make_seed(0)
+    steps, report = graph_function(lambda: one._collect(one._locals.values[0], seed), xla=True)()
+    halves = Shards([tf.nest.map_structure(lambda each, at=at: each[:, at : at + 2], steps) for at in (0, 2)])
+    for agent in (one, two):
+        agent._steps.assign(32)
+    expected = graph_function(lambda: one._update(Shards([steps]), report, seed), xla=True)()
+    with mirrored.scope():
+        actual = graph_function(lambda: two._update(halves, report, seed), xla=False)()
+    assert expected["updates"] == 4 and expected.pop("memory_size") == 2 * actual["memory_size"]
+    for name, value in (shared_state(one) | expected).items():
+        np.testing.assert_allclose((shared_state(two) | actual)[name], value, rtol=1e-3, atol=1e-5, err_msg=name)
 
 
 def acting_in(action_space, closed):

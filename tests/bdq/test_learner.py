@@ -26,11 +26,7 @@ SMALL = BDQConfig(trunk_sizes=(6,), head_sizes=(7,), batch_size=8, discount=0.5,
 BARE = dataclasses.replace(SMALL, trunk_sizes=(), head_sizes=())
 
 
-@pytest.fixture(autouse=True)
-def eagerly():
-    tf.config.run_functions_eagerly(True)
-    yield
-    tf.config.run_functions_eagerly(False)
+pytestmark = pytest.mark.usefixtures("eager")
 
 
 def make(config, rewards=(1.0,), terminated=False, next_mask=(1, 1, 1, 1, 1), **changes):

@@ -95,7 +95,7 @@ class BDQ(Agent[BDQConfig, _Local]):
             return local.explorer.luck(epsilon(config.exploration, steps, config.learning_starts), luck_seed)
 
         def act(observation: tuple[Tensor, ...], action_mask: Tensor, first: Tensor, luck: Luck) -> Tensor:
-            values = self._learner.q_values(observation)
+            values = self._learner.advantages(observation)
             return local.explorer.choose(values, self._actions.legal(action_mask), first, luck)
 
         return rollout.collect(act, compiled(draw), env_seed)

@@ -54,7 +54,7 @@ class Explorer:
         )
 
     def choose(self, values: Tensor, legal: Tensor, first: Tensor, luck: Luck) -> Tensor:
-        """A legal choice, [batch, branch], for padded Q-values. `first`, [batch], is true where an episode starts."""
+        """A legal choice, [batch, branch], for padded values. `first`, [batch], is true where an episode starts."""
         if self._adds_noise:
             self._noise.reset(first)
             half_ranges = (np.array(self._actions.sizes, np.float32) - 1) / 2

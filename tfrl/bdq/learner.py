@@ -31,10 +31,10 @@ class Learner:
 
     def __init__(self, encoder: Encoder, actions: DiscreteActions, network: Network | None, config: BDQConfig) -> None:
         self._encoder, self._actions, self._config = encoder, actions, config
-        self.model = q_network(encoder, actions, network, config)
+        self.model, self._advantages = q_network(encoder, actions, network, config)
         self.target = None
         if config.target_period:
-            self.target = q_network(encoder, actions, network, config)
+            self.target = q_network(encoder, actions, network, config).q
             self.target.set_weights(self.model.get_weights())
         self.reward_scaler = RunningNormalizer(center=False, clip=None) if config.normalize_rewards else None
         self.optimizer = keras.optimizers.Adam(config.learning_rate)
@@ -44,10 +44,14 @@ class Learner:
         """[batch, branch, widest], by the online network unless another is given."""
         return self._actions.pad((model or self.model)(self._encoder(observation), training=False))
 
+    def advantages(self, observation: tuple[Tensor, ...]) -> Tensor:
+        """[batch, branch, widest], by the online network. They are enough for choosing."""
+        return self._advantages(self._encoder(observation), training=False)
+
     def targets(self, batch: Batch) -> Tensor:
         """[batch]."""
         judge = self.q_values(batch.next_observation, self.target)
-        chooser = self.q_values(batch.next_observation) if self._config.double_q and self.target else judge
+        chooser = self.advantages(batch.next_observation) if self._config.double_q and self.target else judge
         legal = self._actions.legal(batch.next_action_mask)
         # The step that meets a time limit need not come with a mask, but it must bootstrap.
         legal |= self._actions.legal() & ~tf.reduce_any(legal, axis=-1, keepdims=True)

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import keras
 from tensorflow import Tensor
@@ -17,8 +18,15 @@ MAX_HEAD_WEIGHTS = 2**27
 _OUTPUT_GAIN = 0.1
 
 
-def q_network(encoder: Encoder, actions: DiscreteActions, network: Network | None, config: BDQConfig) -> keras.Model:
-    """The model from features to flat Q-values, [batch, sum of branch sizes]."""
+class QNetwork(NamedTuple):
+    """Two models of features that share their layers."""
+
+    q: keras.Model  # gives flat Q-values, [batch, sum of branch sizes]
+    advantages: keras.Model  # gives [batch, branch, widest], which ranks choices as Q does, with one head less
+
+
+def q_network(encoder: Encoder, actions: DiscreteActions, network: Network | None, config: BDQConfig) -> QNetwork:
+    """A new network."""
 
     def combine(heads: Sequence[Tensor]) -> Tensor:
         return actions.unpad(dueling_values(heads[0][:, 0], heads[1], actions.legal()))
@@ -29,8 +37,9 @@ def q_network(encoder: Encoder, actions: DiscreteActions, network: Network | Non
         scale = 1 / (len(actions.sizes) + 1)
         trunk = keras.layers.Lambda(lambda each: scale_gradient(each, scale), trunk.shape[1:], dtype="float32")(trunk)
     value = dense(1, gain=_OUTPUT_GAIN)(hidden_layers(trunk, config.head_sizes, config.activation))
-    heads = [value, _advantages(trunk, actions, config)]
-    return keras.Model(features, keras.layers.Lambda(combine, (actions.size,), dtype="float32")(heads), name="q")
+    advantages = _advantages(trunk, actions, config)
+    q = keras.layers.Lambda(combine, (actions.size,), dtype="float32")([value, advantages])
+    return QNetwork(keras.Model(features, q, name="q"), keras.Model(features, advantages, name="advantages"))
 
 
 def _advantages(trunk: keras.KerasTensor, actions: DiscreteActions, config: BDQConfig) -> keras.KerasTensor:

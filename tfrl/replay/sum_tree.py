@@ -42,8 +42,10 @@ class SumTree:
             point = uniform[depth, :, None] * tf.reduce_sum(masses, axis=-1, keepdims=True)
             # The last child with any mass that starts at or before the point: rounding cannot select an empty one.
             candidates = tf.cast((before <= point) & (masses > 0), tf.int64) * tf.range(FANOUT, dtype=tf.int64)
-            slots = slots * FANOUT + tf.reduce_max(candidates, axis=-1)
-        return slots, self.get(slots)
+            child = tf.reduce_max(candidates, axis=-1)
+            slots = slots * FANOUT + child
+        # Not `get`: XLA copies all the leaves for a later `set` that does not depend on every read of them.
+        return slots, tf.gather(masses, child, batch_dims=1)
 
 
 def _position(slots: Tensor) -> Tensor:
