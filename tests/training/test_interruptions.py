@@ -3,6 +3,7 @@
 import os
 import random
 import signal
+import threading
 import time
 from pathlib import Path
 
@@ -64,8 +65,10 @@ def test_a_second_ctrl_c_stops_at_once(tmp_path):
     process = start("-c", STUCK, tmp_path, 0)
     assert process.stdout.readline(), process.stderr.read()
     process.send_signal(signal.SIGINT)
-    while "Finishing" not in process.stderr.readline():
-        assert process.poll() is None
+    watchdog = threading.Timer(60, process.kill)
+    watchdog.start()
+    assert any("Finishing" in line for line in iter(process.stderr.readline, ""))
+    watchdog.cancel()
     process.send_signal(signal.SIGINT)
     assert "KeyboardInterrupt" in finish(process, -signal.SIGINT)[1]
 

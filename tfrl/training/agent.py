@@ -240,11 +240,12 @@ class Agent(abc.ABC, Generic[ConfigT, LocalT]):
     def _iterate(self) -> dict[str, float]:
         """Runs one iteration, and returns its metrics or raises what went wrong in it."""
         started, checkpointer = time.perf_counter(), self._checkpointer
-        if checkpointer.episodes_lost:
-            self._restart()
-        checkpointer.episodes_lost = True
-        with self._replicas.running(), original_errors():
-            summary = Summary.unpack(self._program().numpy(), self._metric_names)
+        with checkpointer.busy:
+            if checkpointer.episodes_lost:
+                self._restart()
+            checkpointer.episodes_lost = True
+            with self._replicas.running(), original_errors():
+                summary = Summary.unpack(self._program().numpy(), self._metric_names)
         report = summary.report
         if report.fault.code:
             raise self._explain(report.fault)

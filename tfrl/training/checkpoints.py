@@ -6,6 +6,7 @@ A checkpoint is a folder of TensorFlow checkpoint bundles: `shared`, and `replic
 import contextlib
 import dataclasses
 import json
+import threading
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -34,6 +35,7 @@ class Checkpointer:
     Attributes:
         identity: JSON data that a checkpoint must share with the agent: its kind, spaces and network.
         episodes_lost: Set while the episodes under way are unusable, so that new ones must begin before collecting.
+        busy: Held while the state is in use. An iteration goes on by itself after a second Ctrl-C.
     """
 
     identity: dict[str, Any]
@@ -43,6 +45,7 @@ class Checkpointer:
     shared: dict[str, tf.Variable]
     locals: Shards[Local]
     episodes_lost: bool = False
+    busy: threading.Lock = dataclasses.field(default_factory=threading.Lock)
 
     def describe(self) -> dict[str, Any]:
         """The contents of a checkpoint's manifest."""
@@ -53,7 +56,7 @@ class Checkpointer:
     def save(self, path: PathLike) -> None:
         """Every worker writes its own replicas, and the chief the rest."""
         try:
-            with contextlib.ExitStack() as stack:
+            with self.busy, contextlib.ExitStack() as stack:
                 if self.replicas.is_chief:
                     folder = stack.enter_context(CHECKPOINT.writing(path, self.describe()))
                     _write(folder / "shared", self.shared)
@@ -85,10 +88,10 @@ class Checkpointer:
         if reason:
             notes.append(f"{reason}, so only weights, optimisers, statistics and counters are restored.")
             notes.append("Environments and replay start afresh.")
-        shared.assign()
-        for _, bundle in bundles:
-            bundle.assign()
-        resumed = [local.source is None or bundle.resume(local.source) for local, bundle in bundles]
+        with self.busy:
+            for bundle in [shared, *(bundle for _, bundle in bundles)]:
+                bundle.assign()
+            resumed = [local.source is None or bundle.resume(local.source) for local, bundle in bundles]
         if not all(resumed):
             notes.append(f"The checkpoint lacks the state of {self.task}, so its environments start new episodes.")
         self.episodes_lost = bool(reason) or not all(resumed)

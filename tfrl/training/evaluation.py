@@ -15,9 +15,12 @@ from tfrl.errors import Flaw
 from tfrl.graphs import graph_function, original_errors
 from tfrl.math.seeds import fold, make_seed
 from tfrl.policies.policy import Policy
+from tfrl.problems import ControlProblem
 from tfrl.settings import Count, Natural, checked
 from tfrl.spaces.actions import served_dtype
 from tfrl.spaces.observations import MASK_KEY, Observations
+from tfrl.training.matches import match_returns
+from tfrl.training.problem_evaluation import problem_returns
 
 MAX_EPISODE_STEPS = 100_000
 _LARGEST_BATCH = 256
@@ -70,14 +73,10 @@ def evaluate(
         raise TypeError(f"evaluate takes a policy, such as agent.policy or one from tfrl.load_policy, not {policy!r}.")
     episodes, seed = checked("episodes", episodes, Count), checked("seed", seed, Natural)
     if policy._interface.players:
-        from tfrl.training.matches import match_returns
-
         return Evaluation(*match_returns(policy, task, episodes, seed, opponent))
     if opponent is not None:
         raise ValueError("opponent= is for policies that play games, and this one does not.")
-    if hasattr(task, "dynamics") and hasattr(task, "horizon") and not hasattr(task, "action_space"):
-        from tfrl.training.problem_evaluation import problem_returns
-
+    if isinstance(task, ControlProblem):
         return Evaluation(*problem_returns(policy, task, episodes, seed))
     with contextlib.ExitStack() as stack:
         env = _own_env(task, stack)

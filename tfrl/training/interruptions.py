@@ -1,11 +1,16 @@
 """Putting off Ctrl-C and SIGTERM until the run is saved."""
 
 import contextlib
+import queue
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
 from types import FrameType
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 @contextlib.contextmanager
@@ -31,3 +36,32 @@ def deferred_signals() -> Iterator[threading.Event]:
             signal.signal(number, handler)
     if asked.is_set():
         raise KeyboardInterrupt if signal.SIGINT in received else SystemExit(128 + signal.SIGTERM)
+
+
+@contextlib.contextmanager
+def interruptible(function: Callable[[], T]) -> Iterator[Callable[[], T]]:
+    """`function`, run on another thread while the caller waits.
+
+    Python handles signals only on the main thread, and not while that is inside TensorFlow.
+    """
+    calls: queue.SimpleQueue[Future[T] | None] = queue.SimpleQueue()
+
+    def serve() -> None:
+        while future := calls.get():
+            try:
+                future.set_result(function())
+            except BaseException as error:
+                future.set_exception(error)
+
+    def call() -> T:
+        calls.put(future := Future[T]())
+        while not wait([future], timeout=0.2).done:  # A signal that lands on another thread does not end the wait.
+            pass
+        return future.result()
+
+    # A daemon, unlike a ThreadPoolExecutor's threads, so that a stuck environment cannot keep the process alive.
+    threading.Thread(target=serve, daemon=True).start()
+    try:
+        yield call
+    finally:
+        calls.put(None)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tfrl.errors import CheckpointError
 from tfrl.files import PathLike
-from tfrl.training.interruptions import deferred_signals
+from tfrl.training.interruptions import deferred_signals, interruptible
 from tfrl.training.progress import Progress
 from tfrl.training.run_folder import RunFolder, open_run
 
@@ -28,16 +28,17 @@ def learn(
     """Iterates until `total_steps`, a callback or a signal. Workers of a cluster decide everything together."""
     replicas, steps = agent._replicas, agent.steps
     with contextlib.ExitStack() as stack:
-        run, signalled = None, threading.Event()
+        run, signalled, iterate = None, threading.Event(), agent._iterate
         if run_dir is not None:
             run = stack.enter_context(open_run(run_dir, agent._checkpointer))
             signalled, steps = stack.enter_context(deferred_signals()), agent.steps
+            iterate = stack.enter_context(interruptible(iterate))
         progress = Progress(type(agent).__name__, steps, total_steps, replicas.is_chief and show_progress)
         stack.callback(progress.close)
         stop = False
         try:
             while steps < total_steps and not stop:
-                metrics = agent._iterate()
+                metrics = iterate()
                 steps = int(metrics["steps"])
                 verdicts = [callback(agent, metrics) for callback in callbacks]
                 progress.record(metrics)

@@ -166,7 +166,7 @@ class Replicas:
 
     def _context(self) -> contextlib.AbstractContextManager[Any]:
         if self.strategy is None and self._cpu_only:
-            # Python environments then step on the caller's thread, which signal handlers and OpenGL both need.
+            # The loop around a Python environment is many tiny operations, which gain nothing from changing threads.
             return tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")
         return self.scope()
 
