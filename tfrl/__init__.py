@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from tfrl.training.callbacks import PeriodicEvaluation, StopAtScore
     from tfrl.training.cluster import multi_worker_strategy
     from tfrl.training.evaluation import Evaluation, evaluate
-    from tfrl.training.exploitability import exploitability
+    from tfrl.training.exploitability import exploitability, nash_conv
     from tfrl.trpo.agent import TRPO
     from tfrl.trpo.config import TRPOConfig
 
@@ -62,6 +62,7 @@ __all__ = [
     "load_policy",
     "math",
     "multi_worker_strategy",
+    "nash_conv",
     "ppg",
     "problems",
 ]
@@ -85,7 +86,7 @@ __getattr__ = lazy_attributes(
         "tfrl.training.callbacks": ["PeriodicEvaluation", "StopAtScore"],
         "tfrl.training.cluster": ["multi_worker_strategy"],
         "tfrl.training.evaluation": ["Evaluation", "evaluate"],
-        "tfrl.training.exploitability": ["exploitability"],
+        "tfrl.training.exploitability": ["exploitability", "nash_conv"],
         "tfrl.trpo.agent": ["TRPO"],
         "tfrl.trpo.config": ["TRPOConfig"],
     },
