@@ -48,16 +48,20 @@ def measure(task, rows):
         return {"wall": done / (time.perf_counter() - wall), "cpu": done / (time.process_time() - cpu)}
 
 
-def compare(task, peer_rollout_length, flags):
-    def ours():
-        return harness.run("bdq_speed.py", task, "--rows", flags.rows, "--measure")[flags.clock]
+def compare(task, flags):
+    lengths, rates = (1, SHARED["rollout_length"]), []
 
-    def peer():
-        arguments = task, STEPS[task][1], json.dumps(SETTINGS[task] | {"rollout_length": peer_rollout_length})
+    def peer(length):
+        arguments = task, STEPS[task][1], json.dumps(SETTINGS[task] | {"rollout_length": length})
         return harness.run("peers/bdq_tianshou.py", *arguments, python=flags.peer_python)[flags.clock]
 
-    title = f"BDQ on {task} against Tianshou with rollouts of {peer_rollout_length}"
-    harness.compare(title, ours, peer, flags.repeats)
+    for _ in range(flags.repeats):
+        ours = harness.run("bdq_speed.py", task, "--rows", flags.rows, "--measure")[flags.clock]
+        rates.append([ours, *map(peer, lengths)])
+    ours, *peers = zip(*rates, strict=True)
+    for length, theirs in zip(lengths, peers, strict=True):
+        title = f"BDQ on {task} against Tianshou with rollouts of {length}"
+        harness.compare(title, iter(ours).__next__, iter(theirs).__next__, flags.repeats)
 
 
 if __name__ == "__main__":
@@ -71,5 +75,4 @@ if __name__ == "__main__":
         if flags.measure:
             print(json.dumps(measure(task, flags.rows)))
         else:
-            compare(task, 1, flags)
-            compare(task, SHARED["rollout_length"], flags)
+            compare(task, flags)
