@@ -47,6 +47,7 @@ def measure(name, policy):
         "worst_distance": distance[0].max(),
         "median_held": np.median(distance.max(axis=0)),
         "worst_held": distance.max(),
+        "held_beyond_1": np.sum(distance.max(axis=0) > 1),
     }
 
 

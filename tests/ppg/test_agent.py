@@ -144,6 +144,11 @@ def test_each_problem_has_a_preset_that_survives_json():
         assert tfrl.PPGConfig.from_dict(config.to_dict()) == config
 
 
+def test_a_start_of_holding_needs_a_time_to_hold():
+    with pytest.raises(ValueError, match="without a hold_time"):
+        tfrl.PPGConfig(hold_after=5)
+
+
 def test_the_settings_load_without_tensorflow_and_no_module_loads_tfp():
     code = (
         "import sys, tfrl; tfrl.PPGConfig(method=tfrl.ppg.Quadrature()); assert 'tensorflow' not in sys.modules;"

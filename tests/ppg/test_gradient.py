@@ -233,6 +233,12 @@ def test_a_long_solve_gets_more_room():
     assert summary(result)[:2] == pytest.approx([25.01, 0.4998], rel=1e-4)
 
 
+def test_it_works_under_a_users_tape():
+    with tf.GradientTape():
+        result = PolicyGradient(scalar_problem(), keras.layers.Dense(1, dtype="float64"), method=Euler(step=1))(ONE)
+    assert result.evaluations == (1, 1, 1)
+
+
 def test_bounds_clip_the_policy():
     gradient, _ = with_gain(scalar_problem(action_bounds=(-0.5, 0.5)), Euler(step=0.25), gain=10.0)
     result = gradient(ONE)

@@ -19,8 +19,9 @@ from tfrl.policies.networks import Network
 from tfrl.policies.policy import Policy
 from tfrl.ppg.closed_loop import ClosedLoop
 from tfrl.ppg.config import PPGConfig
-from tfrl.ppg.gradient import checked_variables, warn_of_miss
+from tfrl.ppg.gradient import warn_of_miss
 from tfrl.ppg.model import policy_model
+from tfrl.ppg.policy_function import policy_function
 from tfrl.problems.problem import draw_states, final_cost, rates, require_problem
 from tfrl.spaces.actions import ContinuousActions
 from tfrl.spaces.observations import Observations
@@ -68,7 +69,7 @@ class PPG(Agent[PPGConfig, Local]):
     def _build(self, network: Network | None) -> Policy:
         config, problem = self.config, self._problem
         self._model = model = policy_model(problem, network, config)
-        self._variables = checked_variables(model.trainable_variables, problem.dtype)
+        self._function = policy_function(problem, model)
         rate: Any = config.learning_rate
         if config.learning_rate_half_life:
             rate = keras.optimizers.schedules.ExponentialDecay(rate, config.learning_rate_half_life, 0.5)
@@ -134,5 +135,5 @@ class PPG(Agent[PPGConfig, Local]):
         )
         if sizes != self._sizes:
             self._sizes, self._task_compiles = sizes, compiles(config.method)
-            self._loop = ClosedLoop(problem, lambda t, x: self._model(x, training=False), self._variables)
+            self._loop = ClosedLoop(problem, *self._function)
             self._program = graph_function(self._iteration, xla=self._task_compiles and self._replicas.strategy is None)

@@ -126,8 +126,8 @@ class ClosedLoop:
 
 
 def _allowed_miss(forward: Forward, method: Backsolve) -> Tensor:
-    """A hundred times the tolerance, kept between a millionth and a hundredth of the states' size."""
+    """A hundred times the tolerance, kept between 1e-5 and 1e-2 of the states' size."""
     backward = backward_accuracy(method)
     rtol, atol = max(method.rtol, backward.rtol), max(method.atol, backward.atol)
     size = tf.reduce_max(tf.abs([forward.x0, forward.final_state]))
-    return tf.clip_by_value(100 * (atol + rtol * size), 1e-6 * size, atol + 0.01 * size)
+    return tf.clip_by_value(100 * (atol + rtol * size), 1e-5 * size, atol + 0.01 * size)

@@ -26,3 +26,8 @@ class PPGConfig(Config):
     activation: Literal["tanh", "relu", "elu", "silu"] = "tanh"
 
     _fixed = ("hidden_sizes", "activation")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.hold_after and not self.hold_time:
+            raise ValueError(f"hold_after={self.hold_after} has no effect without a hold_time. Set both, or neither.")

@@ -10,12 +10,14 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 from tensorflow import Tensor
+from tensorflow.python.eager import record
 
 from tfrl.ode.methods import Euler, Interpolating, Method, compiles
 from tfrl.ode.outcome import solver_error
 from tfrl.ode.room import first_room, full_room, room_for
 from tfrl.ode.solution import Status
 from tfrl.ppg.closed_loop import ClosedLoop, Forward, GradientResult, Pulled
+from tfrl.ppg.policy_function import policy_function
 from tfrl.ppg.trajectory import Trajectory, as_integers
 from tfrl.problems.problem import ControlProblem, require_problem
 from tfrl.settings import checked
@@ -53,18 +55,8 @@ class PolicyGradient:
         self._problem = require_problem(problem)
         self._method = checked("method", Interpolating() if method is None else method, Method)
         self._jit_compile = checked("jit_compile", jit_compile, bool)
-        if isinstance(policy, keras.Layer):
-            _build(policy, problem)
-            variables = policy.trainable_variables if variables is None else variables
-            function = lambda t, x: policy(x, training=False)  # noqa: E731
-        elif not callable(policy):
-            raise TypeError(f"policy must be a Keras model of x or a function (t, x) -> u, not {policy!r}.")
-        elif variables is None:
-            raise ValueError("A policy that is a function needs variables=, the variables to differentiate by.")
-        else:
-            function = policy
-        self._variables = checked_variables(variables, problem.dtype)
-        self._loop = ClosedLoop(problem, function, self._variables)
+        act, self._variables = policy_function(problem, policy, variables)
+        self._loop = ClosedLoop(problem, act, self._variables)
         self._rooms: dict[tuple[Any, ...], int] = {}
         self._compiled: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
@@ -133,7 +125,8 @@ class PolicyGradient:
         if key not in self._compiled:
             jit_compile = self._jit_compile and compiles(method) and compiles(self._method)
             traced = tf.function(bound, autograph=False, jit_compile=jit_compile)
-            self._compiled[key] = traced.get_concrete_function(*arguments)  # Which costs less to call.
+            # A concrete function costs less to call. A user's tape must not try to differentiate the solver's loops.
+            self._compiled[key] = record.stop_recording()(traced.get_concrete_function(*arguments))
         return self._compiled[key]
 
     def _start_states(self, x0: ArrayLike) -> Tensor:
@@ -167,33 +160,6 @@ def warn_of_miss(miss: Tensor) -> None:
         RuntimeWarning,
         stacklevel=4,
     )
-
-
-def _build(model: keras.Layer, problem: ControlProblem) -> None:
-    """Creates the model's weights, if it has none yet, and checks their dtype."""
-    if not model.built:
-        with tf.init_scope():
-            model(tf.zeros([1, problem.state_size], problem.dtype), training=False)
-    for weight in model.trainable_variables:
-        _require_dtype(weight, problem.dtype)
-
-
-def checked_variables(variables: Any, dtype: tf.DType) -> list[tf.Variable]:
-    if not isinstance(variables, list | tuple):
-        raise TypeError(f"variables must be a list of variables, not {type(variables).__name__}.")
-    for variable in variables:
-        if not isinstance(variable, tf.Variable | keras.Variable):
-            raise TypeError(f"variables must hold tf.Variable or Keras variables, not {type(variable).__name__}.")
-        _require_dtype(variable, dtype)
-    return [each.value if isinstance(each, keras.Variable) else each for each in variables]
-
-
-def _require_dtype(variable: tf.Variable | keras.Variable, dtype: tf.DType) -> None:
-    if tf.as_dtype(variable.dtype) != dtype:
-        raise TypeError(
-            f"The policy's variable {variable.name!r} is {tf.as_dtype(variable.dtype).name}, but the problem is "
-            f"{dtype.name}. Give the problem, the variables and every Keras layer the same dtype."
-        )
 
 
 def _cotangent(name: str, value: ArrayLike, like: Tensor) -> Tensor:

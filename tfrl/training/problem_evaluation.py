@@ -21,11 +21,14 @@ from tfrl.problems.problem import ControlProblem, draw_states, final_cost, rates
 _EXPLICIT = Quadrature(rtol=1e-6, atol=1e-6, max_steps=5_000)
 _STIFF = Quadrature(solver="bdf")
 _LARGEST_BATCH = 1024
+MAX_EPISODES = 10_000_000
 
 
 def problem_returns(policy: Policy, problem: ControlProblem, episodes: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Minus the cost from each of `episodes` start states, and the steps that the solver took for its batch."""
     _require_fit(policy, problem)
+    if episodes > MAX_EPISODES:
+        raise ValueError(f"episodes must be at most {MAX_EPISODES:,} on a problem, not {episodes:,}.")
     act = policy._specialize("action", ["observation"])
 
     def closed_loop(t: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
