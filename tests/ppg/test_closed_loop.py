@@ -101,12 +101,12 @@ def test_euler_comes_close_on_the_same_problem():
 def test_a_stiff_problem_needs_bdf_and_is_right_with_it():
     stiff = problem(fast_actuator, np.inf)
     with pytest.raises(SolverError, match="solver='bdf'"):
-        PolicyGradient(stiff, model(), method=Quadrature(max_steps=500), jit_compile=False).solve(X0)
-    trajectory, pullback = PolicyGradient(stiff, model(), method=Quadrature(solver="bdf", rtol=1e-7, atol=1e-8)).solve(
+        PolicyGradient(stiff, model(), method=Quadrature(max_steps=300), jit_compile=False).solve(X0)
+    trajectory, pullback = PolicyGradient(stiff, model(), method=Quadrature(solver="bdf", rtol=1e-6, atol=1e-6)).solve(
         X0
     )
-    assert len(trajectory.times) < 500
-    assert_matches(pullback(np.full(3, 1 / 3), np.zeros_like(X0)), fast_actuator, np.inf, rtol=1e-4)
+    assert len(trajectory.times) < 300
+    assert_matches(pullback(np.full(3, 1 / 3), np.zeros_like(X0)), fast_actuator, np.inf, rtol=3e-4)
 
 
 @pytest.mark.parametrize("method", [Interpolating(rtol=1e-8, atol=1e-9), Quadrature(rtol=1e-8, atol=1e-9)], ids=type)

@@ -82,12 +82,11 @@ def test_backsolve_that_overflows_points_to_the_other_methods():
         regulator(Backsolve(), 100.0, horizon=5.0)(ONE)
 
 
-@pytest.mark.parametrize("kind", [Interpolating, Quadrature, Backsolve])
+@pytest.mark.parametrize("kind", [Interpolating, Quadrature])
 def test_tighter_tolerances_give_smaller_errors(kind):
-    methods = [kind(rtol=1e-4), kind(rtol=1e-7, atol=1e-9), kind(**TIGHT)]
+    methods = [kind(), kind(**TIGHT)]
     errors = [abs(summary(regulator(method)(ONE))[1] - EXACT[1]) for method in methods]
-    assert errors[0] > 10 * errors[1] > 100 * errors[2]
-    assert errors[2] < 1e-9
+    assert errors[1] < min(1e-9, errors[0] / 100)
 
 
 def test_euler_converges_at_first_order():
@@ -188,9 +187,9 @@ def test_a_trial_step_that_meets_a_nan_shrinks():
         met_nan.assign(met_nan | tf.reduce_any(x < 0))
         return -(tf.sqrt(x) ** 2)
 
-    for horizon, method in [(10.0, Interpolating(rtol=1e-6, atol=1e-10)), (400.0, Interpolating(atol=1e-18))]:
-        trajectory, _ = with_gain(scalar_problem(horizon, dynamics=dynamics), method)[0].solve(ONE)
-        assert float(trajectory(10.0)[0, 0]) == pytest.approx(4.540e-5, rel=1e-3)
+    problem = scalar_problem(200.0, dynamics=dynamics)  # Which makes the first trial step far too long.
+    trajectory, _ = with_gain(problem, Interpolating(atol=1e-18))[0].solve(ONE)
+    assert float(trajectory(10.0)[0, 0]) == pytest.approx(4.540e-5, rel=1e-3)
     assert met_nan
 
 

@@ -79,7 +79,7 @@ class PPG(Agent[PPGConfig, Local]):
         self._room = tf.Variable(0, dtype=tf.int64, trainable=False)
         self._sizes, self._warned = _Sizes(0.0, 0), False
         observations = Observations(gymnasium.spaces.Box(-np.inf, np.inf, (problem.state_size,), np.float32))
-        actions = ContinuousActions(gymnasium.spaces.Box(*np.float32(problem.action_bounds)))
+        actions = ContinuousActions(gymnasium.spaces.Box(*np.array(problem.action_bounds, np.float32)))
         return Policy(Interface(observations, actions, stochastic=False), model)
 
     def _shared_parts(self) -> dict[str, Any]:
