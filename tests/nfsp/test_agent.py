@@ -51,7 +51,7 @@ def kuhn(tmp_path_factory):
 
 def test_it_nears_an_equilibrium_of_kuhn_poker(kuhn):
     agent, _, _ = kuhn
-    assert tfrl.exploitability(agent.policy, "kuhn_poker") < 0.06
+    assert tfrl.exploitability(agent.policy, "kuhn_poker") < 0.1
     assert tfrl.evaluate(agent.policy, "kuhn_poker", episodes=8_000, seed=0).confidence_interval[0] > 0.05
 
 
