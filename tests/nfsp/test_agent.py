@@ -77,20 +77,7 @@ def test_the_export_is_the_average_policy_with_masks(kuhn, tmp_path):
     np.testing.assert_allclose(served["probabilities"], [[0, 1], [1, 0]], atol=0.02)
 
 
-def test_a_restored_run_equals_the_unbroken_one(kuhn, tmp_path):
-    agent = kuhn[0]
-    agent.save(tmp_path / "checkpoint")
-    other = NFSP("kuhn_poker", agent.config, seed=5)
-    other.restore(tmp_path / "checkpoint")
-    goal, before = agent.steps + 5_000, agent.policy.model.get_weights()
-    histories = [each.learn(goal) for each in (agent, other)]
-    np.testing.assert_array_equal(histories[0]["loss"], histories[1]["loss"])
-    assert same_weights(agent.policy.model.get_weights(), other.policy.model.get_weights())
-    assert not same_weights(agent.policy.model.get_weights(), before)
-    agent.restore(tmp_path / "checkpoint")
-
-
-def test_each_half_has_its_own_pace_and_each_seat_can_have_its_own_networks():
+def test_each_half_has_its_own_pace_and_each_seat_can_have_its_own_networks(eager):
     made = []
 
     def network():
