@@ -1,4 +1,7 @@
-"""TRPO on HalfCheetah-v5: two workers on a core each, against one process on one core, with the same settings."""
+"""TRPO on HalfCheetah-v5: two workers on a core each, against one process on one core, with the same settings.
+
+Two processes that train apart give the ceiling, which is below 2 where the cores share caches or execution units.
+"""
 
 import json
 
@@ -7,26 +10,32 @@ import harness
 import tfrl
 from tfrl.cli.local_cluster import local_configs
 
-STEPS = 40_000
+STEPS = 49_152
+CASES = {"preset": {}, "long": {"rollout_length": 768, "value_batch_size": 6144}}
 
 
-def two_workers(settings):
-    workers = [
-        harness.start(
-            "trpo_rate.py", "HalfCheetah-v5", 2 * STEPS, settings, core=core, environment={"TF_CONFIG": config}
-        )
-        for core, config in enumerate(local_configs(2))
+def rates(settings, steps, environments):
+    processes = [
+        harness.start("trpo_rate.py", "HalfCheetah-v5", steps, settings, core=core, environment=environment)
+        for core, environment in enumerate(environments)
     ]
-    return min(harness.result(worker)["rate"] for worker in workers)
+    return [harness.result(process)["rate"] for process in processes]
+
+
+def compare(case):
+    settings = json.dumps(tfrl.TRPOConfig.preset("HalfCheetah-v5").to_dict() | CASES[case])
+    alone = [rates(settings, STEPS, [{}])[0] for _ in range(arguments.repeats)]
+
+    def together():
+        return min(rates(settings, 2 * STEPS, [{"TF_CONFIG": each} for each in local_configs(2)]))
+
+    harness.compare(f"Two workers against one ({case})", together, iter(alone).__next__, arguments.repeats)
+    apart = sum(rates(settings, STEPS, [{}, {}]))
+    print(f"  two processes apart: {apart:,.0f} steps/s, ratio {apart * len(alone) / sum(alone):.2f}", flush=True)
 
 
 parser = harness.parser(__doc__)
-parser.add_argument("--settings", type=json.loads, default={}, help="JSON that overrides the preset")
+parser.add_argument("--only", choices=CASES)
 arguments = parser.parse_args()
-settings = json.dumps(tfrl.TRPOConfig.preset("HalfCheetah-v5").to_dict() | arguments.settings)
-harness.compare(
-    "Two workers against one",
-    lambda: two_workers(settings),
-    lambda: harness.run("trpo_rate.py", "HalfCheetah-v5", STEPS, settings)["rate"],
-    arguments.repeats,
-)
+for name in [arguments.only] if arguments.only else CASES:
+    compare(name)

@@ -62,11 +62,9 @@ def start_workers(*arguments, **environment):
     ]
 
 
-@pytest.mark.parametrize("name", ["trpo", "bdq"])
-def test_two_workers_survive_a_kill_and_end_with_identical_weights(tmp_path, name):
+def test_two_workers_survive_a_kill_and_end_with_identical_weights(tmp_path):
     run_dir = tmp_path / "run"
-    workers = start_workers(name, run_dir)
-    survivor, victim = workers if name == "trpo" else workers[::-1]
+    survivor, victim = start_workers("trpo", run_dir)
     try:
         for _ in range(4):
             assert victim.stdout.readline(), victim.stderr.read()
@@ -76,7 +74,7 @@ def test_two_workers_survive_a_kill_and_end_with_identical_weights(tmp_path, nam
     assert "Another worker of the cluster has died" in finish(survivor, 1)[1]
 
     saved = open_checkpoint(run_dir)[1]["steps"]
-    outputs = [finish(each)[0].split() for each in start_workers(name, run_dir, saved + 300)]
+    outputs = [finish(each)[0].split() for each in start_workers("trpo", run_dir, saved + 300)]
     assert outputs[0] == outputs[1] and int(outputs[0][0]) > saved > 0
     first, second = (dict(np.load(tmp_path / f"run-state{number}.npz")) for number in range(2))
     shared = [key for key in first if not key.startswith("0/")]

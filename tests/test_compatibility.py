@@ -1,0 +1,87 @@
+"""What was released stays: the public interface, and the files that users have stored. Add here, and change nothing."""
+
+import dataclasses
+import inspect
+import json
+import shutil
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support.agents import AGENTS, iterate, logged_steps
+
+import tfrl
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+def parameters(function):
+    """The signature without annotations."""
+    signature = inspect.signature(function)
+    plain = [each.replace(annotation=each.empty) for name, each in signature.parameters.items() if name != "self"]
+    return str(signature.replace(parameters=plain, return_annotation=signature.empty))
+
+
+def members(name, value):
+    if inspect.ismodule(value):
+        for each in value.__all__:
+            yield from members(f"{name}.{each}", getattr(value, each))
+    elif dataclasses.is_dataclass(value) and issubclass(value, tfrl.settings.Settings):
+        yield from (f"{name}(*, {field.name})" for field in dataclasses.fields(value))
+    elif inspect.isclass(value) and issubclass(value, Exception):
+        yield f"{name}: {value.__base__.__name__}"
+    else:
+        yield name + (parameters(value) if callable(value) else "")
+    for owner in value.__mro__ if inspect.isclass(value) else ():
+        for each, member in vars(owner).items() if owner.__module__.startswith("tfrl") else ():
+            if not each.startswith("_") and (inspect.isroutine(member) or isinstance(member, property)):
+                found = getattr(value, each)
+                yield f"{name}.{each}" + (parameters(found) if callable(found) else "")
+
+
+def test_the_public_interface_is_the_pinned_one():
+    assert sorted(set(members("tfrl", tfrl))) == (FIXTURES / "interface.txt").read_text().splitlines()
+
+
+def test_the_api_page_lists_every_public_name():
+    page = (FIXTURES.parents[1] / "docs/api.md").read_text()
+    packages = [tfrl, *(each for name in tfrl.__all__ if inspect.ismodule(each := getattr(tfrl, name)))]
+    assert [name for package in packages for name in package.__all__ if f"`{name}" not in page] == []
+
+
+def stored_agent(name):
+    tasks = {
+        "trpo": "CartPole-v1",
+        "bdq": tfrl.envs.Pendulum(),
+        "nfsp": tfrl.games.KuhnPoker(),
+        "ppg": tfrl.problems.DifferentialDrive(),
+    }
+    stored = json.loads((FIXTURES / f"run_v1/{name}/settings.json").read_text())
+    config = getattr(tfrl, f"{name.upper()}Config").from_dict(stored["config"])
+    return getattr(tfrl, name.upper())(tasks[name], config, seed=stored["seed"])
+
+
+def response(policy):
+    observation = np.ones(policy.observation_space.shape)
+    if policy.action_space.shape:
+        return policy.act(observation)
+    return policy.probabilities(observation, player=1 if policy._interface.players else None)
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_a_version_1_run_opens_whole_and_goes_on(tmp_path, name, eager):
+    expected = json.loads((FIXTURES / "expected_v1.json").read_text())[name]
+    run_dir, agent = shutil.copytree(FIXTURES / "run_v1" / name, tmp_path / "run"), stored_agent(name)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "Restored")
+        agent.restore(run_dir)
+    np.testing.assert_allclose(response(agent.policy), expected["response"], atol=1e-5)
+    assert agent.steps == expected["steps"][-1]
+    history = iterate(agent, 1, run_dir=run_dir)
+    assert logged_steps(run_dir) == [*expected["steps"], *history["steps"]]
+
+
+def test_a_version_1_export_opens():
+    expected = json.loads((FIXTURES / "expected_v1.json").read_text())["trpo"]
+    np.testing.assert_allclose(response(tfrl.load_policy(FIXTURES / "export_v1")), expected["response"], atol=1e-5)

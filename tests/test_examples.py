@@ -1,0 +1,47 @@
+"""Every example runs, at a small size."""
+
+import io
+import re
+import runpy
+import sys
+
+import pytest
+from support.processes import ROOT, finish, start
+
+SMALL = ["--steps", "2"]
+#: The arguments of each, and a pattern that its output must hold.
+EXAMPLES = {
+    "bdq_many_branches": (SMALL, r"\d"),
+    "bdq_pendulum": (SMALL, r"-\d+"),
+    "custom_network": (SMALL, "mean="),
+    "nfsp_own_game": (SMALL, r"\d"),
+    "nfsp_pettingzoo": (SMALL, r"\d"),
+    "nfsp_poker": ([*SMALL, "--game", "kuhn_poker"], r"wins 0\.\d+ chips"),
+    "own_compiled_env": (SMALL, "mean=-"),
+    "own_dynamics": (SMALL, r"\d"),
+    "own_gymnasium_env": (SMALL, "mean=-"),
+    "play_poker": ([ROOT / "saved_models/nfsp-leduc_poker", "--hands", "3", "--seed", "0"], "You hold a"),
+    "ppg_paper_pictures": ([*SMALL, "--points", "1"], ""),
+    "ppg_pendulum": (SMALL, r"\d"),
+    "trpo_pendulum": (SMALL, "mean=-"),
+    "use_export": ([], r"return: -[12]?\d?\d\."),
+}
+
+
+def test_no_example_is_left_out():
+    assert {path.stem for path in ROOT.glob("examples/*.py")} == {*EXAMPLES, "several_workers"}
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_it_runs(name, tmp_path, monkeypatch, capsys):
+    (arguments, expected), path = EXAMPLES[name], str(ROOT / f"examples/{name}.py")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", [path, *map(str, arguments)])
+    monkeypatch.setattr(sys, "stdin", io.StringIO("c\n" * 50))
+    runpy.run_path(path, run_name="__main__")
+    assert re.search(expected, capsys.readouterr().out) if expected else len(list(tmp_path.glob("*.png"))) == 2
+
+
+def test_several_workers(tmp_path):
+    output, _ = finish(start(ROOT / "examples/several_workers.py", *SMALL, cwd=tmp_path))
+    assert output.count("Evaluation(mean=") == 1 and (tmp_path / "exports/several-workers/saved_model.pb").exists()

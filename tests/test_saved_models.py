@@ -1,0 +1,25 @@
+import json
+
+import pytest
+from support.processes import ROOT, finish, start
+
+import tfrl
+
+FOLDERS = sorted(path.parent for path in ROOT.glob("saved_models/*/card.json"))
+
+
+def test_each_agents_model_earns_its_score_with_tensorflow_alone():
+    cards = {folder.name: json.loads((folder / "card.json").read_text()) for folder in FOLDERS}
+    assert sorted(card["agent"] for card in cards.values()) == ["BDQ", "NFSP", "PPG", "TRPO"]
+    for name, measured in json.loads(finish(start("-m", "support.play_saved", *FOLDERS))[0]).items():
+        score = cards[name]["score"]
+        # PPG's card is of random start states, and the check is over a grid of them.
+        tolerance = 0.1 if name.startswith("ppg") else 1e-3
+        assert measured == pytest.approx(score.get("mean_return", score.get("exploitability")), rel=tolerance), name
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_each_model_is_whole_and_acts(folder):
+    policy = tfrl.load_policy(folder)
+    action = policy.act(policy.observation_space.sample(), player=0 if "nfsp" in folder.name else None)
+    assert policy.action_space.contains(action)
