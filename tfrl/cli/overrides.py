@@ -57,7 +57,7 @@ def read_file(path: Path, agent: str) -> dict[str, Any]:
         text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
         is_toml = path.suffix.lower() == ".toml"
         values = tomllib.loads(text) if is_toml else json.loads(text, object_pairs_hook=_without_repeats)
-        if not isinstance(values, dict):
+        if not (isinstance(values, dict) and values):
             raise ValueError("it must hold names with their values")
         values = _without_repeats([(name.strip().lower().replace("-", "_"), each) for name, each in values.items()])
     except (ValueError, RecursionError) as error:
