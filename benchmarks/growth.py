@@ -41,7 +41,23 @@ def measure(name, settings, iterations):
     print(json.dumps({"ms": milliseconds, "mb": warm - before, "growth": resident_megabytes() - warm}))
 
 
-if len(sys.argv) > 1:
+def measure_trees():
+    import tfrl.games
+
+    for players in (4, 5):
+        started = time.process_time()
+        game = tfrl.games.KuhnPoker(players)
+        built, policy = time.process_time() - started, tfrl.NFSP(game).policy
+        tfrl.exploitability(policy, game)
+        started = time.process_time()
+        tfrl.exploitability(policy, game)
+        measured = time.process_time() - started
+        print(f"A tree of {len(game._tree.parent):,} states: {built:.2f} s to build, {measured:.3f} s to measure")
+
+
+if sys.argv[1:] == ["trees"]:
+    measure_trees()
+elif len(sys.argv) > 1:
     measure(*json.loads(sys.argv[1]))
 else:
     for title, (name, field, size, rest) in CASES.items():
@@ -53,3 +69,4 @@ else:
     for name, settings in LONG_RUNS.items():
         growth = harness.run("growth.py", json.dumps([name, settings, 3000]))["growth"]
         print(f"{name} over 3,000 small iterations: {growth:+.1f} MB", flush=True)
+    measure_trees()
