@@ -64,10 +64,8 @@ class Learner:
 
         def descend(update: Tensor, total: Scores) -> tuple[Tensor, Scores]:
             gradients, loss, q_value = replicas.mean(self._gradients, experience, replicas.seeds(fold(seed, update)))
-            norm = tf.linalg.global_norm(gradients)
-            if self._config.max_gradient_norm:
-                gradients, _ = tf.clip_by_global_norm(gradients, self._config.max_gradient_norm, norm)
-            replicas.apply(self.optimizer, gradients, self.model.trainable_variables)
+            weights = self.model.trainable_variables
+            norm = replicas.descend(self.optimizer, gradients, weights, self._config.max_gradient_norm)
             if self.target:
                 due = self.optimizer.iterations.value.read_value() % self._config.target_period == 0
                 tf.cond(due, self._move_target, lambda: None)

@@ -71,10 +71,7 @@ class Learner(abc.ABC):
 
         def descend(update: Tensor, losses: Tensor, norms: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             loss, gradients = replicas.mean(gradients_of, hands, experience, replicas.seeds(fold(seed, update)))
-            norm = tf.linalg.global_norm(gradients)
-            if self._config.max_gradient_norm:
-                gradients, _ = tf.clip_by_global_norm(gradients, self._config.max_gradient_norm, norm)
-            replicas.apply(self._optimizer, gradients, weights)
+            norm = replicas.descend(self._optimizer, gradients, weights, self._config.max_gradient_norm)
             self._after_step()
             return update + 1, losses + loss, norms + norm
 

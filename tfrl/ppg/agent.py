@@ -97,10 +97,8 @@ class PPG(Agent[PPGConfig, Local]):
 
     def _update(self, data: Shards[_Gradient], report: Report, seed: Tensor) -> dict[str, Tensor]:
         gradients, metrics = self._replicas.mean(lambda own: own, data)
-        norm, rate = tf.linalg.global_norm(gradients), tf.convert_to_tensor(self._optimizer.learning_rate)
-        if self.config.max_gradient_norm:
-            gradients, _ = tf.clip_by_global_norm(gradients, self.config.max_gradient_norm, norm)
-        self._replicas.apply(self._optimizer, gradients, self._model.trainable_variables)
+        weights, rate = self._model.trainable_variables, tf.convert_to_tensor(self._optimizer.learning_rate)
+        norm = self._replicas.descend(self._optimizer, gradients, weights, self.config.max_gradient_norm)
         return metrics | {"gradient_norm": norm, "learning_rate": rate}
 
     def _explain(self, fault: Fault) -> Exception:

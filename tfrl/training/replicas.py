@@ -143,6 +143,20 @@ class Replicas:
             )
         optimizer.iterations.value.assign_add(1)
 
+    def descend(
+        self,
+        optimizer: keras.Optimizer,
+        gradients: Sequence[Tensor],
+        variables: Sequence[keras.Variable],
+        max_norm: float | None,
+    ) -> Tensor:
+        """Clips reduced gradients to `max_norm` and applies them. Returns their norm before clipping."""
+        norm = tf.linalg.global_norm(gradients)
+        if max_norm:
+            gradients, _ = tf.clip_by_global_norm(gradients, max_norm, norm)
+        self.apply(optimizer, gradients, variables)
+        return norm
+
     def any(self, *flags: bool) -> list[bool]:
         """For each flag, whether it is set on any worker. Every worker waits here for the others."""
         if not self.spans_workers:
