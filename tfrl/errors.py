@@ -1,8 +1,10 @@
 """The errors that tfrl raises, besides `ValueError` and `TypeError` for a bad argument."""
 
+import contextlib
 import difflib
 import enum
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 
 class NonFiniteError(ArithmeticError):
@@ -33,6 +35,16 @@ class Flaw(enum.IntEnum):
             f"The {field or self.name.lower()} {where} is NaN or infinite. Nothing was learned from it. "
             "Mend the environment, or end its episode before its values blow up."
         )
+
+
+@contextlib.contextmanager
+def closed_on_error(resource: Any) -> Iterator[None]:
+    """Closes `resource` if the block raises, and otherwise leaves it open for its new owner."""
+    try:
+        yield
+    except BaseException:
+        resource.close()
+        raise
 
 
 def missing_extra(purpose: str, extra: str) -> ImportError:

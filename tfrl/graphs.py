@@ -103,6 +103,13 @@ def select(condition: Tensor, chosen: T, otherwise: T) -> T:
     return tf.nest.map_structure(pick, chosen, otherwise)
 
 
+def entries(values: Tensor, index: Tensor) -> Tensor:
+    """The entry numbered `index`, [...], in each row of `values`, [..., size]."""
+    # The gradient of a gather is a scatter, which is slower than this selection.
+    chosen = tf.one_hot(index, values.shape[-1], True, False)
+    return tf.reduce_sum(tf.where(chosen, values, tf.zeros_like(values)), axis=-1)
+
+
 def all_finite(tensors: Sequence[Tensor]) -> Tensor:
     """Whether no entry of any of these tensors is NaN, or infinite in float32."""
     flat = [tf.reshape(tf.cast(each, tf.float32), [-1]) for each in tensors]

@@ -9,7 +9,7 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 from tensorflow import Tensor
 
-from tfrl.math.seeds import fold, make_seed, normal
+from tfrl.math.seeds import as_seed, fold, make_seed, normal
 from tfrl.settings import Count, Natural, NonNegative, Positive, Range, checked
 
 
@@ -67,10 +67,8 @@ class OrnsteinUhlenbeck:
         """
         if seed is None:
             seed = fold(make_seed(self._seed), self._draws.assign_add(1))
-        elif not tf.is_tensor(seed):
-            seed = make_seed(checked("seed", seed, Natural))
         value = self._value.read_value()
-        value += self._pull * (self._mean - value) + self._kick * normal(self.shape, seed)
+        value += self._pull * (self._mean - value) + self._kick * normal(self.shape, as_seed(seed))
         self._value.assign(value)
         return value
 

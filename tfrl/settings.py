@@ -33,6 +33,10 @@ NonNegative = Annotated[float, Range(0)]
 Count = Annotated[int, Range(1, 2**31 - 1)]
 Natural = Annotated[int, Range(0, 2**63 - 1)]
 EnvCount = Annotated[int, Range(1, 65_536)]
+BatchSize = Annotated[int, Range(1, 2**20)]
+Capacity = Annotated[int, Range(1, 2**63 - 1)]
+UpdateRate = Annotated[float, Range(0, 1_000, above=True)]
+Activation = Literal["tanh", "relu", "elu", "silu"]
 Sizes = tuple[Annotated[int, Range(1, 16_384)], ...]
 
 

@@ -1,6 +1,5 @@
 """The branching dueling Q-network agent."""
 
-import contextlib
 import dataclasses
 import math
 import warnings
@@ -9,27 +8,28 @@ from typing import Any
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl.bdq.config import DEFAULT_NUM_ENVS, ITERATION_STEPS, BDQConfig
+from tfrl.bdq.config import BDQConfig
 from tfrl.bdq.experience import Experience
 from tfrl.bdq.exploration import Explorer, Luck, epsilon
 from tfrl.bdq.learner import Learner, Scores
 from tfrl.envs.batches import EnvBatch
-from tfrl.envs.tasks import open_batch
+from tfrl.errors import closed_on_error
 from tfrl.graphs import compiled
 from tfrl.math.moments import Moments
 from tfrl.math.seeds import split
 from tfrl.policies.encoder import Encoder
 from tfrl.policies.interface import Interface
-from tfrl.policies.networks import Network, with_encoder
+from tfrl.policies.networks import MAX_BATCH_NUMBERS, Network, with_encoder
 from tfrl.policies.policy import Policy
 from tfrl.spaces.actions import DiscreteActions
 from tfrl.training.agent import Agent
 from tfrl.training.replicas import Shards
 from tfrl.training.reports import Report
-from tfrl.training.rollout import Rollout, Transition, merge_time
+from tfrl.training.rollout import Rollout, Transition, merge_time, observation_moments, open_rollout
 from tfrl.training.state import Local
 
-MAX_BATCH_NUMBERS = 2**28
+DEFAULT_NUM_ENVS = 8
+ITERATION_STEPS = 128
 
 
 @dataclasses.dataclass
@@ -50,22 +50,13 @@ class BDQ(Agent[BDQConfig, _Local]):
 
     def _open(self, task: Any, seed: Tensor) -> _Local:
         config = self.config
-        envs = open_batch(
-            task,
-            config.num_envs,
-            default_num_envs=DEFAULT_NUM_ENVS,
-            num_workers=config.num_workers,
-            worker_timeout=config.worker_timeout,
-            bins=config.bins,
+        rollout = open_rollout(
+            task, config, seed, default_num_envs=DEFAULT_NUM_ENVS, default_steps=ITERATION_STEPS, bins=config.bins
         )
-        rollout = Rollout(envs, config._steps_per_env(envs.num_envs), seed)
-        with contextlib.ExitStack() as on_error:
-            on_error.callback(rollout.close)
-            self._actions = _checked_actions(envs, config)
-            explorer = Explorer(config.exploration, self._actions, envs.num_envs)
-            local = _Local(rollout, explorer, Experience(rollout, config))
-            on_error.pop_all()
-        return local
+        with closed_on_error(rollout):
+            self._actions = _checked_actions(rollout.envs, config)
+            explorer = Explorer(config.exploration, self._actions, rollout.envs.num_envs)
+            return _Local(rollout, explorer, Experience(rollout, config))
 
     def _build(self, network: Network | None) -> Policy:
         rollout = self._locals.values[0].source
@@ -89,9 +80,8 @@ class BDQ(Agent[BDQConfig, _Local]):
         config, rollout, (luck_seed, env_seed) = self.config, local.source, split(seed, 2)
 
         def draw() -> Luck:
-            steps = (
-                self._steps + tf.range(rollout.length, dtype=tf.int64) * rollout.envs.num_envs * self._replicas.count
-            )
+            stride = rollout.envs.num_envs * self._replicas.count
+            steps = self._steps + stride * tf.range(rollout.length, dtype=tf.int64)
             return local.explorer.luck(epsilon(config.exploration, steps, config.learning_starts), luck_seed)
 
         def act(observation: tuple[Tensor, ...], action_mask: Tensor, first: Tensor, luck: Luck) -> Tensor:
@@ -105,7 +95,7 @@ class BDQ(Agent[BDQConfig, _Local]):
         experience = Shards([local.experience for local in self._locals.values])
         replicas.map(Experience.add, experience, data)
         if self._encoder.normalizer:
-            self._encoder.absorb(replicas.moments(self._observation_moments, data))
+            self._encoder.absorb(replicas.moments(observation_moments, self._encoder, data))
         if learner.reward_scaler:
             learner.reward_scaler._absorb(replicas.moments(_reward_moments, data))
 
@@ -128,9 +118,6 @@ class BDQ(Agent[BDQConfig, _Local]):
         """How many updates fall in the first `steps` steps. Fractions of one carry over between iterations."""
         own_steps = tf.cast(tf.maximum(steps - self.config.learning_starts, 0), tf.float64) / self._replicas.count
         return tf.cast(own_steps * self.config.updates_per_step + 1e-6, tf.int64)
-
-    def _observation_moments(self, steps: Transition) -> Moments:
-        return self._encoder.moments(*merge_time((steps.observation, steps.valid)))
 
 
 def _reward_moments(steps: Transition) -> Moments:

@@ -1,13 +1,23 @@
 """BDQ's settings."""
 
 import dataclasses
-from typing import Annotated, Literal
+from typing import Annotated
 
-from tfrl.settings import Count, EnvCount, Fraction, Natural, NonNegative, Positive, Range, Settings, Sizes
-from tfrl.training.config import Config
-
-DEFAULT_NUM_ENVS = 8
-ITERATION_STEPS = 128
+from tfrl.settings import (
+    Activation,
+    BatchSize,
+    Capacity,
+    Count,
+    Fraction,
+    Natural,
+    NonNegative,
+    Positive,
+    Range,
+    Settings,
+    Sizes,
+    UpdateRate,
+)
+from tfrl.training.config import Config, RolloutSettings
 
 Bins = Annotated[int, Range(2, 2**20)]
 Rate = Annotated[float, Range(0, 1, above=True)]
@@ -44,20 +54,16 @@ Exploration = EpsilonGreedy | GaussianNoise | OrnsteinUhlenbeckNoise
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class BDQConfig(Config):
+class BDQConfig(RolloutSettings, Config):
     """Settings for `BDQ`. docs/bdq.md explains each."""
 
-    num_envs: EnvCount | None = None
-    num_workers: Annotated[int, Range(0, 256)] = 0
-    worker_timeout: Positive = 60.0
-    rollout_length: Count | None = None
     bins: Bins | tuple[Bins, ...] = 17
     exploration: Exploration = EpsilonGreedy()
 
     discount: Fraction = 0.99
     learning_rate: Positive = 5e-4
-    batch_size: Annotated[int, Range(1, 2**20)] = 128
-    updates_per_step: Annotated[float, Range(0, 1_000, above=True)] = 0.25
+    batch_size: BatchSize = 128
+    updates_per_step: UpdateRate = 0.25
     learning_starts: Natural = 1_000
     double_q: bool = True
     target_period: Count | None = 100
@@ -65,7 +71,7 @@ class BDQConfig(Config):
     max_gradient_norm: Positive | None = 10.0
     scale_trunk_gradient: bool = True
 
-    memory_capacity: Annotated[int, Range(1, 2**63 - 1)] = 100_000
+    memory_capacity: Capacity = 100_000
     prioritized: bool = False
     priority_exponent: Fraction = 0.6
     importance_exponent: Fraction = 0.4
@@ -73,7 +79,7 @@ class BDQConfig(Config):
 
     trunk_sizes: Sizes = (128, 128)
     head_sizes: Sizes = (64,)
-    activation: Literal["tanh", "relu", "elu", "silu"] = "relu"
+    activation: Activation = "relu"
 
     normalize_observations: bool = True
     normalize_rewards: bool = False
@@ -97,7 +103,3 @@ class BDQConfig(Config):
                 raise ValueError(f"{name} has no effect on uniform replay. Set prioritized=True, or leave it out.")
         if self.target_period is None and self.target_rate != 1:
             raise ValueError("target_rate needs a target network. For soft updates, set target_period=1.")
-
-    def _steps_per_env(self, num_envs: int) -> int:
-        """The rollout length for so many environments."""
-        return self.rollout_length or -(-ITERATION_STEPS // num_envs)

@@ -10,6 +10,7 @@ from tfrl.bdq import values
 from tfrl.bdq.config import BDQConfig
 from tfrl.bdq.experience import Batch, Experience
 from tfrl.bdq.network import q_network
+from tfrl.graphs import entries
 from tfrl.math.seeds import fold
 from tfrl.policies.encoder import Encoder
 from tfrl.policies.networks import Network
@@ -79,7 +80,7 @@ class Learner:
         batch = experience.sample(self._config.batch_size, seed)
         targets = self.targets(batch)
         with tf.GradientTape() as tape:
-            chosen = values.chosen_values(self.q_values(batch.observation), batch.action)
+            chosen = entries(self.q_values(batch.observation), batch.action)
             errors = targets[:, None] - chosen
             loss = values.td_loss(errors, batch.weight)
         experience.prioritize(batch, values.priorities(errors))

@@ -9,6 +9,8 @@ import math
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl.graphs import entries
+
 
 def dueling_values(value: Tensor, advantages: Tensor, real: Tensor) -> Tensor:
     """Q = V + A - mean(A), with each branch's mean taken over its real choices.
@@ -28,15 +30,9 @@ def best_choice(scores: Tensor, legal: Tensor) -> Tensor:
     return tf.argmax(tf.where(legal, scores, -math.inf), axis=-1, output_type=tf.int32)
 
 
-def chosen_values(values: Tensor, choice: Tensor) -> Tensor:
-    """The value of `choice` in each branch: [batch, branch]."""
-    # The gradient of a gather is a scatter, which is slower than this selection.
-    return tf.reduce_sum(tf.where(tf.one_hot(choice, values.shape[-1], True, False), values, 0.0), axis=-1)
-
-
 def next_values(judge: Tensor, chooser: Tensor, legal: Tensor) -> Tensor:
     """What `judge` thinks of the best legal choices of `chooser`: [batch, branch]. Double Q makes the two differ."""
-    return chosen_values(judge, best_choice(chooser, legal))
+    return entries(judge, best_choice(chooser, legal))
 
 
 def branching_target(reward: Tensor, terminated: Tensor, next_values: Tensor, discount: float) -> Tensor:

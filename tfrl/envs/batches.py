@@ -10,8 +10,9 @@ from tfrl.envs.compiled import CompiledEnv, Step
 from tfrl.envs.groups import Group, Outcome, Sight, Snapshot, widen
 from tfrl.errors import Flaw
 from tfrl.graphs import call_python, select, specs_of
-from tfrl.math.seeds import split
+from tfrl.math.seeds import python_seeds, split
 from tfrl.spaces.actions import Actions, Bins, actions_of, native_actions
+from tfrl.spaces.checks import TracedBatch, require_finite
 from tfrl.spaces.masks import check_mask_width, without_legal_action
 from tfrl.spaces.observations import MASK_KEY, Observations
 
@@ -61,6 +62,7 @@ class CompiledBatch:
             if not hasattr(env, name):
                 raise TypeError(f"{self.name} has no {name}. Set it to the Gymnasium space of one environment.")
         self.observations, self.actions = Observations(env.observation_space), actions_of(env.action_space, bins)
+        self._batch = TracedBatch(self.name, num_envs)
 
     def reset(self, seed: Tensor) -> Position:
         state, elapsed = self._begin(seed), tf.zeros([self.num_envs], tf.int64)
@@ -86,30 +88,20 @@ class CompiledBatch:
         pass
 
     def _begin(self, seed: Tensor) -> Any:
-        def batched(value: Any) -> Tensor:
-            return self._shaped("A state from reset()", value, tf.convert_to_tensor(value).shape[1:])
-
-        return tf.nest.map_structure(batched, self._env.reset(self.num_envs, seed))
+        return self._batch.first_state(self._env.reset(self.num_envs, seed))
 
     def _checked_step(self, before: Any, step: Any) -> Step:
         if not isinstance(step, tuple) or len(step) != len(Step._fields):
             raise TypeError(f"step() of {self.name} must return tfrl.envs.Step(state, reward, terminated).")
-        state, terminated = (
-            tf.nest.map_structure(tf.convert_to_tensor, step[0]),
-            self._shaped("terminated", step[2], ()),
-        )
-        old, new = tf.nest.flatten(specs_of(before)), tf.nest.flatten(specs_of(state))
-        if len(old) != len(new) or not all(map(tf.TensorSpec.is_compatible_with, old, new)):
-            raise ValueError(f"step() of {self.name} gives a state of {new}, but reset() gives {old}. They must agree.")
+        state, terminated = self._batch.next_state(before, step[0]), self._batch.shaped("terminated", step[2], ())
         if terminated.dtype != tf.bool:
             raise TypeError(f"terminated of {self.name} must be bool, not {terminated.dtype.name}.")
-        state = tf.nest.map_structure(lambda like, value: tf.ensure_shape(value, like.shape), before, state)
-        return Step(state, tf.cast(self._shaped("The reward", step[1], ()), tf.float32), terminated)
+        return Step(state, self._batch.shaped("The reward", step[1], (), tf.float32), terminated)
 
     def _see(self, state: Any) -> Sight:
         observation, leaves = self._env.observe(state), []
         for leaf, value in zip(self.observations.leaves, self.observations.split(observation), strict=True):
-            value = self._shaped(leaf.name, value, leaf.shape)
+            value = self._batch.shaped(leaf.name, value, leaf.shape)
             if value.dtype.is_floating and leaf.dtype != "float32":
                 raise TypeError(f"{leaf.name} of {self.name} is {value.dtype.name}, but {leaf.space} holds integers.")
             leaves.append(tf.cast(value, leaf.dtype))
@@ -118,13 +110,7 @@ class CompiledBatch:
             return Sight(tuple(leaves), tf.zeros([self.num_envs, 0], tf.bool))
         mask = tf.concat([tf.cast(each, tf.bool) for each in tf.nest.flatten(mask)], axis=-1)
         check_mask_width([mask.shape[-1] or self.actions.size], self.actions.sizes)
-        return Sight(tuple(leaves), self._shaped("The action mask", mask, [self.actions.size]))
-
-    def _shaped(self, name: str, value: Any, row_shape: Any) -> Tensor:
-        value, shape = tf.convert_to_tensor(value), (self.num_envs, *row_shape)
-        if not value.shape.is_compatible_with(shape):
-            raise ValueError(f"{name} of {self.name} has shape {value.shape}, but this batch needs {shape}.")
-        return tf.ensure_shape(value, shape)
+        return Sight(tuple(leaves), self._batch.shaped("The action mask", mask, [self.actions.size]))
 
 
 class PythonBatch:
@@ -139,8 +125,7 @@ class PythonBatch:
         self._mask_width: int | None = None
 
     def reset(self, seed: Tensor) -> Position:
-        seeds = np.random.SeedSequence(seed.numpy().view(np.uint32)).generate_state(self.num_envs) >> 1
-        sight = self._playable(self._group.reset(seeds.tolist()), clock=0)
+        sight = self._playable(self._group.reset(python_seeds(seed.numpy(), self.num_envs)), clock=0)
         self._sight_specs = specs_of(sight)
         sight = tf.nest.map_structure(tf.constant, sight)
         return Position(sight, tf.ones([self.num_envs], tf.bool), tf.zeros([], tf.int64), ())
@@ -172,7 +157,7 @@ class PythonBatch:
 
     def _step(self, action: np.ndarray, clock: int) -> tuple[Outcome, Sight]:
         outcome, sight = self._group.step(native_actions(self.actions.space, action))
-        _require_finite(Flaw.REWARD, outcome.reward, clock)
+        require_finite(Flaw.REWARD, outcome.reward, clock)
         if outcome.sight is sight:
             successor = sight = self._playable(sight, clock)
         else:
@@ -181,7 +166,7 @@ class PythonBatch:
 
     def _checked(self, sight: Sight, clock: int) -> Sight:
         for leaf, values in zip(self.observations.leaves, sight.observation, strict=True):
-            _require_finite(Flaw.OBSERVATION, values, clock, leaf.name)
+            require_finite(Flaw.OBSERVATION, values, clock, leaf.name)
         if self._mask_width is None:
             self._mask_width = sight.action_mask.shape[1]
         mask = widen(sight.action_mask, self._mask_width)
@@ -196,8 +181,3 @@ class PythonBatch:
         if self._mask_width and (stuck := without_legal_action(sight.action_mask, self.actions.sizes)).any():
             raise Flaw.MASK.error(int(stuck.argmax()), clock)
         return sight
-
-
-def _require_finite(flaw: Flaw, values: np.ndarray, clock: int, field: str | None = None) -> None:
-    if values.dtype.kind == "f" and not np.isfinite(values).all():
-        raise flaw.error(int(np.argwhere(~np.isfinite(values))[0, 0]), clock, field)

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from gymnasium import spaces
 from tensorflow import Tensor
 
 from tfrl.envs.batches import CompiledBatch, Position
@@ -60,13 +59,10 @@ def _random_action(batch: CompiledBatch, sight: Sight, seed: Tensor) -> Tensor:
     if isinstance(actions, DiscreteActions):
         legal = actions.legal(sight.action_mask)
         return actions.decode(Categorical(zeros, legal | ~tf.reduce_any(legal, -1, keepdims=True)).sample(seed))
-    low, high = (np.where(np.abs(each) < 1e6, each, sign).ravel() for each, sign in _signed_bounds(actions.space))
+    bounds = np.stack([actions.space.low.ravel(), actions.space.high.ravel()])
+    low, high = np.where(np.abs(bounds) < 1e6, bounds, [[-1.0], [1.0]])
     spread = Gaussian(zeros, zeros).sample(seed) * ((high - low) / 2).astype(np.float32)
     return actions.decode(spread + ((high + low) / 2).astype(np.float32))
-
-
-def _signed_bounds(space: spaces.Box) -> list[tuple[np.ndarray, float]]:
-    return [(space.low, -1.0), (space.high, 1.0)]
 
 
 def _require_same(first: Any, second: Any, method: str) -> None:

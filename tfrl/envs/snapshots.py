@@ -25,7 +25,8 @@ _MUJOCO_POSITIONS = ("xpos", "xipos")
 
 def capture(env: gymnasium.Env) -> dict[str, np.ndarray] | None:
     """All that decides the future of `env`, or None if it or a wrapper may hold state that is unknown here."""
-    layers, core = _wrappers(env), _core(env)
+    layers = _wrappers(env)
+    core: Any = env.unwrapped
     if not all(type(each) in (*_STATELESS_WRAPPERS, wrappers.TimeLimit) for each in layers):
         return None
     if _family(core) == "classic_control":
@@ -47,7 +48,7 @@ def capture(env: gymnasium.Env) -> dict[str, np.ndarray] | None:
 def apply(env: gymnasium.Env, state: dict[str, np.ndarray]) -> None:
     """Puts an environment of the same kind into the state that `capture` gave."""
     env.reset(seed=0)
-    core = _core(env)
+    core: Any = env.unwrapped
     core.np_random.bit_generator.state = json.loads(state["generator"].tobytes())
     limits = [each for each in _wrappers(env) if type(each) is wrappers.TimeLimit]
     for limit, elapsed in zip(limits, state["elapsed"].tolist(), strict=False):
@@ -64,10 +65,6 @@ def apply(env: gymnasium.Env, state: dict[str, np.ndarray]) -> None:
 
 def _wrappers(env: Any) -> list[Any]:
     return [env, *_wrappers(env.env)] if isinstance(env, gymnasium.Wrapper) else []
-
-
-def _core(env: gymnasium.Env) -> Any:
-    return env.unwrapped
 
 
 def _family(core: Any) -> str:

@@ -1,6 +1,5 @@
 """From whatever a user gives as a task to a batch of environments."""
 
-import contextlib
 import functools
 import weakref
 from collections.abc import Callable
@@ -14,7 +13,7 @@ from tfrl.envs.compiled import CompiledEnv
 from tfrl.envs.groups import OLD_GYM, EnvList, Group
 from tfrl.envs.vector import VectorGroup
 from tfrl.envs.workers import WorkerGroup
-from tfrl.errors import missing_extra, suggestion
+from tfrl.errors import closed_on_error, missing_extra, suggestion
 from tfrl.spaces.actions import Bins
 
 Env = gymnasium.Env | VectorEnv | CompiledEnv
@@ -53,15 +52,13 @@ def open_batch(
         group = WorkerGroup(make, count, num_workers, worker_timeout)
     else:
         group = EnvList([env, *(make() for _ in range(count - 1))], owned=True)
-    with contextlib.ExitStack() as on_error:
-        on_error.callback(group.close)
+    with closed_on_error(group):
         if num_envs not in (None, group.num_envs):
             raise ValueError(
                 f"num_envs is {num_envs}, but the task holds {group.num_envs} environment(s). Leave num_envs at None, "
                 "or pass a Gymnasium id or a function that makes one environment."
             )
         batch = PythonBatch(env.spec.id if env.spec else type(env.unwrapped).__name__, group, bins)
-        on_error.pop_all()
     if make is None:
         _borrowers[id(env.unwrapped)] = batch
     return batch

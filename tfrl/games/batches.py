@@ -9,8 +9,8 @@ from tensorflow import Tensor
 
 from tfrl.games.game import Game, Outcome, PlayerCount, Turn
 from tfrl.games.tree_game import TreeGame
-from tfrl.graphs import specs_of
 from tfrl.settings import Count, checked
+from tfrl.spaces.checks import TracedBatch
 from tfrl.spaces.observations import Observations
 
 T = TypeVar("T")
@@ -80,25 +80,19 @@ class CompiledHands(Hands):
         self.num_actions = checked("num_actions", game.num_actions, Count)
         self.max_turns = checked("max_turns", game.max_turns, Count)
         self.observations = Observations(game.observation_space)
+        self._batch = TracedBatch(self.name, num_envs)
 
     def deal(self, seed: Tensor) -> Any:
-        def batched(value: Any) -> Tensor:
-            return self._shaped("A state from reset()", value, tf.convert_to_tensor(value).shape[1:])
-
-        return tf.nest.map_structure(batched, self.game.reset(self.num_envs, seed))
+        return self._batch.first_state(self.game.reset(self.num_envs, seed))
 
     def step(self, state: Any, action: Tensor, seed: Tensor) -> Outcome:
         outcome = self.game.step(state, action, seed)
         if not isinstance(outcome, tuple) or len(outcome) != len(Outcome._fields):
             raise TypeError(f"step() of {self.name} must return tfrl.games.Outcome(state, rewards, terminated).")
-        after = tf.nest.map_structure(tf.convert_to_tensor, outcome[0])
-        old, new = tf.nest.flatten(specs_of(state)), tf.nest.flatten(specs_of(after))
-        if len(old) != len(new) or not all(map(tf.TensorSpec.is_compatible_with, old, new)):
-            raise ValueError(f"step() of {self.name} gives a state of {new}, but reset() gives {old}.")
         return Outcome(
-            tf.nest.map_structure(lambda like, value: tf.ensure_shape(value, like.shape), state, after),
-            self._shaped("rewards", outcome[1], [self.num_players], tf.float32),
-            self._shaped("terminated", outcome[2], [], tf.bool),
+            self._batch.next_state(state, outcome[0]),
+            self._batch.shaped("rewards", outcome[1], [self.num_players], tf.float32),
+            self._batch.shaped("terminated", outcome[2], [], tf.bool),
         )
 
     def record(self, state: Any) -> Any:
@@ -107,19 +101,10 @@ class CompiledHands(Hands):
             raise TypeError(f"observe() of {self.name} must return tfrl.games.Turn(player, observation, action_mask).")
         leaves = zip(self.observations.leaves, self.observations.split(turn[1]), strict=True)
         return Turn(
-            self._shaped("player", turn[0], [], tf.int32),
-            tuple(self._shaped(leaf.name, value, leaf.shape, tf.as_dtype(leaf.dtype)) for leaf, value in leaves),
-            self._shaped("action_mask", turn[2], [self.num_actions], tf.bool),
+            self._batch.shaped("player", turn[0], [], tf.int32),
+            tuple(self._batch.shaped(leaf.name, value, leaf.shape, tf.as_dtype(leaf.dtype)) for leaf, value in leaves),
+            self._batch.shaped("action_mask", turn[2], [self.num_actions], tf.bool),
         )
-
-    def _shaped(self, name: str, value: Any, row_shape: Any, dtype: tf.DType | None = None) -> Tensor:
-        value, shape = tf.convert_to_tensor(value), (self.num_envs, *row_shape)
-        dtype = dtype or value.dtype
-        if not value.shape.is_compatible_with(shape):
-            raise ValueError(f"{name} of {self.name} has shape {value.shape}, but this batch needs {shape}.")
-        if value.dtype.is_floating and not dtype.is_floating:
-            raise TypeError(f"{name} of {self.name} must be {dtype.name}, not {value.dtype.name}.")
-        return tf.ensure_shape(tf.cast(value, dtype), shape)
 
 
 class TreeHands(CompiledHands):

@@ -11,6 +11,8 @@ from tfrl.errors import Flaw
 from tfrl.games.batches import Hands
 from tfrl.games.game import Outcome, Turn
 from tfrl.graphs import call_python
+from tfrl.math.seeds import python_seeds
+from tfrl.spaces.checks import require_finite
 from tfrl.spaces.masks import check_mask_width
 from tfrl.spaces.observations import Observations
 
@@ -66,8 +68,7 @@ class PythonHands(Hands):
             table.close()
 
     def _deal(self, seed: np.ndarray) -> Turn:
-        seeds = np.random.SeedSequence(seed.view(np.uint32)).generate_state(self.num_envs) >> 1
-        for table, own_seed in zip(self._tables, seeds.tolist(), strict=True):
+        for table, own_seed in zip(self._tables, python_seeds(seed, self.num_envs), strict=True):
             table.deal(own_seed)
         self._live[:], self._moves = True, 0
         turns = self._turns()
@@ -80,7 +81,7 @@ class PythonHands(Hands):
         for index in np.flatnonzero(self._live).tolist():
             rewards[index] = self._tables[index].play(int(actions[index]))
         self._moves += 1
-        self._require_finite(Flaw.REWARD, rewards)
+        require_finite(Flaw.REWARD, rewards, self._moves)
         return Outcome(self._turns(), rewards, ~self._live)
 
     def _turns(self) -> Turn:
@@ -98,11 +99,7 @@ class PythonHands(Hands):
             for rows, row in zip(turns.observation, leaves, strict=True):
                 rows[index] = row
         for leaf, rows in zip(self.observations.leaves, turns.observation, strict=True):
-            self._require_finite(Flaw.OBSERVATION, rows, leaf.name)
+            require_finite(Flaw.OBSERVATION, rows, self._moves, leaf.name)
         if (stuck := self._live & ~turns.action_mask.any(axis=-1)).any():
             raise Flaw.MASK.error(int(stuck.argmax()), self._moves)
         return turns
-
-    def _require_finite(self, flaw: Flaw, values: np.ndarray, field: str | None = None) -> None:
-        if not np.isfinite(values).all():
-            raise flaw.error(int(np.argwhere(~np.isfinite(values))[0, 0]), self._moves, field)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl.graphs import entries
 from tfrl.math.seeds import normal, uniform
 
 _LOG_TWO_PI = math.log(2 * math.pi)
@@ -76,9 +77,7 @@ class Categorical(NamedTuple):
 
     def log_prob(self, value: Tensor) -> Tensor:
         """The log-probability of the entries numbered `value`, which is [...]."""
-        log_probabilities = self._only_legal(self._log_probabilities(), -math.inf)
-        chosen = tf.one_hot(tf.cast(value, tf.int32), log_probabilities.shape[-1], True, False)
-        return tf.reduce_sum(tf.where(chosen, log_probabilities, tf.zeros_like(log_probabilities)), axis=-1)
+        return entries(self._only_legal(self._log_probabilities(), -math.inf), tf.cast(value, tf.int32))
 
     def kl(self, other: "Categorical") -> Tensor:
         """KL(self || other)."""

@@ -8,20 +8,33 @@ import math
 from collections.abc import Sequence
 from typing import TypeAlias
 
+import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
+
+from tfrl.settings import Natural, checked
 
 Shape: TypeAlias = Sequence[int] | Tensor
 
 
 def make_seed(number: Tensor | int) -> Tensor:
     """The seed that a non-negative integer stands for."""
-    return _as_seed(_hash(tf.cast(tf.convert_to_tensor(number, dtype_hint=tf.int64), tf.uint64)))
+    return _from_bits(_hash(tf.cast(tf.convert_to_tensor(number, dtype_hint=tf.int64), tf.uint64)))
+
+
+def as_seed(seed: Tensor | int | None) -> Tensor | None:
+    """A stateless seed for a user's integer; anything else as it is."""
+    return seed if seed is None or tf.is_tensor(seed) else make_seed(checked("seed", seed, Natural))
+
+
+def python_seeds(seed: np.ndarray, count: int) -> list[int]:
+    """`count` independent integers below 2**31, for environments and games that run in Python."""
+    return (np.random.SeedSequence(seed.view(np.uint32)).generate_state(count) >> 1).tolist()
 
 
 def fold(seed: Tensor, data: Tensor | int) -> Tensor:
     """An independent seed for each integer in `data`: [..., 2]."""
-    return _as_seed(_stream(_as_bits(seed), data))
+    return _from_bits(_stream(_to_bits(seed), data))
 
 
 def split(seed: Tensor, count: int) -> list[Tensor]:
@@ -48,7 +61,7 @@ def normal(shape: Shape, seed: Tensor) -> Tensor:
 def _bits(shape: Shape, seed: Tensor) -> Tensor:
     # Hashed once more, so that draws are unrelated to the seeds that `fold` makes.
     counters = tf.range(tf.reduce_prod(tf.cast(shape, tf.int64)))
-    return _stream(_hash(_as_bits(seed)), tf.reshape(counters, tf.cast(shape, tf.int64)))
+    return _stream(_hash(_to_bits(seed)), tf.reshape(counters, tf.cast(shape, tf.int64)))
 
 
 def _stream(state: Tensor, index: Tensor | int) -> Tensor:
@@ -61,10 +74,10 @@ def _hash(bits: Tensor) -> Tensor:
     return bits
 
 
-def _as_bits(seed: Tensor) -> Tensor:
+def _to_bits(seed: Tensor) -> Tensor:
     low, high = tf.unstack(tf.cast(tf.cast(seed, tf.uint32), tf.uint64), 2, axis=-1)
     return low + tf.bitwise.left_shift(high, 32)
 
 
-def _as_seed(bits: Tensor) -> Tensor:
+def _from_bits(bits: Tensor) -> Tensor:
     return tf.cast(tf.bitwise.right_shift(bits[..., None], tf.constant([0, 32], tf.uint64)), tf.int32)

@@ -1,6 +1,5 @@
 """Neural fictitious self-play."""
 
-import contextlib
 import dataclasses
 import math
 from collections.abc import Sequence
@@ -10,17 +9,18 @@ import gymnasium
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl.errors import closed_on_error
 from tfrl.games.batches import Hands
 from tfrl.games.registry import open_hands
 from tfrl.math.seeds import fold, split
-from tfrl.nfsp.config import DEFAULT_NUM_ENVS, NFSPConfig
+from tfrl.nfsp.config import NFSPConfig
 from tfrl.nfsp.experience import Experience
 from tfrl.nfsp.learners import AveragePolicy, BestResponse, Learner, Scores
 from tfrl.nfsp.networks import joint_network
 from tfrl.nfsp.players import AnticipatoryPlayers
 from tfrl.nfsp.self_play import BAD_PLAYER, SelfPlay
 from tfrl.policies.interface import Interface
-from tfrl.policies.networks import Network
+from tfrl.policies.networks import MAX_BATCH_NUMBERS, Network
 from tfrl.policies.policy import Policy
 from tfrl.spaces.actions import DiscreteActions
 from tfrl.training.agent import Agent
@@ -29,7 +29,7 @@ from tfrl.training.replicas import Shards
 from tfrl.training.reports import Fault, Report
 from tfrl.training.state import Local
 
-MAX_BATCH_NUMBERS = 2**28
+DEFAULT_NUM_ENVS = 256
 #: By default exploitability is logged every so many hands, or less often where it would slow training.
 EXPLOITABILITY_PERIOD = 50_000
 
@@ -53,14 +53,11 @@ class NFSP(Agent[NFSPConfig, _Local]):
     def _open(self, task: Any, seed: Tensor) -> _Local:
         config = self.config
         hands = open_hands(task, config.num_envs or DEFAULT_NUM_ENVS)
-        with contextlib.ExitStack() as on_error:
-            on_error.callback(hands.close)
+        with closed_on_error(hands):
             _require_room(hands, config)
             self._exploitability_period = _exploitability_period(hands, config)
             owners = 1 if config.share_networks else hands.num_players
-            local = _Local(SelfPlay(hands), [Experience(hands.record_specs(), config) for _ in range(owners)])
-            on_error.pop_all()
-        return local
+            return _Local(SelfPlay(hands), [Experience(hands.record_specs(), config) for _ in range(owners)])
 
     def _build(self, network: Network | None) -> Policy:
         local = self._locals.values[0]
@@ -91,10 +88,8 @@ class NFSP(Agent[NFSPConfig, _Local]):
     def _update(self, data: Shards[Tensor], report: Report, seed: Tensor) -> dict[str, Tensor]:
         steps = tf.cast(self._steps.read_value(), tf.float64)
         span = tf.stack([steps - report.steps, steps])
-        best, average = (
-            self._fit(self._best_responses, span, fold(seed, 0)),
-            self._fit(self._averages, span, fold(seed, 1)),
-        )
+        best = self._fit(self._best_responses, span, fold(seed, 0))
+        average = self._fit(self._averages, span, fold(seed, 1))
         return {
             **_descent_metrics(best, prefix=""),
             **_descent_metrics(average, prefix="average_"),

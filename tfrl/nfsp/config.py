@@ -3,14 +3,8 @@
 import dataclasses
 from typing import Annotated, Literal
 
-from tfrl.settings import Count, EnvCount, Fraction, Natural, Positive, Range, Sizes
+from tfrl.settings import BatchSize, Capacity, Count, EnvCount, Fraction, Natural, Positive, Range, Sizes, UpdateRate
 from tfrl.training.config import Config
-
-DEFAULT_NUM_ENVS = 256
-
-BatchSize = Annotated[int, Range(1, 2**20)]
-Capacity = Annotated[int, Range(1, 2**63 - 1)]
-UpdateRate = Annotated[float, Range(0, 1_000, above=True)]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -10,6 +10,7 @@ from tensorflow import Tensor
 
 from tfrl.games.batches import Hands
 from tfrl.games.game import Turn
+from tfrl.graphs import entries
 from tfrl.math.distributions import Categorical
 from tfrl.math.seeds import fold
 from tfrl.nfsp.config import NFSPConfig
@@ -113,7 +114,7 @@ class BestResponse(Learner):
         size = self._config.batch_size
         batch = experience.transitions(size, seed)
         targets = q_targets(batch, hands.of_records(self._value, size)(batch.next_record), self._config.discount)
-        values = _entries(hands.of_records(self.outputs, size)(batch.record), batch.action)
+        values = entries(hands.of_records(self.outputs, size)(batch.record), batch.action)
         return tf.reduce_mean(tf.square(values - tf.stop_gradient(targets)))
 
     def _value(self, turn: Turn) -> Tensor:
@@ -147,7 +148,7 @@ class AveragePolicy(Learner):
 
         size = self._config.average_batch_size
         batch = experience.choices(size, seed)
-        return -tf.reduce_mean(_entries(hands.of_records(log_probabilities, size)(batch.record), batch.action))
+        return -tf.reduce_mean(entries(hands.of_records(log_probabilities, size)(batch.record), batch.action))
 
     def _table(self, experience: Experience) -> Table:
         return experience.reservoir
@@ -156,7 +157,7 @@ class AveragePolicy(Learner):
 def best_values(judge: Tensor, chooser: Tensor, mask: Tensor) -> Tensor:
     """[batch]: the value in `judge` of the legal action that is best in `chooser`. All three are [batch, action]."""
     legal = tf.where(mask, chooser, -math.inf)
-    return tf.reduce_max(legal, axis=-1) if judge is chooser else _entries(judge, tf.argmax(legal, axis=-1))
+    return tf.reduce_max(legal, axis=-1) if judge is chooser else entries(judge, tf.argmax(legal, axis=-1))
 
 
 def q_targets(batch: Transition, next_values: Tensor, discount: float) -> Tensor:
@@ -166,8 +167,3 @@ def q_targets(batch: Transition, next_values: Tensor, discount: float) -> Tensor
 
 def _apply(model: keras.Model, turn: Turn) -> Tensor:
     return model([*turn.observation, turn.player], training=False)
-
-
-def _entries(values: Tensor, actions: Tensor) -> Tensor:
-    """`values[i, actions[i]]`, without the scatter that a gather's gradient would be."""
-    return tf.reduce_sum(tf.where(tf.one_hot(actions, values.shape[-1], True, False), values, 0.0), axis=-1)

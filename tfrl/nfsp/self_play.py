@@ -13,6 +13,7 @@ from tfrl.games.game import Outcome, Turn
 from tfrl.graphs import compiled, select
 from tfrl.math.seeds import fold, split
 from tfrl.nfsp.experience import Transition
+from tfrl.spaces.checks import non_finite
 from tfrl.training.reports import Fault
 
 #: The fault of a game that names a player who is not there. The others are `Flaw`s.
@@ -100,10 +101,8 @@ class SelfPlay:
         turn = self.hands.turn(record)
         if not self.hands.checked:
             progress = _check_turn(progress, turn, self.hands.num_players)
-        live, seat = (
-            progress.live & (progress.fault.code == 0),
-            tf.clip_by_value(turn.player, 0, self.hands.num_players - 1),
-        )
+        live = progress.live & (progress.fault.code == 0)
+        seat = tf.clip_by_value(turn.player, 0, self.hands.num_players - 1)
 
         last = tf.nest.map_structure(lambda each: tf.gather(each, seat, batch_dims=1), progress.pending)
         transitions = Transition(last.record, last.action, last.reward, record, tf.zeros_like(live))
@@ -122,7 +121,7 @@ def _settle(progress: _Progress, outcome: Outcome) -> _Progress:
     """Credits a move's rewards to every player's last decision."""
     reward = progress.pending.reward + tf.where(progress.live[:, None], outcome.rewards, 0.0)
     progress = progress._replace(time=progress.time + 1, pending=progress.pending._replace(reward=reward))
-    progress = _note(progress, Flaw.REWARD, _non_finite(reward))
+    progress = _note(progress, Flaw.REWARD, non_finite([reward]))
     return progress._replace(live=progress.live & ~outcome.terminated)
 
 
@@ -138,9 +137,7 @@ def _finish(observe: Callable[[Transition, Tensor, Tensor], None], progress: _Pr
 
 def _check_turn(progress: _Progress, turn: Turn, num_players: int) -> _Progress:
     progress = _note(progress, BAD_PLAYER, (turn.player < 0) | (turn.player >= num_players))
-    for leaf in turn.observation:
-        if leaf.dtype.is_floating:
-            progress = _note(progress, Flaw.OBSERVATION, _non_finite(leaf))
+    progress = _note(progress, Flaw.OBSERVATION, non_finite(turn.observation))
     return _note(progress, Flaw.MASK, ~tf.reduce_any(turn.action_mask, axis=-1))
 
 
@@ -149,8 +146,3 @@ def _note(progress: _Progress, code: int, found: Tensor) -> _Progress:
     found &= progress.live
     fault = Fault.when(tf.reduce_any(found), int(code), tf.argmax(tf.cast(found, tf.int32)), progress.time)
     return progress._replace(fault=select(progress.fault.code == 0, fault, progress.fault))
-
-
-def _non_finite(values: Tensor) -> Tensor:
-    """[batch]."""
-    return ~tf.reduce_all(tf.math.is_finite(values), axis=list(range(1, values.shape.rank)))

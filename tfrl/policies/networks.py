@@ -12,6 +12,9 @@ from tensorflow import Tensor
 
 from tfrl.policies.encoder import Encoder
 
+#: The most numbers that a batch may take through a network, which is 1 GiB.
+MAX_BATCH_NUMBERS = 2**28
+
 Network = Callable[[], keras.layers.Layer]
 
 

@@ -9,7 +9,6 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl.graphs import graph_function
 from tfrl.ode.methods import compiles
 from tfrl.ode.outcome import Outcome, solver_error
 from tfrl.ode.room import first_room, room_for
@@ -132,6 +131,5 @@ class PPG(Agent[PPGConfig, Local]):
             problem.horizon, max(int(self._room.numpy()), first_room(self._x0, config.method, problem.horizon))
         )
         if sizes != self._sizes:
-            self._sizes, self._task_compiles = sizes, compiles(config.method)
-            self._loop = ClosedLoop(problem, *self._function)
-            self._program = graph_function(self._iteration, xla=self._task_compiles and self._replicas.strategy is None)
+            self._sizes, self._loop = sizes, ClosedLoop(problem, *self._function)
+            self._new_program(task_compiles=compiles(config.method))

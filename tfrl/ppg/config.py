@@ -1,10 +1,9 @@
 """PPG's settings."""
 
 import dataclasses
-from typing import Literal
 
 from tfrl.ode.methods import Interpolating, Method
-from tfrl.settings import Count, EnvCount, Natural, NonNegative, Positive, Sizes
+from tfrl.settings import Activation, Count, EnvCount, Natural, NonNegative, Positive, Sizes
 from tfrl.training.config import Config
 
 # The noise of a batch of start states far outweighs the error that these tolerances leave.
@@ -23,7 +22,7 @@ class PPGConfig(Config):
     hold_time: NonNegative = 0.0
     hold_after: Natural = 0
     hidden_sizes: Sizes = (64, 64)
-    activation: Literal["tanh", "relu", "elu", "silu"] = "tanh"
+    activation: Activation = "tanh"
 
     _fixed = ("hidden_sizes", "activation")
 

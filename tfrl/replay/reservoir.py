@@ -6,9 +6,10 @@ from typing import Any
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl.math.seeds import as_seed
 from tfrl.replay import archive
 from tfrl.replay.fields import Rows, as_batch
-from tfrl.replay.table import Table, as_seed, graphed
+from tfrl.replay.table import Table, graphed
 from tfrl.settings import Natural, checked
 
 
@@ -58,6 +59,6 @@ class Reservoir(Table):
     def _restore(self, contents: archive.Contents) -> None:
         self.add(contents.rows, seed=0)
         super()._restore(contents)
-        # A part of a sample, or a sample with room to spare, no longer stands for the stream: it starts a new one.
+        # A part of a sample, or a sample with room to spare, does not stand for the stream, so it starts a new one.
         if len(self) == self.capacity == contents.header["capacity"]:
             self._seen.assign(max(len(self), checked("seen", contents.header.get("seen", 0), Natural)))

@@ -12,17 +12,12 @@ from tensorflow import Tensor
 
 from tfrl.errors import CheckpointError, NonFiniteError, suggestion
 from tfrl.files import PathLike
-from tfrl.math.seeds import fold, make_seed
+from tfrl.math.seeds import as_seed, fold, make_seed
 from tfrl.replay import archive
 from tfrl.replay.fields import Rows, check_fits, checked_fields, stored_dtype
 from tfrl.settings import Count, Natural, Range, checked
 
 SampleCount = Annotated[int, Range(1, 2**24)]
-
-
-def as_seed(seed: Tensor | int | None) -> Tensor | None:
-    """A stateless seed for an integer; anything else as it is."""
-    return seed if seed is None or tf.is_tensor(seed) else make_seed(checked("seed", seed, Natural))
 
 
 def graphed(method: Callable[..., Any]) -> Callable[..., Any]:

@@ -88,8 +88,7 @@ class Agent(abc.ABC, Generic[ConfigT, LocalT]):
             self._shared,
             Shards(self._locals.values),
         )
-        self._task_compiles = source is None or source.compiled
-        self._program = graph_function(self._iteration, xla=self._task_compiles and replicas.strategy is None)
+        self._new_program(task_compiles=source is None or source.compiled)
 
     @property
     def config(self) -> ConfigT:
@@ -198,6 +197,11 @@ class Agent(abc.ABC, Generic[ConfigT, LocalT]):
         if local.source:
             self._resources.callback(local.source.close)
         return local
+
+    def _new_program(self, *, task_compiles: bool) -> None:
+        """Makes the next iteration trace and compile anew."""
+        self._task_compiles = task_compiles
+        self._program = graph_function(self._iteration, xla=task_compiles and self._replicas.strategy is None)
 
     def _iteration(self) -> Tensor:
         """`_rounds` rounds, or as many as succeed. The result is one vector, which is the quickest thing to fetch."""

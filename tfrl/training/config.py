@@ -3,10 +3,10 @@
 import dataclasses
 import importlib.resources
 import tomllib
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from tfrl.errors import suggestion
-from tfrl.settings import Settings
+from tfrl.settings import Count, EnvCount, Positive, Range, Settings
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -27,6 +27,16 @@ class Config(Settings):
         if name not in tables:
             raise ValueError(f"{cls.__name__} has no preset {name!r}. {suggestion(str(name), tables)}")
         return cls.from_dict({key: value for key, value in tables[name].items() if key != "steps"})
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RolloutSettings(Settings):
+    """The settings of every agent that steps environments."""
+
+    num_envs: EnvCount | None = None
+    num_workers: Annotated[int, Range(0, 256)] = 0
+    worker_timeout: Positive = 60.0
+    rollout_length: Count | None = None
 
 
 def presets(config: type[Config]) -> dict[str, dict[str, Any]]:

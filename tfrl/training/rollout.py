@@ -1,6 +1,6 @@
 """Playing a batch of environments for some steps."""
 
-import contextlib
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,10 +9,15 @@ from tensorflow import Tensor
 
 from tfrl.envs.batches import EnvBatch, Position
 from tfrl.envs.groups import Snapshot
-from tfrl.errors import Flaw
+from tfrl.envs.tasks import Task, open_batch
+from tfrl.errors import Flaw, closed_on_error
 from tfrl.graphs import StoredNest, compiled
+from tfrl.math.moments import Moments
 from tfrl.math.seeds import fold
-from tfrl.spaces.actions import DiscreteActions
+from tfrl.policies.encoder import Encoder
+from tfrl.spaces.actions import Bins, DiscreteActions
+from tfrl.spaces.checks import non_finite
+from tfrl.training.config import RolloutSettings
 from tfrl.training.reports import Fault, Report
 
 MAX_ROLLOUT_NUMBERS = 2**30
@@ -49,11 +54,9 @@ class Rollout:
 
     def __init__(self, envs: EnvBatch, length: int, seed: Tensor) -> None:
         self.envs, self.length, self.name, self.compiled = envs, length, envs.name, envs.compiled
-        with contextlib.ExitStack() as on_error:
-            on_error.callback(envs.close)
+        with closed_on_error(envs):
             _require_room(envs, length)
             start = self._start(seed)
-            on_error.pop_all()
         self.masked = start.position.sight.action_mask.shape[1] > 0
         self._running = StoredNest(start)
         self.variables = self._running.variables
@@ -130,9 +133,9 @@ class Rollout:
     def _first_fault(self, steps: Transition, clock: Tensor) -> Fault:
         """The earliest flaw: later ones are mostly its consequences."""
         flaws = [
-            (Flaw.OBSERVATION, 0, _non_finite(steps.observation)),
+            (Flaw.OBSERVATION, 0, non_finite(steps.observation, batch_axes=2)),
             (Flaw.MASK, 0, self._stuck(steps)),
-            (Flaw.OBSERVATION, 1, _non_finite(steps.next_observation)),
+            (Flaw.OBSERVATION, 1, non_finite(steps.next_observation, batch_axes=2)),
             (Flaw.REWARD, 1, ~tf.math.is_finite(steps.reward)),
         ]
         codes, delays, found = zip(*flaws, strict=True)
@@ -148,6 +151,26 @@ class Rollout:
             return tf.zeros_like(steps.valid)
         legal = actions.legal(tf.reshape(steps.action_mask, [-1, actions.size]))
         return tf.reshape(~tf.reduce_all(tf.reduce_any(legal, axis=-1), axis=-1), steps.valid.shape)
+
+
+def open_rollout(
+    task: Task, settings: RolloutSettings, seed: Tensor, *, default_num_envs: int, default_steps: int, bins: Bins = None
+) -> Rollout:
+    """A rollout of a task. Unless the settings give its length, it takes at least `default_steps` steps in all."""
+    envs = open_batch(
+        task,
+        settings.num_envs,
+        default_num_envs=default_num_envs,
+        num_workers=settings.num_workers,
+        worker_timeout=settings.worker_timeout,
+        bins=bins,
+    )
+    return Rollout(envs, settings.rollout_length or math.ceil(default_steps / envs.num_envs), seed)
+
+
+def observation_moments(encoder: Encoder, steps: Transition) -> Moments:
+    """The statistics of what was acted on, for the encoder's normaliser."""
+    return encoder.moments(*merge_time((steps.observation, steps.valid)))
 
 
 def merge_time(nest: Any) -> Any:
@@ -166,12 +189,3 @@ def _require_room(envs: EnvBatch, length: int) -> None:
 
 def _record(spec: Any, length: int) -> tf.TensorArray:
     return tf.TensorArray(spec.dtype, length, element_shape=spec.shape)
-
-
-def _non_finite(observation: tuple[Tensor, ...]) -> Tensor:
-    """[time, batch]."""
-    found = tf.zeros(observation[0].shape[:2], tf.bool)
-    for leaf in observation:
-        if leaf.dtype.is_floating:
-            found |= ~tf.reduce_all(tf.math.is_finite(leaf), axis=list(range(2, leaf.shape.rank)))
-    return found

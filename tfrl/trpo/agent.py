@@ -6,7 +6,6 @@ from typing import Any
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl.envs.tasks import open_batch
 from tfrl.math import Categorical, Gaussian, generalized_advantages
 from tfrl.math.moments import Moments
 from tfrl.math.returns import discounted_sums
@@ -19,12 +18,15 @@ from tfrl.policies.policy import Policy
 from tfrl.training.agent import Agent
 from tfrl.training.replicas import Shards
 from tfrl.training.reports import Report
-from tfrl.training.rollout import Rollout, Transition, merge_time
+from tfrl.training.rollout import Rollout, Transition, merge_time, observation_moments, open_rollout
 from tfrl.training.state import Local
 from tfrl.trpo.actor import Actor, Samples
 from tfrl.trpo.adaptive_kl import AdaptiveKL
-from tfrl.trpo.config import DEFAULT_NUM_ENVS, TRPOConfig
+from tfrl.trpo.config import TRPOConfig
 from tfrl.trpo.critic import Critic
+
+DEFAULT_NUM_ENVS = 16
+DEFAULT_BATCH = 2048
 
 
 @dataclasses.dataclass
@@ -43,16 +45,8 @@ class TRPO(Agent[TRPOConfig, _Local]):
     _config_class = TRPOConfig
 
     def _open(self, task: Any, seed: Tensor) -> _Local:
-        config = self.config
-        envs = open_batch(
-            task,
-            config.num_envs,
-            default_num_envs=DEFAULT_NUM_ENVS,
-            num_workers=config.num_workers,
-            worker_timeout=config.worker_timeout,
-        )
-        rollout = Rollout(envs, config._steps_per_env(envs.num_envs), seed)
-        return _Local(rollout, tf.Variable(tf.zeros([envs.num_envs]), trainable=False))
+        rollout = open_rollout(task, self.config, seed, default_num_envs=DEFAULT_NUM_ENVS, default_steps=DEFAULT_BATCH)
+        return _Local(rollout, tf.Variable(tf.zeros([rollout.envs.num_envs]), trainable=False))
 
     def _build(self, network: Network | None) -> Policy:
         config, rollout = self.config, self._locals.values[0].source
@@ -102,7 +96,7 @@ class TRPO(Agent[TRPOConfig, _Local]):
         metrics["value_loss"] = self._critic.fit(replicas, samples, seed)
         # Last, so that the networks learned from the very features that they acted on.
         if self._encoder.normalizer:
-            self._encoder.absorb(replicas.moments(self._observation_moments, data))
+            self._encoder.absorb(replicas.moments(observation_moments, self._encoder, data))
         explained = tf.math.divide_no_nan(spread.variance[1] - spread.variance[0], spread.variance[1])
         return metrics | {"explained_variance": explained, "max_kl": max_kl}
 
@@ -131,9 +125,6 @@ class TRPO(Agent[TRPOConfig, _Local]):
         return Samples(
             features, flat.action_mask, flat.action, advantage, advantage + value, tf.cast(flat.valid, tf.float32)
         )
-
-    def _observation_moments(self, steps: Transition) -> Moments:
-        return self._encoder.moments(*merge_time((steps.observation, steps.valid)))
 
 
 def _standardize(batch: Samples, spread: Moments, steps: Tensor) -> Samples:

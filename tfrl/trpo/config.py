@@ -1,23 +1,16 @@
 """TRPO's settings."""
 
 import dataclasses
-from typing import Annotated, Literal
+from typing import Annotated
 
-from tfrl.settings import Count, EnvCount, Fraction, NonNegative, Positive, Range, Sizes
-from tfrl.training.config import Config
-
-DEFAULT_NUM_ENVS = 16
-DEFAULT_BATCH = 2048
+from tfrl.settings import Activation, Count, Fraction, NonNegative, Positive, Range, Sizes
+from tfrl.training.config import Config, RolloutSettings
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TRPOConfig(Config):
+class TRPOConfig(RolloutSettings, Config):
     """Settings for `TRPO`. docs/trpo.md explains each."""
 
-    num_envs: EnvCount | None = None
-    num_workers: Annotated[int, Range(0, 256)] = 0
-    worker_timeout: Positive = 60.0
-    rollout_length: Count | None = None
     discount: Fraction = 0.99
     gae_lambda: Fraction = 0.95
 
@@ -35,7 +28,7 @@ class TRPOConfig(Config):
     value_learning_rate: Positive = 1e-3
 
     hidden_sizes: Sizes = (64, 64)
-    activation: Literal["tanh", "relu", "elu", "silu"] = "tanh"
+    activation: Activation = "tanh"
     initial_log_std: Annotated[float, Range(-20, 20)] = 0.0
 
     normalize_observations: bool = True
@@ -52,7 +45,3 @@ class TRPOConfig(Config):
         "observation_clip",
         "scale_returns",
     )
-
-    def _steps_per_env(self, num_envs: int) -> int:
-        """The rollout length for so many environments."""
-        return self.rollout_length or -(-DEFAULT_BATCH // num_envs)
