@@ -241,7 +241,8 @@ def test_updates_on_two_devices_equal_those_on_one(mirrored, monkeypatch):
 
     monkeypatch.setattr(tfrl.Memory, "sample", all_rows)
     options = {"rollout_length": 8, "learning_starts": 0, "target_period": 2, "max_gradient_norm": 0.1}
-    config = dataclasses.replace(TINY, head_sizes=(4,), learning_rate=0.01, normalize_rewards=True, **options)
+    options |= {"learning_rate": 0.02, "learning_rate_half_life": 32}
+    config = dataclasses.replace(TINY, head_sizes=(4,), normalize_rewards=True, **options)
     one = tfrl.BDQ(tfrl.envs.Pendulum(), dataclasses.replace(config, num_envs=4, batch_size=32, updates_per_step=1 / 8))
     two = tfrl.BDQ(tfrl.envs.Pendulum(), dataclasses.replace(config, num_envs=2), strategy=mirrored)
     seed = make_seed(0)
@@ -252,6 +253,7 @@ def test_updates_on_two_devices_equal_those_on_one(mirrored, monkeypatch):
     expected = graph_function(lambda: one._update(Shards([steps]), report, seed), xla=True)()
     with mirrored.scope():
         actual = graph_function(lambda: two._update(halves, report, seed), xla=False)()
+    assert two._learner.optimizer.learning_rate.value.numpy() == pytest.approx(0.01)
     assert expected["updates"] == 4 and expected.pop("memory_size") == 2 * actual["memory_size"]
     for name, value in (shared_state(one) | expected).items():
         np.testing.assert_allclose((shared_state(two) | actual)[name], value, rtol=1e-3, atol=1e-5, err_msg=name)

@@ -133,3 +133,13 @@ def test_each_branch_has_a_head_of_its_own_whose_mean_is_the_value(head_sizes):
     heads = [each.value for each in learner.model.trainable_variables[2:]]
     first, second = (np.concatenate([np.ravel(each) for each in tape.gradient(gap, heads)]) != 0 for gap in gaps)
     assert first.any() and second.any() and not (first & second).any()
+
+
+@pytest.mark.parametrize(("half_life", "expected"), [(None, 0.08), (100, 0.01)])
+def test_the_learning_rate_halves_in_each_half_life(half_life, expected):
+    learner, experience = make(SMALL, learning_rate=0.08, learning_rate_half_life=half_life)
+    before = flat(learner.model)
+    learner.anneal(tf.constant(300, tf.int64))
+    fit(learner, experience)
+    # Adam's first step is as long as its rate.
+    assert np.abs(flat(learner.model) - before).max() == pytest.approx(expected, rel=1e-3)

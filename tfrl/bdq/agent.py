@@ -102,6 +102,7 @@ class BDQ(Agent[BDQConfig, _Local]):
         steps = self._steps.read_value()
         due = self._updates_by(steps) - self._updates_by(steps - tf.cast(tf.round(report.steps), tf.int64))
         updates = due * tf.cast(report.fault.code == 0, tf.int64)
+        learner.anneal(steps)
         scores = learner.fit(replicas, experience, updates, seed)
         return scores._asdict() | {
             "updates": updates,

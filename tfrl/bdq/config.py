@@ -62,6 +62,7 @@ class BDQConfig(RolloutSettings, Config):
 
     discount: Fraction = 0.99
     learning_rate: Positive = 5e-4
+    learning_rate_half_life: Count | None = None
     batch_size: BatchSize = 128
     updates_per_step: UpdateRate = 0.25
     learning_starts: Natural = 1_000

@@ -60,6 +60,12 @@ class Learner:
         reward = self.reward_scaler(batch.reward) if self.reward_scaler else batch.reward
         return values.branching_target(reward, batch.terminated, following, self._config.discount)
 
+    def anneal(self, steps: Tensor) -> None:
+        """Sets the learning rate to what it should be after so many steps."""
+        if half_life := self._config.learning_rate_half_life:
+            rate = self._config.learning_rate * 0.5 ** (tf.cast(steps, tf.float32) / half_life)
+            self.optimizer.learning_rate.value.assign(rate)
+
     def fit(self, replicas: Replicas, experience: Shards[Experience], updates: Tensor, seed: Tensor) -> Scores:
         """Takes `updates` gradient steps, each on a fresh sample, and returns the sums of their scores."""
 
