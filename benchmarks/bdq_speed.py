@@ -17,6 +17,9 @@ SHARED = {
     "exploration": {"kind": "EpsilonGreedy", "start": 0.1, "end": 0.1},
     "normalize_observations": False,
     "memory_capacity": 20_000,
+    # Tianshou does neither.
+    "max_gradient_norm": None,
+    "scale_trunk_gradient": False,
 }
 SETTINGS = {
     # From Tianshou's own test of its BDQN.

@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import resource
+import sys
 import time
 
 import tfrl
@@ -12,11 +13,17 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("task", help="a Gymnasium id, or a class in tfrl.envs")
 parser.add_argument("steps", type=int)
 parser.add_argument("settings", type=json.loads)
+parser.add_argument("--until", type=float, help="only train until this mean return, and print the steps that it took")
+parser.add_argument("--seed", type=int, default=0)
 arguments = parser.parse_args()
 
 strategy = tfrl.multi_worker_strategy() if "TF_CONFIG" in os.environ else None
 task = getattr(tfrl.envs, arguments.task, arguments.task)
-with tfrl.TRPO(task, tfrl.TRPOConfig(**arguments.settings), strategy=strategy) as agent:
+with tfrl.TRPO(task, tfrl.TRPOConfig(**arguments.settings), seed=arguments.seed, strategy=strategy) as agent:
+    if arguments.until is not None:
+        agent.learn(arguments.steps, callbacks=[lambda _, metrics: metrics["episode_return"] >= arguments.until])
+        print(json.dumps({"steps": agent.steps}))
+        sys.exit()
     agent.learn(1)
     agent.learn(agent.steps + 1)
     before, started = agent.steps, time.perf_counter()

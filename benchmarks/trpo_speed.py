@@ -1,4 +1,4 @@
-"""TRPO against sb3-contrib at equal settings: warm steps a second, single `act` calls, and a whole command's time."""
+"""TRPO against sb3-contrib at equal settings: warm rates, single actions, a whole command, and the time to a score."""
 
 import json
 import statistics
@@ -13,6 +13,7 @@ COMMON = {"num_envs": 16, "rollout_length": 128, "value_batch_size": 128, "gae_l
 PENDULUM = COMMON | {"discount": 0.9, "max_kl": 0.01, "cg_iterations": 15, "value_epochs": 15, "scale_returns": False}
 CHEETAH = COMMON | {"discount": 0.99, "max_kl": 0.04, "cg_iterations": 25, "value_epochs": 20}
 PEER = "peers/trpo_sb3.py"
+CHEETAH_SCORE = 1000
 
 
 def warm(title, task, peer_task, settings, steps, peer_steps):
@@ -61,12 +62,31 @@ def whole_command():
         )
 
 
-parser = harness.parser(__doc__)
-parser.add_argument("--only", choices=["pendulum", "cheetah", "command"])
-arguments = parser.parse_args()
-if arguments.only in (None, "pendulum"):
-    warm("Compiled Pendulum", "Pendulum", "Pendulum-v1", PENDULUM, 200_000, 20_000)
-if arguments.only in (None, "cheetah"):
-    warm("HalfCheetah-v5", "HalfCheetah-v5", "HalfCheetah-v5", CHEETAH, 40_000, 16_000)
-if arguments.only in (None, "command"):
-    whole_command()
+def time_to_score():
+    """From the start of the process until the latest 16 training episodes of HalfCheetah have a mean of the score."""
+    job = "HalfCheetah-v5", 1_000_000
+    for seed in range(arguments.repeats):
+        goal, outcomes = ("--until", CHEETAH_SCORE, "--seed", seed), []
+        for script, *words, python in [
+            ("trpo_rate.py", json.dumps(CHEETAH), sys.executable),
+            (PEER, arguments.peer_python),
+        ]:
+            started = time.perf_counter()
+            steps = harness.run(script, *job, *words, *goal, python=python)["steps"]
+            outcomes.append(f"{time.perf_counter() - started:.0f} s and {steps:,} steps")
+        print(f"A return of {CHEETAH_SCORE:,}, seed {seed}: {' against '.join(outcomes)}", flush=True)
+
+
+JOBS = {
+    "pendulum": lambda: warm("Compiled Pendulum", "Pendulum", "Pendulum-v1", PENDULUM, 200_000, 20_000),
+    "cheetah": lambda: warm("HalfCheetah-v5", "HalfCheetah-v5", "HalfCheetah-v5", CHEETAH, 40_000, 16_000),
+    "command": whole_command,
+    "score": time_to_score,
+}
+
+if __name__ == "__main__":
+    parser = harness.parser(__doc__)
+    parser.add_argument("--only", choices=JOBS)
+    arguments = parser.parse_args()
+    for name in [arguments.only] if arguments.only else JOBS:
+        JOBS[name]()

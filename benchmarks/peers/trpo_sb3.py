@@ -3,6 +3,8 @@
 import argparse
 import json
 import resource
+import statistics
+import sys
 import time
 
 import torch
@@ -21,14 +23,25 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("task", choices=TASKS)
 parser.add_argument("steps", type=int)
 parser.add_argument("--whole-job", metavar="PATH", help="no warm-up; then evaluate and save, as `tfrl train` does")
+parser.add_argument("--until", type=float, help="only train until this mean return, and print the steps that it took")
+parser.add_argument("--seed", type=int, default=0)
 arguments = parser.parse_args()
 
 torch.set_num_threads(1)
 settings = COMMON | TASKS[arguments.task]
-envs = make_vec_env(arguments.task, 16, seed=0)
+envs = make_vec_env(arguments.task, 16, seed=arguments.seed)
 envs = VecNormalize(envs, gamma=settings["gamma"], norm_reward=arguments.task.endswith("-v5"))
 networks = {"net_arch": {"pi": [64, 64], "vf": [64, 64]}, "activation_fn": torch.nn.Tanh}
-model = TRPO("MlpPolicy", envs, seed=0, device="cpu", policy_kwargs=networks, **settings)
+model = TRPO("MlpPolicy", envs, seed=arguments.seed, device="cpu", policy_kwargs=networks, **settings)
+if arguments.until is not None:
+
+    def goes_on(variables, _):
+        returns = [info["episode"]["r"] for info in variables.get("infos", ()) if "episode" in info]
+        return not returns or statistics.mean(map(float, returns)) < arguments.until
+
+    model.learn(arguments.steps, callback=goes_on)
+    print(json.dumps({"steps": model.num_timesteps}))
+    sys.exit()
 if not arguments.whole_job:
     model.learn(2 * 2048)
 

@@ -1,0 +1,87 @@
+"""Where a warm agent's time goes on one core, at the settings of the speed benchmarks. It needs Linux's `perf`."""
+
+import argparse
+import collections
+import os
+import re
+import signal
+import subprocess
+import tempfile
+import time
+
+import bdq_speed
+import gymnasium
+import harness
+import nfsp_speed
+import trpo_speed
+
+SECONDS = 8
+#: The first pattern that matches the library and the name of a function gives its part.
+PARTS = {
+    "matrix products": r"ynn::(dot_|transpose_|interleave)|gemm|gebp|gemv",
+    "other compiled code": r"JIT|ynn::|slinky",
+    "Python and the simulator": r"python|numpy|_multiarray|mujoco|libm\.",
+    "TensorFlow's runtime and the system": "",
+}
+#: OpenSpiel's NFSP takes about so many gradient steps of each kind for each hand.
+NFSP_PACES = dict.fromkeys(nfsp_speed.PACES, 1 / 32)
+
+
+def jobs():
+    """The task, the agent and its config, by name."""
+    import tfrl
+
+    return {
+        "trpo-pendulum": (tfrl.envs.Pendulum, tfrl.TRPO, tfrl.TRPOConfig(**trpo_speed.PENDULUM)),
+        "trpo-cheetah": ("HalfCheetah-v5", tfrl.TRPO, tfrl.TRPOConfig(**trpo_speed.CHEETAH)),
+        "bdq-pendulum": ("Pendulum-v1", tfrl.BDQ, tfrl.BDQConfig(**bdq_speed.SETTINGS["Pendulum-v1"])),
+        "bdq-cheetah": ("HalfCheetah-v5", tfrl.BDQ, tfrl.BDQConfig(**bdq_speed.SETTINGS["HalfCheetah-v5"])),
+        "nfsp-leduc": (tfrl.games.LeducPoker(), tfrl.NFSP, tfrl.NFSPConfig(**nfsp_speed.SETTINGS, **NFSP_PACES)),
+        "ppg-pendulum": (tfrl.problems.Pendulum(), tfrl.PPG, tfrl.PPGConfig.preset("pendulum")),
+    }
+
+
+def rate(agent, seconds):
+    """Trains for some seconds, and returns the steps a second."""
+    before, started = agent.steps, time.perf_counter()
+    agent.learn(2**62, callbacks=[lambda *_: time.perf_counter() - started > seconds], progress=False)
+    return (agent.steps - before) / (time.perf_counter() - started)
+
+
+def bare_rate(task, steps=20_000):
+    """The steps a second of one environment, with actions that were drawn beforehand."""
+    with gymnasium.make(task) as env:
+        env.reset(seed=0)
+        actions, started = [env.action_space.sample() for _ in range(steps)], time.perf_counter()
+        for action in actions:
+            if any(env.step(action)[2:4]):
+                env.reset()
+        return steps / (time.perf_counter() - started)
+
+
+def profile(agent):
+    """The steps a second, and the percentage of the samples in each part."""
+    with tempfile.TemporaryDirectory() as folder:
+        with subprocess.Popen(["perf", "record", "-q", "-F", "999", "-p", str(os.getpid())], cwd=folder) as perf:
+            speed = rate(agent, SECONDS)
+            perf.send_signal(signal.SIGINT)
+        command = ["perf", "report", "--stdio", "--show-nr-samples", "--sort", "dso,symbol"]
+        report = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stdout
+    samples = collections.Counter()
+    for count, place in re.findall(r"^ +[\d.]+% +(\d+) +(.*)", report, re.MULTILINE):
+        samples[next(part for part, pattern in PARTS.items() if re.search(pattern, place))] += int(count)
+    return speed, {part: 100 * samples[part] / samples.total() for part in PARTS}
+
+
+if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    os.environ.update(harness.QUIET_AND_SINGLE_THREADED)
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    for name, (task, agent_class, config) in jobs().items():
+        with agent_class(task, config) as agent:
+            for _ in range(2):  # The first call compiles, and the second gets past `learning_starts`.
+                rate(agent, 1)
+            speed, shares = profile(agent)
+        print(f"{name}: {speed:,.0f} steps/s;", ", ".join(f"{part} {share:.0f}%" for part, share in shares.items()))
+        if isinstance(task, str):
+            print(f"  that is {speed / bare_rate(task):.1%} of the bare simulator's rate")
