@@ -24,7 +24,7 @@ PARTS = {
     "TensorFlow's runtime and the system": "",
 }
 #: OpenSpiel's NFSP takes about so many gradient steps of each kind for each hand.
-NFSP_PACES = dict.fromkeys(nfsp_speed.PACES, 1 / 32)
+NFSP_PACES = dict.fromkeys(nfsp_speed.PACES, 0.052)
 
 
 def jobs():
@@ -62,10 +62,11 @@ def bare_rate(task, steps=20_000):
 def profile(agent):
     """The steps a second, and the percentage of the samples in each part."""
     with tempfile.TemporaryDirectory() as folder:
-        with subprocess.Popen(["perf", "record", "-q", "-F", "999", "-p", str(os.getpid())], cwd=folder) as perf:
+        record = ["perf", "record", "--quiet", "--freq", "999", "--pid", str(os.getpid()), "--output", "samples"]
+        with subprocess.Popen(record, cwd=folder) as perf:
             speed = rate(agent, SECONDS)
             perf.send_signal(signal.SIGINT)
-        command = ["perf", "report", "--stdio", "--show-nr-samples", "--sort", "dso,symbol"]
+        command = ["perf", "report", "--input", "samples", "--stdio", "--show-nr-samples", "--sort", "dso,symbol"]
         report = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stdout
     samples = collections.Counter()
     for count, place in re.findall(r"^ +[\d.]+% +(\d+) +(.*)", report, re.MULTILINE):
