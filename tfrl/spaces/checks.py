@@ -18,7 +18,7 @@ class TracedBatch(NamedTuple):
     size: int
 
     def shaped(self, name: str, value: Any, row_shape: Sequence[int], dtype: tf.DType | None = None) -> Tensor:
-        """`value` as [size, *row_shape]. It is cast to `dtype`, unless that would round it."""
+        """`value` as [size, *row_shape]. It is cast to `dtype`, but never from floats to integers or flags."""
         value, shape = tf.convert_to_tensor(value), (self.size, *row_shape)
         dtype = dtype or value.dtype
         if not value.shape.is_compatible_with(shape):
