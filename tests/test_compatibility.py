@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.agents import AGENTS, iterate, logged_steps
+from support.agents import AGENTS, assert_identical, iterate, logged_steps, whole_state
 
 import tfrl
 
@@ -50,7 +50,7 @@ def test_the_api_page_lists_every_public_name():
     assert [name for package in packages for name in package.__all__ if f"`{name}" not in page] == []
 
 
-def stored_agent(name):
+def stored_agent(name, **changes):
     tasks = {
         "trpo": "CartPole-v1",
         "bdq": tfrl.envs.Pendulum(),
@@ -58,7 +58,7 @@ def stored_agent(name):
         "ppg": tfrl.problems.DifferentialDrive(),
     }
     stored = json.loads((FIXTURES / f"run_v1/{name}/settings.json").read_text())
-    config = getattr(tfrl, f"{name.upper()}Config").from_dict(stored["config"])
+    config = getattr(tfrl, f"{name.upper()}Config").from_dict(stored["config"] | changes)
     return getattr(tfrl, name.upper())(tasks[name], config, seed=stored["seed"])
 
 
@@ -80,6 +80,19 @@ def test_a_version_1_run_opens_whole_and_goes_on(tmp_path, name, eager):
     assert agent.steps == expected["steps"][-1]
     history = iterate(agent, 1, run_dir=run_dir)
     assert logged_steps(run_dir) == [*expected["steps"], *history["steps"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"), [("trpo", {"initial_log_std": -1}), ("bdq", {"return_steps": 3, "reward_clip": 5})]
+)
+def test_a_version_1_run_opens_whole_with_the_settings_that_presets_have_gained(name, changes):
+    before, after = stored_agent(name), stored_agent(name, **changes)
+    before.restore(FIXTURES / "run_v1" / name)
+    with pytest.warns(UserWarning, match="changed settings"):
+        after.restore(FIXTURES / "run_v1" / name)
+    before, after = whole_state(before), whole_state(after)
+    assert not any(after.pop(each).any() for each in after.keys() - before.keys())
+    assert_identical(before, after)
 
 
 def test_a_version_1_export_opens():

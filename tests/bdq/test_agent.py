@@ -165,6 +165,13 @@ def test_normalising_scales_a_constant_reward_to_one_and_centres_observations(pa
     np.testing.assert_allclose(agent._encoder.normalizer.mean, [1.5, 7])
 
 
+def test_clipping_changes_the_rewards_that_are_learned_from_but_not_those_reported(eager):
+    agent = tfrl.BDQ(Panel(), dataclasses.replace(TINY, bins=(3, 5), rollout_length=4, reward_clip=2, return_steps=2))
+    agent._rounds = 1
+    assert agent.learn(4)["episode_return"].tolist() == [4 * 50]
+    np.testing.assert_allclose(memory_of(agent)["reward"], [2 + 2 * TINY.discount] * 3 + [2], rtol=1e-6)
+
+
 def test_the_export_returns_actions_not_bins(panel, tmp_path):
     agent, env, _ = panel
     agent.policy.export(tmp_path / "export")
@@ -287,3 +294,8 @@ def test_bins_for_a_discrete_space_are_not_silently_ignored():
     with pytest.warns(UserWarning, match="bins=5 has no effect"):
         agent = tfrl.BDQ("CartPole-v1", dataclasses.replace(TINY, bins=5))
     assert agent.policy.probabilities(np.zeros(4)).shape == (2,)
+
+
+def test_returns_longer_than_the_rollouts_are_not_silently_cut():
+    with pytest.warns(UserWarning, match="return_steps=3 is cut short by rollouts of 2"):
+        tfrl.BDQ("CartPole-v1", dataclasses.replace(TINY, return_steps=3, rollout_length=2))

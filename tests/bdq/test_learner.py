@@ -38,7 +38,9 @@ def make(config, rewards=(1.0,), terminated=False, next_mask=(1, 1, 1, 1, 1), **
     experience = Experience(types.SimpleNamespace(envs=envs, masked=True), config)
     observation, mask, true = (np.ones((count, 4)),), np.array([next_mask] * count, bool), np.ones(count, bool)
     action, ended = [[0, 1]] * count, true & terminated
-    experience.add(Transition(observation, mask, action, rewards, observation, mask, ended, ~ended, true))
+    steps = Transition(observation, mask, np.array(action), np.float32(rewards), observation, mask, ended, ~ended, true)
+    if count:
+        experience.add(tf.nest.map_structure(lambda each: tf.constant(each[None]), steps))
     return learner, experience
 
 
@@ -66,6 +68,7 @@ def flat(model):
         ({"double_q": False, "next_mask": (0, 0, 0, 0, 0)}, 1 + 0.5 * (50 + 20) / 2),
         ({"target_period": None}, 1 + 0.5 * (6 + 5) / 2),
         ({"terminated": True}, 1),
+        ({"return_steps": 3}, 1 + 0.5 * (1 + 16) / 2),
     ],
 )
 def test_the_target(options, expected):
@@ -143,3 +146,26 @@ def test_the_learning_rate_halves_in_each_half_life(half_life, expected):
     fit(learner, experience)
     # Adam's first step is as long as its rate.
     assert np.abs(flat(learner.model) - before).max() == pytest.approx(expected, rel=1e-3)
+
+
+def test_a_return_of_several_steps_stops_at_the_end_of_an_episode_or_rollout():
+    learner, experience = make(BARE, rewards=(), return_steps=3, double_q=False)
+    fix_values(learner.target, [16, 16, 16], [16, 16])
+    times, mask = np.arange(9)[:, None], np.ones((9, 1, 5), bool)
+    now, then = ((np.float32(times + delay)[..., None] * np.ones(4, np.float32),) for delay in (0, 1))
+    action, reward = np.zeros((9, 1, 2), np.int32), np.float32(4 * times)
+    steps = Transition(now, mask, action, reward, then, mask, times == 3, times == 5, times >= 0)
+    experience.add(tf.nest.map_structure(tf.constant, steps))
+    batch = experience.sample(200, make_seed(0))
+    found = zip(batch.observation[0][:, 0], batch.next_observation[0][:, 0], learner.targets(batch), strict=True)
+    assert sorted({tuple(map(float, each)) for each in found}) == [
+        (0, 3, 0 + 4 / 2 + 8 / 4 + 16 / 8),
+        (1, 4, 4 + 8 / 2 + 12 / 4),
+        (2, 4, 8 + 12 / 2),
+        (3, 4, 12),
+        (4, 6, 16 + 20 / 2 + 16 / 4),
+        (5, 6, 20 + 16 / 2),
+        (6, 9, 24 + 28 / 2 + 32 / 4 + 16 / 8),
+        (7, 9, 28 + 32 / 2 + 16 / 4),
+        (8, 9, 32 + 16 / 2),
+    ]

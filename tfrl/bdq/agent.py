@@ -38,6 +38,8 @@ class _Local(Local):
     explorer: Explorer
     experience: Experience
 
+    optional = ("experience/rows/extra_return_steps",)
+
 
 class BDQ(Agent[BDQConfig, _Local]):
     """Q-learning with a branch for each dimension of the action (Tavakoli et al. 2018).
@@ -54,6 +56,9 @@ class BDQ(Agent[BDQConfig, _Local]):
             task, config, seed, default_num_envs=DEFAULT_NUM_ENVS, default_steps=ITERATION_STEPS, bins=config.bins
         )
         with closed_on_error(rollout):
+            if config.return_steps > rollout.length:
+                message = f"return_steps={config.return_steps} is cut short by rollouts of {rollout.length}."
+                warnings.warn(f"{message} Raise rollout_length.", stacklevel=2)
             self._actions = _checked_actions(rollout.envs, config)
             explorer = Explorer(config.exploration, self._actions, rollout.envs.num_envs)
             return _Local(rollout, explorer, Experience(rollout, config))
@@ -93,6 +98,8 @@ class BDQ(Agent[BDQConfig, _Local]):
     def _update(self, data: Shards[Transition], report: Report, seed: Tensor) -> dict[str, Tensor]:
         config, replicas, learner = self.config, self._replicas, self._learner
         experience = Shards([local.experience for local in self._locals.values])
+        if limit := config.reward_clip:
+            data = replicas.map(lambda each: each._replace(reward=tf.clip_by_value(each.reward, -limit, limit)), data)
         replicas.map(Experience.add, experience, data)
         if self._encoder.normalizer:
             self._encoder.absorb(replicas.moments(observation_moments, self._encoder, data))

@@ -61,6 +61,7 @@ class BDQConfig(RolloutSettings, Config):
     exploration: Exploration = EpsilonGreedy()
 
     discount: Fraction = 0.99
+    return_steps: Annotated[int, Range(1, 32)] = 1
     learning_rate: Positive = 5e-4
     learning_rate_half_life: Count | None = None
     batch_size: BatchSize = 128
@@ -84,6 +85,7 @@ class BDQConfig(RolloutSettings, Config):
 
     normalize_observations: bool = True
     normalize_rewards: bool = False
+    reward_clip: Positive | None = None
 
     _fixed = (
         "bins",

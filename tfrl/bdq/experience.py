@@ -6,6 +6,7 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl.bdq.config import BDQConfig
+from tfrl.graphs import select
 from tfrl.replay import Memory, PrioritizedMemory
 from tfrl.training.rollout import Rollout, Transition
 
@@ -22,6 +23,7 @@ class Batch(NamedTuple):
     next_observation: tuple[Tensor, ...]
     next_action_mask: Tensor | None
     terminated: Tensor
+    extra_return_steps: Tensor | int = 0  # those that the reward covers beyond the first
     weight: Tensor | float = 1.0
     slot: Tensor | None = None
 
@@ -39,11 +41,15 @@ class Experience:
         }
         if rollout.masked:
             fields["next_action_mask"] = tf.TensorSpec([actions.size], tf.bool)
-        self.memory = _memory(fields, config)
+        if config.return_steps > 1:
+            fields["extra_return_steps"] = tf.TensorSpec([], tf.uint8)
+        self.memory, self._config = _memory(fields, config), config
         self.variables = self.memory.variables
 
     def add(self, steps: Transition) -> None:
-        rows = steps._asdict() | {"action": tf.cast(steps.action, self.memory.fields["action"].dtype)}
+        steps, extra = joined(steps, self._config.return_steps, self._config.discount)
+        action = tf.cast(steps.action, self.memory.fields["action"].dtype)
+        rows = steps._asdict() | {"action": action, "extra_return_steps": extra}
         for name, now, then in zip(self._names, steps.observation, steps.next_observation, strict=True):
             rows |= {name: now, f"next_{name}": then}
         self.memory.add({name: rows[name] for name in self.memory.fields}, where=steps.valid)
@@ -57,6 +63,21 @@ class Experience:
     def prioritize(self, batch: Batch, priorities: Tensor) -> None:
         if isinstance(self.memory, PrioritizedMemory):
             self.memory.update_priorities(batch.slot, priorities + _PRIORITY_OFFSET)
+
+
+def joined(steps: Transition, count: int, discount: float) -> tuple[Transition, Tensor]:
+    """Each step, [time, batch], joined with the next ones into a transition of `count` steps, and how many it took on.
+
+    It takes on fewer where the episode or the rollout ends. Its reward is their discounted sum.
+    """
+    whole, ahead, goes_on, extra = steps, steps, steps.valid, tf.zeros_like(steps.reward, tf.uint8)
+    for distance in range(1, count):
+        has_room = tf.range(goes_on.shape[0]) + distance < goes_on.shape[0]
+        goes_on &= has_room[:, None] & ~(ahead.terminated | ahead.truncated)
+        ahead = tf.nest.map_structure(lambda each: tf.concat([each[1:], each[-1:]], axis=0), ahead)
+        whole = select(goes_on, ahead._replace(reward=whole.reward + discount**distance * ahead.reward), whole)
+        extra += tf.cast(goes_on, tf.uint8)
+    return whole._replace(observation=steps.observation, action_mask=steps.action_mask, action=steps.action), extra
 
 
 def _memory(fields: dict[str, tf.TensorSpec], config: BDQConfig) -> Memory | PrioritizedMemory:

@@ -58,7 +58,8 @@ class Learner:
         legal |= self._actions.legal() & ~tf.reduce_any(legal, axis=-1, keepdims=True)
         following = values.next_values(judge, chooser, legal)
         reward = self.reward_scaler(batch.reward) if self.reward_scaler else batch.reward
-        return values.branching_target(reward, batch.terminated, following, self._config.discount)
+        discount = self._config.discount ** (1 + tf.cast(batch.extra_return_steps, tf.float32))
+        return values.branching_target(reward, batch.terminated, following, discount)
 
     def anneal(self, steps: Tensor) -> None:
         """Sets the learning rate to what it should be after so many steps."""

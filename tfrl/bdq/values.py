@@ -35,14 +35,14 @@ def next_values(judge: Tensor, chooser: Tensor, legal: Tensor) -> Tensor:
     return entries(judge, best_choice(chooser, legal))
 
 
-def branching_target(reward: Tensor, terminated: Tensor, next_values: Tensor, discount: float) -> Tensor:
+def branching_target(reward: Tensor, terminated: Tensor, next_values: Tensor, discount: Tensor | float) -> Tensor:
     """One TD target, [batch], for all branches.
 
     Args:
         reward: [batch].
         terminated: [batch]. False at a time limit, which must still bootstrap.
         next_values: [batch, branch].
-        discount: What a reward is worth one step earlier.
+        discount: What the next values are worth now: one number, or [batch].
     """
     return reward + discount * tf.where(terminated, 0.0, tf.reduce_mean(next_values, axis=-1))
 

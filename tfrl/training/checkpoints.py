@@ -83,7 +83,7 @@ class Checkpointer:
         shared = _Bundle(folder / "shared", self.shared)
         reason = self._why_not_local(manifest)
         pairs = [] if reason else zip(self.replicas.ids, self.locals.values, strict=True)
-        bundles = [(local, _Bundle(folder / f"replica-{number}", local.variables)) for number, local in pairs]
+        bundles = [(own, _Bundle(folder / f"replica-{number}", own.variables, own.optional)) for number, own in pairs]
         notes = self._changed_settings(manifest)
         if reason:
             notes.append(f"{reason}, so only weights, optimisers, statistics and counters are restored.")
@@ -134,9 +134,9 @@ class Checkpointer:
 
 
 class _Bundle:
-    """One stored bundle, found to hold exactly the given variables."""
+    """One stored bundle, found to hold exactly the given variables, though it may lack `optional` ones."""
 
-    def __init__(self, prefix: Path, variables: dict[str, tf.Variable]) -> None:
+    def __init__(self, prefix: Path, variables: dict[str, tf.Variable], optional: tuple[str, ...] = ()) -> None:
         self._reader, self._variables = tf.train.load_checkpoint(str(prefix)), variables
         shapes, dtypes = self._reader.get_variable_to_shape_map(), self._reader.get_variable_to_dtype_map()
         self._snapshot_names = [name for name in shapes if name.startswith(_SNAPSHOT)]
@@ -144,8 +144,9 @@ class _Bundle:
             name: f"{dtypes[name].name} {shapes[name]}" for name in shapes.keys() - {_RESUMABLE, *self._snapshot_names}
         }
         current = {name: f"{each.dtype.name} {each.shape.as_list()}" for name, each in variables.items()}
+        self._lacking = set(optional) - stored.keys()
         for name in [*current, *sorted(stored)]:
-            if stored.get(name) != current.get(name):
+            if stored.get(name) != current.get(name) and name not in self._lacking:
                 raise CheckpointError(
                     f"{prefix.parent} does not fit this agent: its {name} is {stored.get(name, 'absent')}, but the "
                     f"agent's is {current.get(name, 'absent')}. Make the agent with the same network, num_envs and "
@@ -154,7 +155,7 @@ class _Bundle:
 
     def assign(self) -> None:
         for name, variable in self._variables.items():
-            variable.assign(self._reader.get_tensor(name))
+            variable.assign(tf.zeros_like(variable) if name in self._lacking else self._reader.get_tensor(name))
 
     def resume(self, source: Any) -> bool:
         snapshot = {name.removeprefix(_SNAPSHOT): self._reader.get_tensor(name) for name in self._snapshot_names}

@@ -17,7 +17,7 @@ class Config(Settings):
     defaults, and `steps`, the budget that they were tuned for.
     """
 
-    #: The settings that shape or start the stored state, and so cannot change when a checkpoint is restored.
+    #: The settings that shape the stored state, and so cannot change when a checkpoint is restored.
     _fixed: ClassVar[tuple[str, ...]] = ()
 
     @classmethod

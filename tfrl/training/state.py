@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import keras
 import numpy as np
@@ -35,6 +35,9 @@ class Local:
     """The state that is one replica's own. An agent's subclass adds fields, each a part for `named_variables`."""
 
     source: Source | None
+
+    #: The variables that are zero if a checkpoint lacks them.
+    optional: ClassVar[tuple[str, ...]] = ()
 
     @property
     def variables(self) -> dict[str, tf.Variable]:

@@ -39,7 +39,6 @@ class TRPOConfig(RolloutSettings, Config):
     _fixed = (
         "hidden_sizes",
         "activation",
-        "initial_log_std",
         "normalize_observations",
         "center_observations",
         "observation_clip",
