@@ -1,11 +1,9 @@
-"""Building graphs in which some parts compile with XLA and others call Python."""
+"""Building graphs that compile with XLA, in whole or in part."""
 
-import contextlib
 import functools
-import itertools
 import re
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,8 +13,6 @@ from tensorflow import Tensor
 T = TypeVar("T")
 
 _tracing = threading.local()
-_errors: dict[int, BaseException] = {}
-_error_numbers = itertools.count()
 
 
 def graph_function(function: Callable[..., Any], *, xla: bool) -> tf.types.experimental.PolymorphicFunction:
@@ -43,49 +39,17 @@ def compiled(function: Callable[..., T], *args: Any) -> T:
     return graph_function(lambda: function(*args), xla=True)()
 
 
-def call_python(function: Callable[..., Any], arguments: Sequence[Tensor], specs: T) -> T:
-    """Calls `function` with NumPy arrays from an uncompiled graph. It returns a nest of arrays that match `specs`.
+def numpy_graph(function: Callable[..., Tensor], specs: Sequence[tf.TensorSpec]) -> Callable[..., np.ndarray]:
+    """`function` as an uncompiled graph from arrays, which must match `specs`, to one array."""
+    graph = graph_function(function, xla=False).get_concrete_function(*specs)
+    captured, dtypes = graph.captured_inputs, [graph.outputs[0].dtype]
 
-    Run the graph inside `original_errors`.
-    """
-    flat_specs = tf.nest.flatten(specs)
-    dtypes = [spec.dtype.as_numpy_dtype for spec in flat_specs]
+    def call(*arrays: np.ndarray) -> np.ndarray:
+        # An ordinary call matches its arguments and changes threads, which takes longer than a small network does.
+        arguments = [*map(tf.constant, arrays), *captured]
+        return tf.raw_ops.StatefulPartitionedCall(args=arguments, Tout=dtypes, f=graph)[0].numpy()
 
-    def guarded(*arrays: Any) -> np.ndarray:
-        # One array of bytes: TensorFlow takes as long over each result as a simple environment takes over a step.
-        try:
-            results = zip(tf.nest.flatten(function(*arrays)), dtypes, strict=True)
-            return np.frombuffer(b"".join([np.asarray(each, dtype).tobytes() for each, dtype in results]), np.uint8)
-        except BaseException as error:
-            number = next(_error_numbers)
-            _errors[number] = error
-            raise RuntimeError(f"tfrl error {number}: {error!r}") from None
-
-    sizes = [spec.shape.num_elements() * spec.dtype.size for spec in flat_specs]
-    packed = tf.numpy_function(guarded, arguments, tf.uint8)
-    packed.set_shape([sum(sizes)])
-    return tf.nest.pack_sequence_as(specs, list(map(_from_bytes, tf.split(packed, sizes), flat_specs)))
-
-
-def _from_bytes(data: Tensor, spec: tf.TensorSpec) -> Tensor:
-    if spec.shape.num_elements() == 0:
-        return tf.zeros(spec.shape, spec.dtype)
-    if spec.dtype.size == 1:
-        return tf.cast(data if data.shape == spec.shape else tf.reshape(data, spec.shape), spec.dtype)
-    return tf.bitcast(tf.reshape(data, [*spec.shape, spec.dtype.size]), spec.dtype)
-
-
-@contextlib.contextmanager
-def original_errors() -> Iterator[None]:
-    """Raises what a function under `call_python` raised, in place of the `UnknownError` that TensorFlow makes of it."""
-    try:
-        yield
-    except (tf.errors.OpError, RuntimeError) as error:
-        found = re.search(r"tfrl error (\d+):", str(error))
-        if not found or int(found[1]) not in _errors:
-            raise
-        original = _errors.pop(int(found[1]))
-        raise original from original.__cause__
+    return call
 
 
 def specs_of(nest: T) -> T:

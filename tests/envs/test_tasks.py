@@ -10,9 +10,10 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from support.tasks import Counter, Sampler, at_step
 
 import tfrl
+from tfrl.bridge import original_errors
 from tfrl.envs import CompiledEnv, Step
 from tfrl.envs.tasks import open_batch
-from tfrl.graphs import graph_function, original_errors
+from tfrl.graphs import graph_function
 from tfrl.math.seeds import make_seed
 from tfrl.training.rollout import Rollout
 

@@ -5,10 +5,10 @@ import tensorflow as tf
 from support.games import CompiledRelay, RelayState, ZooRelay
 
 import tfrl
+from tfrl.bridge import original_errors
 from tfrl.errors import Flaw
 from tfrl.games import KuhnPoker, TreeGame, tree
 from tfrl.games.registry import open_hands
-from tfrl.graphs import original_errors
 from tfrl.math.seeds import make_seed
 from tfrl.nfsp.self_play import BAD_PLAYER, SelfPlay
 

@@ -1,16 +1,18 @@
 """The one protocol through which agents step environments, and its two implementations."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl.bridge import call_packed, pack, unpack
 from tfrl.envs.compiled import CompiledEnv, Step
 from tfrl.envs.groups import Group, Outcome, Sight, Snapshot, widen
 from tfrl.errors import Flaw
-from tfrl.graphs import call_python, select, specs_of
-from tfrl.math.seeds import python_seeds, split
+from tfrl.graphs import compiled, select, specs_of
+from tfrl.math.seeds import fold, python_seeds, split
 from tfrl.spaces.actions import Actions, Bins, actions_of, native_actions
 from tfrl.spaces.checks import TracedBatch, require_finite
 from tfrl.spaces.masks import check_mask_width, without_legal_action
@@ -24,6 +26,18 @@ class Position(NamedTuple):
     first: Tensor  # [batch], true at the start of an episode
     clock: Tensor  # the steps that each environment has taken since `reset`
     state: Any
+
+
+#: Gives a choice for each environment, from what they show, where an episode starts, and the number of the step.
+Chooser = Callable[[Sight, Tensor, Tensor], Tensor]
+
+
+class Play(NamedTuple):
+    """Steps in a row. Each tensor is [time, batch, ...]."""
+
+    sight: Sight
+    choice: Tensor
+    outcome: Outcome
 
 
 class EnvBatch(Protocol):
@@ -40,6 +54,9 @@ class EnvBatch(Protocol):
 
     def step(self, position: Position, action: Tensor, seed: Tensor) -> tuple[Outcome, Position]:
         """Takes decoded actions."""
+
+    def play(self, position: Position, choose: Chooser, length: int, seed: Tensor) -> tuple[Play, Position]:
+        """Takes `length` steps in a graph. `choose` runs under XLA."""
 
     def snapshot(self) -> Snapshot | None:
         """The state that a `Position` leaves out, or None if it cannot be saved."""
@@ -77,6 +94,15 @@ class CompiledBatch:
         state = select(ended, self._begin(reset_seed), state)
         elapsed = tf.where(ended, tf.zeros_like(elapsed), elapsed + 1)
         return outcome, Position(self._see(state), ended, position.clock + 1, (state, elapsed))
+
+    def play(self, position: Position, choose: Chooser, length: int, seed: Tensor) -> tuple[Play, Position]:
+        def advance(time: Tensor, position: Position) -> tuple[Play, Position]:
+            choice = choose(position.sight, position.first, time)
+            outcome, following = self.step(position, self.actions.decode(choice), fold(seed, time))
+            return Play(position.sight, choice, outcome), following
+
+        specs = Play(position.sight, _choice_spec(self), _outcome_specs(self, position.sight))
+        return compiled(_record, advance, position, specs, length)
 
     def snapshot(self) -> Snapshot:
         return {}
@@ -126,15 +152,32 @@ class PythonBatch:
 
     def reset(self, seed: Tensor) -> Position:
         sight = self._playable(self._group.reset(python_seeds(seed.numpy(), self.num_envs)), clock=0)
-        self._sight_specs = specs_of(sight)
+        self._specs = _outcome_specs(self, specs_of(sight)), specs_of(sight)
         sight = tf.nest.map_structure(tf.constant, sight)
         return Position(sight, tf.ones([self.num_envs], tf.bool), tf.zeros([], tf.int64), ())
 
     def step(self, position: Position, action: Tensor, seed: Tensor) -> tuple[Outcome, Position]:
-        flag, clock = tf.TensorSpec([self.num_envs], tf.bool), position.clock + 1
-        specs = Outcome(self._sight_specs, tf.TensorSpec([self.num_envs]), flag, flag, flag), self._sight_specs
-        outcome, sight = call_python(self._step, [action, clock], specs)
-        return outcome, Position(sight, outcome.terminated | outcome.truncated | ~outcome.valid, clock, ())
+        clock = position.clock + 1
+        return self._arrive(call_packed(self._step, [action, clock], self._specs), clock)
+
+    def play(self, position: Position, choose: Chooser, length: int, seed: Tensor) -> tuple[Play, Position]:
+        """Each operation outside XLA costs the loop microseconds, so it carries and records only the packed results."""
+
+        def decide(time: Tensor, packed: Tensor) -> tuple[Tensor, Tensor]:
+            choice = choose(*self._arrive(packed, position.clock)[1][:2], time)
+            return choice, self.actions.decode(choice)
+
+        def advance(time: Tensor, carried: tuple[Tensor, Tensor]) -> tuple[Any, Any]:
+            (choice, action), clock = compiled(decide, time, carried[0]), carried[1] + 1
+            packed = call_packed(self._step, [action, clock], self._specs)
+            return (choice, packed), (packed, clock)
+
+        no = tf.zeros([self.num_envs], tf.bool)
+        start = pack((Outcome(position.sight, tf.zeros(no.shape), position.first, no, ~no), position.sight))
+        (choices, results), last = _record(advance, (start, position.clock), (_choice_spec(self), start), length)
+        outcomes, sights = unpack(results, self._specs)
+        sights = tf.nest.map_structure(lambda first, rest: tf.concat([[first], rest[:-1]], 0), position.sight, sights)
+        return Play(sights, choices, outcomes), self._arrive(*last)[1]
 
     def snapshot(self) -> Snapshot | None:
         states = self._group.snapshot()
@@ -155,14 +198,19 @@ class PythonBatch:
     def close(self) -> None:
         self._group.close()
 
-    def _step(self, action: np.ndarray, clock: int) -> tuple[Outcome, Sight]:
+    def _arrive(self, packed: Tensor, clock: Tensor) -> tuple[Outcome, Position]:
+        outcome, sight = unpack(packed, self._specs)
+        return outcome, Position(sight, outcome.terminated | outcome.truncated | ~outcome.valid, clock, ())
+
+    def _step(self, action: np.ndarray, clock: int) -> tuple[np.ndarray, ...]:
+        """The outcome and the next sight, flattened."""
         outcome, sight = self._group.step(native_actions(self.actions.space, action))
         require_finite(Flaw.REWARD, outcome.reward, clock)
         if outcome.sight is sight:
             successor = sight = self._playable(sight, clock)
         else:
             successor, sight = self._checked(outcome.sight, clock), self._playable(sight, clock)
-        return outcome._replace(sight=successor), sight
+        return *successor.observation, successor.action_mask, *outcome[1:], *sight.observation, sight.action_mask
 
     def _checked(self, sight: Sight, clock: int) -> Sight:
         for leaf, values in zip(self.observations.leaves, sight.observation, strict=True):
@@ -181,3 +229,24 @@ class PythonBatch:
         if self._mask_width and (stuck := without_legal_action(sight.action_mask, self.actions.sizes)).any():
             raise Flaw.MASK.error(int(stuck.argmax()), clock)
         return sight
+
+
+def _record(advance: Callable[..., Any], start: Any, specs: Any, length: int) -> tuple[Any, Any]:
+    """Repeats `row, state = advance(time, state)`, and returns the stacked rows and the last state."""
+
+    def repeat(time: Tensor, records: Any, state: Any) -> tuple[Tensor, Any, Any]:
+        row, state = advance(time, state)
+        return time + 1, tf.nest.map_structure(lambda to, each: to.write(time, each), records, row), state
+
+    empty = tf.nest.map_structure(lambda spec: tf.TensorArray(spec.dtype, length, element_shape=spec.shape), specs)
+    _, records, last = tf.while_loop(lambda time, *_: time < length, repeat, (0, empty, start), parallel_iterations=1)
+    return tf.nest.map_structure(lambda each: each.stack(), records), last
+
+
+def _choice_spec(envs: EnvBatch) -> tf.TensorSpec:
+    return tf.TensorSpec([envs.num_envs, envs.actions.noise_shape[0]], tf.int32 if envs.actions.sizes else tf.float32)
+
+
+def _outcome_specs(envs: EnvBatch, sight: Sight) -> Outcome:
+    flag = tf.TensorSpec([envs.num_envs], tf.bool)
+    return Outcome(sight, tf.TensorSpec([envs.num_envs]), flag, flag, flag)

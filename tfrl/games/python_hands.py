@@ -7,10 +7,10 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl.bridge import call_python
 from tfrl.errors import Flaw
 from tfrl.games.batches import Hands
 from tfrl.games.game import Outcome, Turn
-from tfrl.graphs import call_python
 from tfrl.math.seeds import python_seeds
 from tfrl.spaces.checks import require_finite
 from tfrl.spaces.masks import check_mask_width

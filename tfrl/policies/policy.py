@@ -1,5 +1,6 @@
 """The policy that users hold: from raw observations to valid actions, in NumPy."""
 
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -9,7 +10,7 @@ import tensorflow as tf
 
 from tfrl.errors import NonFiniteError
 from tfrl.files import PathLike
-from tfrl.graphs import graph_function
+from tfrl.graphs import numpy_graph
 from tfrl.policies.export import EXPORT, write_export
 from tfrl.policies.interface import Interface
 from tfrl.spaces.actions import native_actions
@@ -27,7 +28,7 @@ class Policy:
 
     def __init__(self, interface: Interface, model: keras.Model | None, *, saved: Any = None) -> None:
         self._interface, self._model, self._saved = interface, model, saved
-        self._graphs: dict[tuple[str, ...], Any] = {}
+        self._graphs: dict[tuple[str, ...], Callable[..., np.ndarray]] = {}
         self._exports = True  # False on the workers of a cluster that are not its chief.
 
     @property
@@ -119,11 +120,9 @@ class Policy:
         key = (output, *inputs)
         if key not in self._graphs:
             self._graphs[key] = self._specialize(output, list(inputs))
-        graph = self._graphs[key]
-        # The public call spends longer matching arguments than a small network takes to run.
-        return graph._call_flat([tf.constant(each) for each in inputs.values()], graph.captured_inputs).numpy()
+        return self._graphs[key](*inputs.values())
 
-    def _specialize(self, output: str, names: list[str]) -> Any:
+    def _specialize(self, output: str, names: list[str]) -> Callable[..., np.ndarray]:
         """A graph from just these inputs to just this output. It allows all actions and adds no noise by default."""
         specs = {spec.name: spec for spec in self._interface.inputs("decide")}
 
@@ -133,7 +132,7 @@ class Policy:
                 given[name] = tf.fill([count, *specs[name].shape[1:]], True if name == MASK_KEY else 0.0)
             return self._decide(given)[output]
 
-        return graph_function(decide, xla=False).get_concrete_function(*(specs[name] for name in names))
+        return numpy_graph(decide, [specs[name] for name in names])
 
     def _decide(self, inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         if self._saved is None:

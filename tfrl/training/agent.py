@@ -12,9 +12,10 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl.bridge import original_errors
 from tfrl.errors import Flaw, NonFiniteError
 from tfrl.files import PathLike
-from tfrl.graphs import all_finite, compiled, graph_function, original_errors
+from tfrl.graphs import all_finite, compiled, graph_function
 from tfrl.math.seeds import fold, make_seed
 from tfrl.policies.networks import Network, NetworkMaker, seeded_initializers
 from tfrl.policies.policy import Policy

@@ -10,9 +10,10 @@ import gymnasium
 import numpy as np
 import tensorflow as tf
 
+from tfrl.bridge import original_errors
 from tfrl.envs.tasks import is_borrowed, open_batch, open_env
 from tfrl.errors import Flaw
-from tfrl.graphs import graph_function, original_errors
+from tfrl.graphs import graph_function
 from tfrl.math.seeds import fold, make_seed
 from tfrl.policies.policy import Policy
 from tfrl.problems import ControlProblem

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfrl.bridge import original_errors
 from tfrl.errors import Flaw
 from tfrl.games.batches import Hands
 from tfrl.games.game import Turn
 from tfrl.games.registry import GameTask, open_hands
-from tfrl.graphs import graph_function, original_errors
+from tfrl.graphs import graph_function
 from tfrl.math.seeds import fold, make_seed
 from tfrl.policies.policy import Policy
 from tfrl.spaces.observations import Observations

@@ -8,12 +8,11 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl.envs.batches import EnvBatch, Position
-from tfrl.envs.groups import Snapshot
+from tfrl.envs.groups import Sight, Snapshot
 from tfrl.envs.tasks import Task, open_batch
 from tfrl.errors import Flaw, closed_on_error
 from tfrl.graphs import StoredNest, compiled
 from tfrl.math.moments import Moments
-from tfrl.math.seeds import fold
 from tfrl.policies.encoder import Encoder
 from tfrl.spaces.actions import Bins, DiscreteActions
 from tfrl.spaces.checks import non_finite
@@ -66,26 +65,15 @@ class Rollout:
 
         `noise` is a nest of [time, ...] tensors, because one large draw is much quicker than one in each step.
         """
-        running, length = self._running.read(), self.length
+        running = self._running.read()
 
-        def decide(position: Position, noise: Any, time: Tensor) -> tuple[Tensor, Tensor]:
+        def choose(sight: Sight, first: Tensor, time: Tensor) -> Tensor:
             # Not each[time]: a slice's start must be a constant, so XLA would compile this anew for each step.
-            noise = tf.nest.map_structure(lambda each: tf.gather(each, time), noise)
-            choice = actor(*position.sight, position.first, noise)
-            return choice, self.envs.actions.decode(choice)
+            return actor(*sight, first, tf.nest.map_structure(lambda each: tf.gather(each, time), noise))
 
-        def advance(time: Tensor, position: Position, records: Any) -> tuple[Tensor, Position, Any]:
-            choice, action = compiled(decide, position, noise, time)
-            outcome, following = self.envs.step(position, action, fold(seed, time) if self.compiled else seed)
-            step = Transition(*position.sight, choice, outcome.reward, *outcome.sight, *outcome[2:])
-            return time + 1, following, tf.nest.map_structure(lambda to, row: to.write(time, row), records, step)
-
-        records = tf.nest.map_structure(lambda spec: _record(spec, length), self._step_specs(running.position))
-        _, position, records = tf.while_loop(
-            lambda time, *_: time < length, advance, (0, running.position, records), parallel_iterations=1
-        )
-        stacked = tf.nest.map_structure(lambda each: each.stack(), records)
-        return compiled(self._conclude, running, position, stacked)
+        (sight, choice, outcome), position = self.envs.play(running.position, choose, self.length, seed)
+        steps = Transition(*sight, choice, outcome.reward, *outcome.sight, *outcome[2:])
+        return compiled(self._conclude, running, position, steps)
 
     def restart(self, seed: Tensor) -> None:
         self._running.write(self._start(seed))
@@ -102,12 +90,6 @@ class Rollout:
     def _start(self, seed: Tensor) -> _Running:
         zeros = tf.zeros([self.envs.num_envs], tf.float64)
         return _Running(self.envs.reset(seed), zeros, zeros)
-
-    def _step_specs(self, position: Position) -> Transition:
-        actions, count = self.envs.actions, self.envs.num_envs
-        choice = tf.TensorSpec([count, actions.noise_shape[0]], tf.int32 if actions.sizes else tf.float32)
-        reward, flag = tf.TensorSpec([count]), tf.TensorSpec([count], tf.bool)
-        return Transition(*position.sight, choice, reward, *position.sight, flag, flag, flag)
 
     def _conclude(self, before: _Running, position: Position, steps: Transition) -> tuple[Transition, Report]:
         # A Python environment's values were checked as they came.
@@ -185,7 +167,3 @@ def _require_room(envs: EnvBatch, length: int) -> None:
             f"A rollout of {length:,} steps in {envs.num_envs:,} environments holds about {numbers:,} numbers; the "
             f"limit is {MAX_ROLLOUT_NUMBERS:,}. Lower num_envs or the rollout length."
         )
-
-
-def _record(spec: Any, length: int) -> tf.TensorArray:
-    return tf.TensorArray(spec.dtype, length, element_shape=spec.shape)
