@@ -6,6 +6,7 @@ around them. Without a strategy, the same calls are plain function calls.
 """
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
@@ -151,10 +152,12 @@ class Replicas:
         max_norm: float | None,
     ) -> Tensor:
         """Clips reduced gradients to `max_norm` and applies them. Returns their norm before clipping."""
-        norm = tf.linalg.global_norm(gradients)
-        if max_norm:
-            gradients, _ = tf.clip_by_global_norm(gradients, max_norm, norm)
-        self.apply(optimizer, gradients, variables)
+        vectors = [tf.reshape(each, [-1]) for each in gradients]
+        norm = tf.sqrt(tf.add_n([tf.tensordot(each, each, 1) for each in vectors]))
+        # Without a limit too: unless each write waits for all gradients, XLA copies every weight before writing it.
+        limit = max_norm or math.inf
+        scale = tf.where(norm > limit, limit / norm, tf.ones_like(norm))
+        self.apply(optimizer, [scale * each for each in gradients], variables)
         return norm
 
     def any(self, *flags: bool) -> list[bool]:
