@@ -39,9 +39,8 @@ def compiled(function: Callable[..., T], *args: Any) -> T:
     return graph_function(lambda: function(*args), xla=True)()
 
 
-def numpy_graph(function: Callable[..., Tensor], specs: Sequence[tf.TensorSpec]) -> Callable[..., np.ndarray]:
-    """`function` as an uncompiled graph from arrays, which must match `specs`, to one array."""
-    graph = graph_function(function, xla=False).get_concrete_function(*specs)
+def on_arrays(graph: tf.types.experimental.ConcreteFunction) -> Callable[..., np.ndarray]:
+    """A graph with one output as a function of NumPy arrays, which must match its inputs."""
     captured, dtypes = graph.captured_inputs, [graph.outputs[0].dtype]
 
     def call(*arrays: np.ndarray) -> np.ndarray:

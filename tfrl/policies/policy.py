@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tfrl.errors import NonFiniteError
 from tfrl.files import PathLike
-from tfrl.graphs import numpy_graph
+from tfrl.graphs import graph_function, on_arrays
 from tfrl.policies.export import EXPORT, write_export
 from tfrl.policies.interface import Interface
 from tfrl.spaces.actions import native_actions
@@ -119,10 +119,10 @@ class Policy:
     def _run(self, output: str, inputs: dict[str, np.ndarray]) -> np.ndarray:
         key = (output, *inputs)
         if key not in self._graphs:
-            self._graphs[key] = self._specialize(output, list(inputs))
+            self._graphs[key] = on_arrays(self._specialize(output, list(inputs)))
         return self._graphs[key](*inputs.values())
 
-    def _specialize(self, output: str, names: list[str]) -> Callable[..., np.ndarray]:
+    def _specialize(self, output: str, names: list[str]) -> tf.types.experimental.ConcreteFunction:
         """A graph from just these inputs to just this output. It allows all actions and adds no noise by default."""
         specs = {spec.name: spec for spec in self._interface.inputs("decide")}
 
@@ -132,7 +132,7 @@ class Policy:
                 given[name] = tf.fill([count, *specs[name].shape[1:]], True if name == MASK_KEY else 0.0)
             return self._decide(given)[output]
 
-        return numpy_graph(decide, [specs[name] for name in names])
+        return graph_function(decide, xla=False).get_concrete_function(*(specs[name] for name in names))
 
     def _decide(self, inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         if self._saved is None:
