@@ -1,6 +1,8 @@
 """Settings of the whole process, which a command may choose and a library may not."""
 
+import atexit
 import contextlib
+import gc
 import importlib.metadata
 import os
 import platform
@@ -13,6 +15,10 @@ def prepare_process() -> None:
     """Quietens TensorFlow, and keeps what XLA compiles for the next command. The user's own variables come first."""
     if "tensorflow" in sys.modules:
         return
+    # Importing and tracing make millions of lasting objects. Searching them for garbage, during the run and again at
+    # its end, would take a tenth of a short command's time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     with contextlib.suppress(OSError, RuntimeError, importlib.metadata.PackageNotFoundError):
