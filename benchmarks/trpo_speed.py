@@ -11,7 +11,10 @@ import harness
 
 COMMON = {"num_envs": 16, "rollout_length": 128, "value_batch_size": 128, "gae_lambda": 0.95, "cg_damping": 0.1}
 PENDULUM = COMMON | {"discount": 0.9, "max_kl": 0.01, "cg_iterations": 15, "value_epochs": 15, "scale_returns": False}
-CHEETAH = COMMON | {"discount": 0.99, "max_kl": 0.04, "cg_iterations": 25, "value_epochs": 20}
+# sb3-contrib averages the KL over the six action dimensions, where tfrl sums it. These give the same step as its bound
+# of 0.04 and its damping of 0.1.
+TRUST_REGION = {"max_kl": 6 * 0.04, "cg_damping": 6 * 0.1}
+CHEETAH = COMMON | TRUST_REGION | {"discount": 0.99, "cg_iterations": 25, "value_epochs": 20}
 PEER = "peers/trpo_sb3.py"
 CHEETAH_SCORE = 1000
 
