@@ -10,7 +10,7 @@ import harness
 import tfrl
 from tfrl.cli.local_cluster import local_configs
 
-STEPS = 49_152
+STEPS = 147_456
 CASES = {"preset": {}, "long": {"rollout_length": 768, "value_batch_size": 6144}}
 
 
@@ -24,14 +24,18 @@ def rates(settings, steps, environments):
 
 def compare(case):
     settings = json.dumps(tfrl.TRPOConfig.preset("HalfCheetah-v5").to_dict() | CASES[case])
-    alone = [rates(settings, STEPS, [{}])[0] for _ in range(arguments.repeats)]
+    alone, apart = [], []
 
     def together():
         return min(rates(settings, 2 * STEPS, [{"TF_CONFIG": each} for each in local_configs(2)]))
 
-    harness.compare(f"Two workers against one ({case})", together, iter(alone).__next__, arguments.repeats)
-    apart = sum(rates(settings, STEPS, [{}, {}]))
-    print(f"  two processes apart: {apart:,.0f} steps/s, ratio {apart * len(alone) / sum(alone):.2f}", flush=True)
+    def one():
+        alone.extend(rates(settings, STEPS, [{}]))
+        apart.append(sum(rates(settings, STEPS, [{}, {}])))
+        return alone[-1]
+
+    harness.compare(f"Two workers against one ({case})", together, one, arguments.repeats)
+    harness.compare("  two processes apart", iter(apart).__next__, iter(alone).__next__, arguments.repeats)
 
 
 parser = harness.parser(__doc__)
