@@ -10,6 +10,7 @@ os.environ.setdefault("TF_XLA_FLAGS", f"--tf_xla_persistent_cache_directory={_ca
 os.environ.setdefault("XDG_CACHE_HOME", _cache.name)
 
 import pytest  # noqa: E402
+import support  # noqa: E402, F401
 import tensorflow as tf  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
