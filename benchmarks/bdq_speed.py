@@ -1,11 +1,12 @@
 """BDQ's environment steps a second against Tianshou's, at equal settings, on Gymnasium's own environments.
 
-Both make the same updates for each step. tfrl collects 20 steps in each environment between its runs of updates, so
-Tianshou is timed twice: as its own examples run, updating after every step, and with tfrl's schedule.
+Each task is timed with two schedules, the same on both sides: updating after every step of the environments, as
+Tianshou's examples do, and after every 20. The updates for each step are the same in both.
 Start-up, compilation and the steps before learning starts are left out on both sides. tfrl's memory is full, with a
 million rows; Tianshou's holds at most 20,000.
 """
 
+import itertools
 import json
 import time
 
@@ -35,11 +36,11 @@ SETTINGS = {
 STEPS = {"Pendulum-v1": (50_000, 8_000), "HalfCheetah-v5": (1_600, 400)}
 
 
-def measure(task, rows):
+def measure(task, settings, rows):
     """tfrl's rates, with its memory filled to `rows` rows by repeating those that it has collected."""
     import tfrl
 
-    config = tfrl.BDQConfig.from_dict(SETTINGS[task] | {"memory_capacity": rows})
+    config = tfrl.BDQConfig.from_dict(settings | {"memory_capacity": rows})
     with tfrl.BDQ(task, config) as agent:
         agent.learn(config.learning_starts + 1)
         memory = agent._locals.values[0].experience.memory
@@ -51,31 +52,29 @@ def measure(task, rows):
         return {"wall": done / (time.perf_counter() - wall), "cpu": done / (time.process_time() - cpu)}
 
 
-def compare(task, flags):
-    lengths, rates = (1, SHARED["rollout_length"]), []
-
-    def peer(length):
-        arguments = task, STEPS[task][1], json.dumps(SETTINGS[task] | {"rollout_length": length})
-        return harness.run("peers/bdq_tianshou.py", *arguments, python=flags.peer_python)[flags.clock]
-
-    for _ in range(flags.repeats):
-        ours = harness.run("bdq_speed.py", task, "--rows", flags.rows, "--measure")[flags.clock]
-        rates.append([ours, *map(peer, lengths)])
-    ours, *peers = zip(*rates, strict=True)
-    for length, theirs in zip(lengths, peers, strict=True):
-        title = f"BDQ on {task} against Tianshou with rollouts of {length}"
-        harness.compare(title, iter(ours).__next__, iter(theirs).__next__, flags.repeats)
+def compare(task, settings, flags):
+    length = settings["rollout_length"]
+    ours = "bdq_speed.py", task, "--rows", flags.rows, "--lengths", length, "--measure"
+    theirs = "peers/bdq_tianshou.py", task, STEPS[task][1], json.dumps(settings)
+    harness.compare(
+        f"BDQ on {task} with rollouts of {length}",
+        lambda: harness.run(*ours)[flags.clock],
+        lambda: harness.run(*theirs, python=flags.peer_python)[flags.clock],
+        flags.repeats,
+    )
 
 
 if __name__ == "__main__":
     parser = harness.parser(__doc__)
     parser.add_argument("tasks", nargs="*", default=list(SETTINGS), help="by default all")
+    parser.add_argument("--lengths", type=int, nargs="+", default=[1, SHARED["rollout_length"]], help="of the rollouts")
     parser.add_argument("--rows", type=int, default=1_000_000, help="in tfrl's memory")
     parser.add_argument("--clock", choices=["wall", "cpu"], default="wall", help="cpu is steadier on a busy machine")
     parser.add_argument("--measure", action="store_true", help="time only tfrl, in this process, and print JSON")
     flags = parser.parse_args()
-    for task in flags.tasks:
+    for task, length in itertools.product(flags.tasks, flags.lengths):
+        settings = SETTINGS[task] | {"rollout_length": length}
         if flags.measure:
-            print(json.dumps(measure(task, flags.rows)))
+            print(json.dumps(measure(task, settings, flags.rows)))
         else:
-            compare(task, flags)
+            compare(task, settings, flags)

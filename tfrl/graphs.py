@@ -12,6 +12,10 @@ from tensorflow import Tensor
 
 T = TypeVar("T")
 
+#: A value whose operations are made only when it is called, so that they join the caller's XLA program. Between two
+#: steps of a Python environment, calling a program costs more than the arithmetic in a small one.
+Deferred = Callable[[], T]
+
 _tracing = threading.local()
 
 

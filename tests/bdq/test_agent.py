@@ -253,7 +253,7 @@ def test_updates_on_two_devices_equal_those_on_one(mirrored, monkeypatch):
     one = tfrl.BDQ(tfrl.envs.Pendulum(), dataclasses.replace(config, num_envs=4, batch_size=32, updates_per_step=1 / 8))
     two = tfrl.BDQ(tfrl.envs.Pendulum(), dataclasses.replace(config, num_envs=2), strategy=mirrored)
     seed = make_seed(0)
-    steps, report = graph_function(lambda: one._collect(one._locals.values[0], seed), xla=True)()
+    steps, report = graph_function(lambda: one._collect(one._locals.values[0], lambda: seed)(), xla=True)()
     halves = Shards([tf.nest.map_structure(lambda each, at=at: each[:, at : at + 2], steps) for at in (0, 2)])
     for agent in (one, two):
         agent._steps.assign(32)

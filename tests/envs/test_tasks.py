@@ -46,7 +46,7 @@ def collect(rollout):
 
     noise = tf.zeros([rollout.length, rollout.envs.num_envs, 1], tf.int32 if rollout.envs.actions.sizes else tf.float32)
     with original_errors():
-        result = graph_function(lambda: rollout.collect(first_legal, noise, make_seed(1)), xla=False)()
+        result = graph_function(lambda: rollout.collect(first_legal, noise, lambda: make_seed(1))(), xla=False)()
     return tf.nest.map_structure(np.asarray, result)
 
 
@@ -74,6 +74,17 @@ def test_no_transition_crosses_a_reset(kind, truncates):
         np.testing.assert_array_equal(steps.terminated[steps.valid], (after == 4) & (not truncates))
         assert report.total_length == report.total_return == 4 * report.episodes > 0
     rollout.close()
+
+
+@pytest.mark.parametrize("task", [lambda: Counter, lambda: SyncVectorEnv([Counter] * 3)], ids=["function", "vector"])
+def test_rollouts_of_one_step_add_up_to_a_long_one(task):
+    whole, single = collect(rollout_of(task(), length=6))[0], rollout_of(task(), length=1)
+    arguments = lambda *each: each[-1], lambda: tf.zeros([1, 3, 1], tf.int32), lambda: make_seed(1)
+    step = graph_function(lambda: single.collect(*arguments)(), xla=False)
+    parts = [step()[0] for _ in range(6)]
+    assert whole.terminated.any()
+    for expected, *actual in zip(*map(tf.nest.flatten, [whole, *parts]), strict=True):
+        np.testing.assert_array_equal(np.concatenate(actual), expected)
 
 
 def test_a_native_vector_environment_inserts_no_false_transition():

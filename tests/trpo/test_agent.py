@@ -84,7 +84,7 @@ class TestEagerly:
         def draw_three(observation, mask, *_):
             return agent._actor.distribution(agent._encoder(observation), mask)._perturbed(3.0)
 
-        steps, _ = agent._locals.values[0].source.collect(draw_three, tf.zeros([1]), make_seed(0))
+        steps, _ = agent._locals.values[0].source.collect(draw_three, tf.zeros([1]), lambda: make_seed(0))()
         batch = agent._estimate(steps)
         log_prob = agent._actor.distribution(batch.features, batch.action_mask).log_prob(batch.action)
         assert env.actions == [1] and float(log_prob[0]) == pytest.approx(-5.41894, abs=1e-5)
@@ -214,7 +214,7 @@ def test_an_update_on_two_devices_equals_the_update_on_one(mirrored):
     one = tiny_trpo(tfrl.envs.CartPole(), num_envs=4, **settings)
     two = tiny_trpo(tfrl.envs.CartPole(), num_envs=2, strategy=mirrored, **settings)
     start, seed = shared_state(one), make_seed(0)
-    steps, report = graph_function(lambda: one._collect(one._locals.values[0], seed), xla=True)()
+    steps, report = graph_function(lambda: one._collect(one._locals.values[0], lambda: seed)(), xla=True)()
     halves = Shards([tf.nest.map_structure(lambda each, at=at: each[:, at : at + 2], steps) for at in (0, 2)])
     expected = graph_function(lambda: one._update(Shards([steps]), report, seed), xla=True)()
     with mirrored.scope():

@@ -14,9 +14,9 @@ from tfrl.bdq.exploration import Explorer, Luck, epsilon
 from tfrl.bdq.learner import Learner, Scores
 from tfrl.envs.batches import EnvBatch
 from tfrl.errors import closed_on_error
-from tfrl.graphs import compiled
+from tfrl.graphs import Deferred
 from tfrl.math.moments import Moments
-from tfrl.math.seeds import split
+from tfrl.math.seeds import fold
 from tfrl.policies.encoder import Encoder
 from tfrl.policies.interface import Interface
 from tfrl.policies.networks import MAX_BATCH_NUMBERS, Network, with_encoder
@@ -81,19 +81,19 @@ class BDQ(Agent[BDQConfig, _Local]):
             "reward_scaler": self._learner.reward_scaler,
         }
 
-    def _collect(self, local: _Local, seed: Tensor) -> tuple[Transition, Report]:
-        config, rollout, (luck_seed, env_seed) = self.config, local.source, split(seed, 2)
+    def _collect(self, local: _Local, seed: Deferred[Tensor]) -> Deferred[tuple[Transition, Report]]:
+        config, rollout = self.config, local.source
 
         def draw() -> Luck:
             stride = rollout.envs.num_envs * self._replicas.count
             steps = self._steps + stride * tf.range(rollout.length, dtype=tf.int64)
-            return local.explorer.luck(epsilon(config.exploration, steps, config.learning_starts), luck_seed)
+            return local.explorer.luck(epsilon(config.exploration, steps, config.learning_starts), fold(seed(), 0))
 
         def act(observation: tuple[Tensor, ...], action_mask: Tensor, first: Tensor, luck: Luck) -> Tensor:
             values = self._learner.advantages(observation)
             return local.explorer.choose(values, self._actions.legal(action_mask), first, luck)
 
-        return rollout.collect(act, compiled(draw), env_seed)
+        return rollout.collect(act, draw, lambda: fold(seed(), 1))
 
     def _update(self, data: Shards[Transition], report: Report, seed: Tensor) -> dict[str, Tensor]:
         config, replicas, learner = self.config, self._replicas, self._learner

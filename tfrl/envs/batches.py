@@ -11,7 +11,7 @@ from tfrl.bridge import call_packed, pack, unpack
 from tfrl.envs.compiled import CompiledEnv, Step
 from tfrl.envs.groups import Group, Outcome, Sight, Snapshot, widen
 from tfrl.errors import Flaw
-from tfrl.graphs import compiled, select, specs_of
+from tfrl.graphs import Deferred, compiled, select, specs_of
 from tfrl.math.seeds import fold, python_seeds, split
 from tfrl.spaces.actions import Actions, Bins, actions_of, native_actions
 from tfrl.spaces.checks import TracedBatch, require_finite
@@ -33,11 +33,12 @@ Chooser = Callable[[Sight, Tensor, Tensor], Tensor]
 
 
 class Play(NamedTuple):
-    """Steps in a row. Each tensor is [time, batch, ...]."""
+    """Steps in a row, [time, batch, ...], and where they end."""
 
     sight: Sight
     choice: Tensor
     outcome: Outcome
+    end: Position
 
 
 class EnvBatch(Protocol):
@@ -55,7 +56,7 @@ class EnvBatch(Protocol):
     def step(self, position: Position, action: Tensor, seed: Tensor) -> tuple[Outcome, Position]:
         """Takes decoded actions."""
 
-    def play(self, position: Position, choose: Chooser, length: int, seed: Tensor) -> tuple[Play, Position]:
+    def play(self, position: Position, choose: Chooser, length: int, seed: Deferred[Tensor]) -> Deferred[Play]:
         """Takes `length` steps in a graph. `choose` runs under XLA."""
 
     def snapshot(self) -> Snapshot | None:
@@ -95,14 +96,15 @@ class CompiledBatch:
         elapsed = tf.where(ended, tf.zeros_like(elapsed), elapsed + 1)
         return outcome, Position(self._see(state), ended, position.clock + 1, (state, elapsed))
 
-    def play(self, position: Position, choose: Chooser, length: int, seed: Tensor) -> tuple[Play, Position]:
-        def advance(time: Tensor, position: Position) -> tuple[Play, Position]:
+    def play(self, position: Position, choose: Chooser, length: int, seed: Deferred[Tensor]) -> Deferred[Play]:
+        def advance(time: Tensor, position: Position) -> tuple[Any, Position]:
             choice = choose(position.sight, position.first, time)
-            outcome, following = self.step(position, self.actions.decode(choice), fold(seed, time))
-            return Play(position.sight, choice, outcome), following
+            outcome, following = self.step(position, self.actions.decode(choice), fold(play_seed, time))
+            return (position.sight, choice, outcome), following
 
-        specs = Play(position.sight, _choice_spec(self), _outcome_specs(self, position.sight))
-        return compiled(_record, advance, position, specs, length)
+        play_seed, specs = seed(), (position.sight, _choice_spec(self), _outcome_specs(self, position.sight))
+        (sights, choices, outcomes), end = compiled(_record, advance, position, specs, length)
+        return lambda: Play(sights, choices, outcomes, end)
 
     def snapshot(self) -> Snapshot:
         return {}
@@ -160,24 +162,31 @@ class PythonBatch:
         clock = position.clock + 1
         return self._arrive(call_packed(self._step, [action, clock], self._specs), clock)
 
-    def play(self, position: Position, choose: Chooser, length: int, seed: Tensor) -> tuple[Play, Position]:
+    def play(self, position: Position, choose: Chooser, length: int, seed: Deferred[Tensor]) -> Deferred[Play]:
         """Each operation outside XLA costs the loop microseconds, so it carries and records only the packed results."""
 
-        def decide(time: Tensor, packed: Tensor) -> tuple[Tensor, Tensor]:
-            choice = choose(*self._arrive(packed, position.clock)[1][:2], time)
+        def decide(time: Tensor, position: Position) -> tuple[Tensor, Tensor]:
+            choice = choose(position.sight, position.first, time)
             return choice, self.actions.decode(choice)
 
         def advance(time: Tensor, carried: tuple[Tensor, Tensor]) -> tuple[Any, Any]:
-            (choice, action), clock = compiled(decide, time, carried[0]), carried[1] + 1
-            packed = call_packed(self._step, [action, clock], self._specs)
+            choice, action = compiled(lambda: decide(time, self._arrive(carried[0], position.clock)[1]))
+            packed = call_packed(self._step, [action, clock := carried[1] + 1], self._specs)
             return (choice, packed), (packed, clock)
 
+        def unpacked(choices: Tensor, results: Tensor) -> Play:
+            outcomes, later = unpack(results, self._specs)
+            sights = tf.nest.map_structure(lambda now, rest: tf.concat([[now], rest[:-1]], 0), position.sight, later)
+            return Play(sights, choices, outcomes, self._arrive(results[-1], position.clock + length)[1])
+
+        if length == 1:  # Setting up the loop would cost more than the step.
+            choice, action = compiled(decide, 0, position)
+            packed = call_packed(self._step, [action, position.clock + 1], self._specs)
+            return lambda: unpacked(choice[None], packed[None])
         no = tf.zeros([self.num_envs], tf.bool)
         start = pack((Outcome(position.sight, tf.zeros(no.shape), position.first, no, ~no), position.sight))
-        (choices, results), last = _record(advance, (start, position.clock), (_choice_spec(self), start), length)
-        outcomes, sights = unpack(results, self._specs)
-        sights = tf.nest.map_structure(lambda first, rest: tf.concat([[first], rest[:-1]], 0), position.sight, sights)
-        return Play(sights, choices, outcomes), self._arrive(*last)[1]
+        records, _ = _record(advance, (start, position.clock), (_choice_spec(self), start), length)
+        return lambda: unpacked(*records)
 
     def snapshot(self) -> Snapshot | None:
         states = self._group.snapshot()
@@ -236,7 +245,8 @@ def _record(advance: Callable[..., Any], start: Any, specs: Any, length: int) ->
 
     def repeat(time: Tensor, records: Any, state: Any) -> tuple[Tensor, Any, Any]:
         row, state = advance(time, state)
-        return time + 1, tf.nest.map_structure(lambda to, each: to.write(time, each), records, row), state
+        # Without `identity`, an eager loop that an error ends logs that its last write was never used.
+        return time + 1, tf.nest.map_structure(lambda to, each: to.write(time, each).identity(), records, row), state
 
     empty = tf.nest.map_structure(lambda spec: tf.TensorArray(spec.dtype, length, element_shape=spec.shape), specs)
     _, records, last = tf.while_loop(lambda time, *_: time < length, repeat, (0, empty, start), parallel_iterations=1)

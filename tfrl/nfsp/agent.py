@@ -12,6 +12,7 @@ from tensorflow import Tensor
 from tfrl.errors import closed_on_error
 from tfrl.games.batches import Hands
 from tfrl.games.registry import open_hands
+from tfrl.graphs import Deferred, compiled
 from tfrl.math.seeds import fold, split
 from tfrl.nfsp.config import NFSPConfig
 from tfrl.nfsp.experience import Experience
@@ -71,8 +72,8 @@ class NFSP(Agent[NFSPConfig, _Local]):
     def _shared_parts(self) -> dict[str, Any]:
         return {"best_response": self._best_responses, "average_policy": self._averages}
 
-    def _collect(self, local: _Local, seed: Tensor) -> tuple[Tensor, Report]:
-        hands, (players_seed, play_seed) = local.source.hands, split(seed, 2)
+    def _collect(self, local: _Local, seed: Deferred[Tensor]) -> Deferred[tuple[Tensor, Report]]:
+        hands, (players_seed, play_seed) = local.source.hands, split(compiled(seed), 2)
         players = AnticipatoryPlayers(
             hands,
             self._best_responses,
@@ -83,7 +84,8 @@ class NFSP(Agent[NFSPConfig, _Local]):
             seed=players_seed,
         )
         decisions, fault = local.source.play(players, play_seed)
-        return decisions, Report.of(hands.num_envs, episodes=hands.num_envs, total_length=decisions, fault=fault)
+        report = Report.of(hands.num_envs, episodes=hands.num_envs, total_length=decisions, fault=fault)
+        return lambda: (decisions, report)
 
     def _update(self, data: Shards[Tensor], report: Report, seed: Tensor) -> dict[str, Tensor]:
         steps = tf.cast(self._steps.read_value(), tf.float64)

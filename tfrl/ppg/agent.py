@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl.graphs import Deferred, compiled
 from tfrl.ode.methods import compiles
 from tfrl.ode.outcome import Outcome, solver_error
 from tfrl.ode.room import first_room, room_for
@@ -84,15 +85,15 @@ class PPG(Agent[PPGConfig, Local]):
     def _shared_parts(self) -> dict[str, Any]:
         return {"policy": self._model, "optimizer": self._optimizer, "room": self._room}
 
-    def _collect(self, local: Local, seed: Tensor) -> tuple[_Gradient, Report]:
-        x0 = draw_states(self._problem, self._x0.shape[0], seed)
+    def _collect(self, local: Local, seed: Deferred[Tensor]) -> Deferred[tuple[_Gradient, Report]]:
+        x0 = draw_states(self._problem, self._x0.shape[0], compiled(seed))
         result, trusted, outcome = self._loop.gradient(x0, self.config.method, self._sizes.room)
         counts = {f"{name}_evaluations": count for name, count in result.evaluations._asdict().items()}
         metrics = {"cost": result.loss, **counts, "error_estimate": result.error_estimate, "trusted": trusted}
         metrics = {name: tf.cast(value, x0.dtype) for name, value in metrics.items() if value is not None}
         code = outcome.status + len(Status) * outcome.during
         fault = Fault.when(~outcome.ok, code, place=outcome.steps, time=outcome.time)
-        return _Gradient(result.gradients, metrics), Report.of(1 / self._replicas.count, fault=fault)
+        return lambda: (_Gradient(result.gradients, metrics), Report.of(1 / self._replicas.count, fault=fault))
 
     def _update(self, data: Shards[_Gradient], report: Report, seed: Tensor) -> dict[str, Tensor]:
         gradients, metrics = self._replicas.mean(lambda own: own, data)

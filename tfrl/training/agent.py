@@ -15,7 +15,7 @@ from tensorflow import Tensor
 from tfrl.bridge import original_errors
 from tfrl.errors import Flaw, NonFiniteError
 from tfrl.files import PathLike
-from tfrl.graphs import all_finite, compiled, graph_function
+from tfrl.graphs import Deferred, all_finite, compiled, graph_function
 from tfrl.math.seeds import fold, make_seed
 from tfrl.policies.networks import Network, NetworkMaker, seeded_initializers
 from tfrl.policies.policy import Policy
@@ -175,8 +175,8 @@ class Agent(abc.ABC, Generic[ConfigT, LocalT]):
         """All that `_build` made and training changes, by the names that checkpoints keep for good."""
 
     @abc.abstractmethod
-    def _collect(self, local: LocalT, seed: Tensor) -> tuple[Any, Report]:
-        """Gathers one replica's data for `_update`. It changes no shared state."""
+    def _collect(self, local: LocalT, seed: Deferred[Tensor]) -> Deferred[tuple[Any, Report]]:
+        """Gathers one replica's data for `_update`. It changes no shared state. The result is called under XLA."""
 
     @abc.abstractmethod
     def _update(self, data: Shards[Any], report: Report, seed: Tensor) -> dict[str, Tensor]:
@@ -218,14 +218,17 @@ class Agent(abc.ABC, Generic[ConfigT, LocalT]):
         )[0]
 
     def _round(self) -> Tensor:
-        replicas = self._replicas
-        collected = replicas.map(self._seeded_collect, self._locals, Shards(replicas.ids), xla=self._task_compiles)
-        if replicas.strategy is None:
-            return compiled(self._guarded_update, collected)
-        return self._guarded_update(collected)
+        def collect(local: LocalT, replica: int) -> Deferred[tuple[Any, Report]]:
+            return self._collect(local, lambda: fold(self._round_seed(_COLLECT), replica))
 
-    def _seeded_collect(self, local: LocalT, replica: int) -> tuple[Any, Report]:
-        return self._collect(local, compiled(lambda: fold(self._round_seed(_COLLECT), replica)))
+        replicas = self._replicas
+        if replicas.strategy is None:
+            collected = collect(self._locals.values[0], 0)
+            return compiled(lambda: self._guarded_update(Shards([collected()])))
+        arguments = self._locals, Shards(replicas.ids)
+        return self._guarded_update(
+            replicas.map(lambda *own: compiled(collect(*own)), *arguments, xla=self._task_compiles)
+        )
 
     def _guarded_update(self, collected: Shards[tuple[Any, Report]]) -> Tensor:
         report, seed = self._replicas.gather(lambda pair: pair[1], collected).combined(), self._round_seed(_UPDATE)

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl.envs.batches import EnvBatch, Position
+from tfrl.envs.batches import EnvBatch, Play, Position
 from tfrl.envs.groups import Sight, Snapshot
 from tfrl.envs.tasks import Task, open_batch
 from tfrl.errors import Flaw, closed_on_error
-from tfrl.graphs import StoredNest, compiled
+from tfrl.graphs import Deferred, StoredNest, compiled
 from tfrl.math.moments import Moments
 from tfrl.policies.encoder import Encoder
 from tfrl.spaces.actions import Bins, DiscreteActions
@@ -60,20 +60,23 @@ class Rollout:
         self._running = StoredNest(start)
         self.variables = self._running.variables
 
-    def collect(self, actor: Actor, noise: Any, seed: Tensor) -> tuple[Transition, Report]:
-        """The next transitions, [time, batch, ...].
+    def collect(self, actor: Actor, noise: Any, seed: Deferred[Tensor]) -> Deferred[tuple[Transition, Report]]:
+        """Plays the next steps. The result, which must be called once, gives their transitions, [time, batch, ...].
 
-        `noise` is a nest of [time, ...] tensors, because one large draw is much quicker than one in each step.
+        `noise` is a nest of [time, ...] tensors, because one large draw is much quicker than one in each step. It may
+        be deferred.
         """
         running = self._running.read()
+        if callable(noise) and self.length > 1:
+            noise = compiled(noise)
 
         def choose(sight: Sight, first: Tensor, time: Tensor) -> Tensor:
+            drawn = noise() if callable(noise) else noise
             # Not each[time]: a slice's start must be a constant, so XLA would compile this anew for each step.
-            return actor(*sight, first, tf.nest.map_structure(lambda each: tf.gather(each, time), noise))
+            return actor(*sight, first, tf.nest.map_structure(lambda each: tf.gather(each, time), drawn))
 
-        (sight, choice, outcome), position = self.envs.play(running.position, choose, self.length, seed)
-        steps = Transition(*sight, choice, outcome.reward, *outcome.sight, *outcome[2:])
-        return compiled(self._conclude, running, position, steps)
+        play = self.envs.play(running.position, choose, self.length, seed)
+        return lambda: self._conclude(running, play())
 
     def restart(self, seed: Tensor) -> None:
         self._running.write(self._start(seed))
@@ -91,7 +94,8 @@ class Rollout:
         zeros = tf.zeros([self.envs.num_envs], tf.float64)
         return _Running(self.envs.reset(seed), zeros, zeros)
 
-    def _conclude(self, before: _Running, position: Position, steps: Transition) -> tuple[Transition, Report]:
+    def _conclude(self, before: _Running, play: Play) -> tuple[Transition, Report]:
+        steps = Transition(*play.sight, play.choice, play.outcome.reward, *play.outcome.sight, *play.outcome[2:])
         # A Python environment's values were checked as they came.
         fault = self._first_fault(steps, before.position.clock) if self.compiled else Fault.when(False, 0)
         ended = tf.cast(steps.terminated | steps.truncated, tf.int32)
@@ -107,7 +111,7 @@ class Rollout:
 
         total_return, returns = account(before.returns, steps.reward)
         total_length, lengths = account(before.lengths, steps.valid)
-        self._running.write(_Running(position, returns, lengths))
+        self._running.write(_Running(play.end, returns, lengths))
         totals = {"episodes": tf.reduce_sum(ended), "total_return": total_return, "total_length": total_length}
         report = Report.of(ended.shape.num_elements(), **totals, fault=fault)
         return steps._replace(valid=steps.valid & (fault.code == 0)), report

@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl.graphs import Deferred, compiled
 from tfrl.math import Categorical, Gaussian, generalized_advantages
 from tfrl.math.moments import Moments
 from tfrl.math.returns import discounted_sums
@@ -72,14 +73,14 @@ class TRPO(Agent[TRPOConfig, _Local]):
             "adaptive_kl": self._adaptive_kl,
         }
 
-    def _collect(self, local: _Local, seed: Tensor) -> tuple[Transition, Report]:
+    def _collect(self, local: _Local, seed: Deferred[Tensor]) -> Deferred[tuple[Transition, Report]]:
         def act(observation: tuple[Tensor, ...], action_mask: Tensor, _: Tensor, noise: Tensor) -> Tensor:
             return self._actor.distribution(self._encoder(observation), action_mask)._perturbed(noise)
 
-        rollout, (noise_seed, env_seed) = local.source, split(seed, 2)
+        rollout, (noise_seed, env_seed) = local.source, split(compiled(seed), 2)
         family = Categorical if rollout.envs.actions.sizes else Gaussian
         noise = family._noise([rollout.length, rollout.envs.num_envs, *rollout.envs.actions.noise_shape], noise_seed)
-        return rollout.collect(act, noise, env_seed)
+        return rollout.collect(act, noise, lambda: env_seed)
 
     def _update(self, data: Shards[Transition], report: Report, seed: Tensor) -> dict[str, Tensor]:
         config, replicas = self.config, self._replicas
