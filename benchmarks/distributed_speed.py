@@ -24,18 +24,13 @@ def rates(settings, steps, environments):
 
 def compare(case):
     settings = json.dumps(tfrl.TRPOConfig.preset("HalfCheetah-v5").to_dict() | CASES[case])
-    alone, apart = [], []
-
-    def together():
-        return min(rates(settings, 2 * STEPS, [{"TF_CONFIG": each} for each in local_configs(2)]))
-
-    def one():
-        alone.extend(rates(settings, STEPS, [{}]))
+    together, alone, apart = [], [], []
+    for _ in range(arguments.repeats):
+        together.append(min(rates(settings, 2 * STEPS, [{"TF_CONFIG": each} for each in local_configs(2)])))
+        alone.append(rates(settings, STEPS, [{}])[0])
         apart.append(sum(rates(settings, STEPS, [{}, {}])))
-        return alone[-1]
-
-    harness.compare(f"Two workers against one ({case})", together, one, arguments.repeats)
-    harness.compare("  two processes apart", iter(apart).__next__, iter(alone).__next__, arguments.repeats)
+    harness.report(f"Two workers against one ({case})", list(zip(together, alone, strict=True)))
+    harness.report("  two processes apart", list(zip(apart, alone, strict=True)))
 
 
 parser = harness.parser(__doc__)

@@ -56,7 +56,11 @@ def run(script, *arguments, python=sys.executable):
 
 def compare(title, ours, peer, repeats, unit="steps/s"):
     """Calls `ours()` and `peer()` in turn. Each returns a rate, where more is better. Prints and returns the ratio."""
-    pairs = [(ours(), peer()) for _ in range(repeats)]
+    return report(title, [(ours(), peer()) for _ in range(repeats)], unit)
+
+
+def report(title, pairs, unit="steps/s"):
+    """Prints and returns the ratio of the medians of pairs of rates."""
     medians = [statistics.median(each) for each in zip(*pairs, strict=True)]
     ratios = ", ".join(f"{first / second:.2f}" for first, second in pairs)
     ratio = medians[0] / medians[1]

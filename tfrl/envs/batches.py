@@ -160,7 +160,7 @@ class PythonBatch:
 
     def step(self, position: Position, action: Tensor, seed: Tensor) -> tuple[Outcome, Position]:
         clock = position.clock + 1
-        return self._arrive(call_packed(self._step, [action, clock], self._specs), clock)
+        return self._arrive(self._packed_step(action, clock), clock)
 
     def play(self, position: Position, choose: Chooser, length: int, seed: Deferred[Tensor]) -> Deferred[Play]:
         """Each operation outside XLA costs the loop microseconds, so it carries and records only the packed results."""
@@ -170,8 +170,9 @@ class PythonBatch:
             return choice, self.actions.decode(choice)
 
         def advance(time: Tensor, carried: tuple[Tensor, Tensor]) -> tuple[Any, Any]:
-            choice, action = compiled(lambda: decide(time, self._arrive(carried[0], position.clock)[1]))
-            packed = call_packed(self._step, [action, clock := carried[1] + 1], self._specs)
+            previous, clock = carried[0], carried[1] + 1
+            choice, action = compiled(lambda: decide(time, self._arrive(previous, position.clock)[1]))
+            packed = self._packed_step(action, clock)
             return (choice, packed), (packed, clock)
 
         def unpacked(choices: Tensor, results: Tensor) -> Play:
@@ -181,7 +182,7 @@ class PythonBatch:
 
         if length == 1:  # Setting up the loop would cost more than the step.
             choice, action = compiled(decide, 0, position)
-            packed = call_packed(self._step, [action, position.clock + 1], self._specs)
+            packed = self._packed_step(action, position.clock + 1)
             return lambda: unpacked(choice[None], packed[None])
         no = tf.zeros([self.num_envs], tf.bool)
         start = pack((Outcome(position.sight, tf.zeros(no.shape), position.first, no, ~no), position.sight))
@@ -206,6 +207,9 @@ class PythonBatch:
 
     def close(self) -> None:
         self._group.close()
+
+    def _packed_step(self, action: Tensor, clock: Tensor) -> Tensor:
+        return call_packed(self._step, [action, clock], self._specs)
 
     def _arrive(self, packed: Tensor, clock: Tensor) -> tuple[Outcome, Position]:
         outcome, sight = unpack(packed, self._specs)
