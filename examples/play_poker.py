@@ -62,8 +62,10 @@ parser.add_argument("--hands", type=int, help="by default, until you quit")
 parser.add_argument("--seed", type=int)
 flags = parser.parse_args()
 
-policy, game = tfrl.load_policy(flags.export), tfrl.games.LeducPoker()
-generator, total = np.random.default_rng(flags.seed), 0
+policy = tfrl.load_policy(flags.export)
+game = tfrl.games.LeducPoker()
+generator = np.random.default_rng(flags.seed)
+total = 0
 print(__doc__.split("\n\n")[1])
 try:
     for hand in itertools.islice(itertools.count(), flags.hands):

@@ -16,9 +16,11 @@ policy = model.signatures["serving_default"]
 
 env = gymnasium.make(arguments.task)
 observation, _ = env.reset(seed=0)
-total, over = 0.0, False
+total = 0.0
+over = False
 while not over:
     action = policy(observation=tf.constant([observation], tf.float32))["action"].numpy()[0]
     observation, reward, terminated, truncated, _ = env.step(action)
-    total, over = total + reward, terminated or truncated
+    total = total + reward
+    over = terminated or truncated
 print(f"return: {total:.1f}")

@@ -30,7 +30,8 @@ class FolderFormat:
         """An empty folder that takes the place of `path` once the block ends without an error."""
         path = Path(path).resolve()
         foreign = self._foreign_files(path)
-        staging, previous = staging_folder(path), _beside(path, "previous")
+        staging = staging_folder(path)
+        previous = _beside(path, "previous")
         shutil.rmtree(staging, ignore_errors=True)
         staging.mkdir(parents=True)
         try:
@@ -72,7 +73,8 @@ class FolderFormat:
         """The manifest of a folder of this format, unverified."""
         try:
             manifest = json.loads((path / MANIFEST).read_bytes())
-            found, _ = manifest["format"], dict(manifest["files"])
+            found = manifest["format"]
+            _ = dict(manifest["files"])
         except (FileNotFoundError, NotADirectoryError):
             reason = f"it has no {MANIFEST}" if path.exists() else "there is no such folder"
             raise DamagedFolder(f"{path} is not a tfrl {self.name}: {reason}.") from None

@@ -29,7 +29,8 @@ def graph_function(function: Callable[..., Any], *, xla: bool) -> tf.types.exper
 
 
 def _trace(function: Callable[..., T], xla: bool, *args: Any) -> T:
-    outer, _tracing.xla = getattr(_tracing, "xla", False), xla
+    outer = getattr(_tracing, "xla", False)
+    _tracing.xla = xla
     try:
         return function(*args)
     finally:
@@ -45,7 +46,8 @@ def compiled(function: Callable[..., T], *args: Any) -> T:
 
 def on_arrays(graph: tf.types.experimental.ConcreteFunction) -> Callable[..., np.ndarray]:
     """A graph with one output as a function of NumPy arrays, which must match its inputs."""
-    captured, dtypes = graph.captured_inputs, [graph.outputs[0].dtype]
+    captured = graph.captured_inputs
+    dtypes = [graph.outputs[0].dtype]
 
     def call(*arrays: np.ndarray) -> np.ndarray:
         # An ordinary call matches its arguments and changes threads, which takes longer than a small network does.

@@ -77,7 +77,8 @@ def checked(name: str, value: Any, annotation: Any) -> Any:
 
 def describe(annotation: Any) -> str:
     """An annotation in words."""
-    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    origin = typing.get_origin(annotation)
+    arguments = typing.get_args(annotation)
     if origin is Annotated:
         return f"{describe(arguments[0])} ({arguments[1]})"
     if origin in (typing.Union, types.UnionType):
@@ -96,7 +97,8 @@ class _Mismatch(Exception):
 
 
 def _convert(value: Any, annotation: Any) -> Any:
-    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    origin = typing.get_origin(annotation)
+    arguments = typing.get_args(annotation)
     if hasattr(value, "tolist"):
         value = value.tolist()
     if origin is Annotated:

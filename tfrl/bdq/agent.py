@@ -82,7 +82,8 @@ class BDQ(Agent[BDQConfig, _Local]):
         }
 
     def _collect(self, local: _Local, seed: Deferred[Tensor]) -> Deferred[tuple[Transition, Report]]:
-        config, rollout = self.config, local.source
+        config = self.config
+        rollout = local.source
 
         def draw() -> Luck:
             stride = rollout.envs.num_envs * self._replicas.count
@@ -96,7 +97,9 @@ class BDQ(Agent[BDQConfig, _Local]):
         return rollout.collect(act, draw, lambda: fold(seed(), 1))
 
     def _update(self, data: Shards[Transition], report: Report, seed: Tensor) -> dict[str, Tensor]:
-        config, replicas, learner = self.config, self._replicas, self._learner
+        config = self.config
+        replicas = self._replicas
+        learner = self._learner
         experience = Shards([local.experience for local in self._locals.values])
         if limit := config.reward_clip:
             data = replicas.map(lambda each: each._replace(reward=tf.clip_by_value(each.reward, -limit, limit)), data)

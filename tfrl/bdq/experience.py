@@ -32,7 +32,8 @@ class Experience:
     """One replica's replay memory, uniform or prioritised."""
 
     def __init__(self, rollout: Rollout, config: BDQConfig) -> None:
-        leaves, actions = rollout.envs.observations.leaves, rollout.envs.actions
+        leaves = rollout.envs.observations.leaves
+        actions = rollout.envs.actions
         self._names = [leaf.name for leaf in leaves]
         fields = {f"{when}{leaf.name}": leaf for when in ("", "next_") for leaf in leaves} | {
             "action": tf.TensorSpec([len(actions.sizes)], tf.uint8 if max(actions.sizes) <= 256 else tf.int32),
@@ -43,7 +44,8 @@ class Experience:
             fields["next_action_mask"] = tf.TensorSpec([actions.size], tf.bool)
         if config.return_steps > 1:
             fields["extra_return_steps"] = tf.TensorSpec([], tf.uint8)
-        self.memory, self._config = _memory(fields, config), config
+        self.memory = _memory(fields, config)
+        self._config = config
         self.variables = self.memory.variables
 
     def add(self, steps: Transition) -> None:
@@ -57,7 +59,8 @@ class Experience:
     def sample(self, count: int, seed: Tensor) -> Batch:
         rows = self.memory.sample(count, seed)
         observation, following = (tuple(rows.pop(when + name) for name in self._names) for when in ("", "next_"))
-        action, mask = tf.cast(rows.pop("action"), tf.int32), rows.pop("next_action_mask", None)
+        action = tf.cast(rows.pop("action"), tf.int32)
+        mask = rows.pop("next_action_mask", None)
         return Batch(observation, action, next_observation=following, next_action_mask=mask, **rows)
 
     def prioritize(self, batch: Batch, priorities: Tensor) -> None:
@@ -70,7 +73,10 @@ def joined(steps: Transition, count: int, discount: float) -> tuple[Transition, 
 
     It takes on fewer where the episode or the rollout ends. Its reward is their discounted sum.
     """
-    whole, ahead, goes_on, extra = steps, steps, steps.valid, tf.zeros_like(steps.reward, tf.uint8)
+    whole = steps
+    ahead = steps
+    goes_on = steps.valid
+    extra = tf.zeros_like(steps.reward, tf.uint8)
     for distance in range(1, count):
         has_room = tf.range(goes_on.shape[0]) + distance < goes_on.shape[0]
         goes_on &= has_room[:, None] & ~(ahead.terminated | ahead.truncated)

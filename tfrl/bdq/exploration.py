@@ -34,7 +34,8 @@ class Explorer:
     """Explores in one batch of environments."""
 
     def __init__(self, exploration: Exploration, actions: DiscreteActions, num_envs: int) -> None:
-        self._actions, self._shape = actions, (num_envs, len(actions.sizes))
+        self._actions = actions
+        self._shape = (num_envs, len(actions.sizes))
         self._adds_noise = not isinstance(exploration, EpsilonGreedy)
         sigma = 0.0 if isinstance(exploration, EpsilonGreedy) else exploration.sigma
         if isinstance(sigma, tuple) and len(sigma) != len(actions.sizes):
@@ -46,7 +47,8 @@ class Explorer:
 
     def luck(self, epsilons: Tensor, seed: Tensor) -> Luck:
         """The draws for a rollout whose steps have the chances `epsilons`, [time]."""
-        length, (coin_seed, score_seed, noise_seed) = epsilons.shape[0], split(seed, 3)
+        length = epsilons.shape[0]
+        coin_seed, score_seed, noise_seed = split(seed, 3)
         return Luck(
             uniform([length, *self._shape], coin_seed) < epsilons[:, None, None],
             uniform([length, *self._shape, self._actions.widest], score_seed),

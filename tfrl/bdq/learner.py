@@ -31,7 +31,9 @@ class Learner:
     """What all replicas share."""
 
     def __init__(self, encoder: Encoder, actions: DiscreteActions, network: Network | None, config: BDQConfig) -> None:
-        self._encoder, self._actions, self._config = encoder, actions, config
+        self._encoder = encoder
+        self._actions = actions
+        self._config = config
         self.model, self._advantages = q_network(encoder, actions, network, config)
         self.target = None
         if config.target_period:

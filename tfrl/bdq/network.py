@@ -44,7 +44,8 @@ def q_network(encoder: Encoder, actions: DiscreteActions, network: Network | Non
 
 def _advantages(trunk: keras.KerasTensor, actions: DiscreteActions, config: BDQConfig) -> keras.KerasTensor:
     """[batch, branch, widest]. Each branch has its own weights, but a layer is one product for all of them."""
-    branches, sizes = len(actions.sizes), (*config.head_sizes, actions.widest)
+    branches = len(actions.sizes)
+    sizes = (*config.head_sizes, actions.widest)
     weights = branches * sum(map(math.prod, itertools.pairwise((trunk.shape[-1], *sizes))))
     if weights > MAX_HEAD_WEIGHTS:
         raise ValueError(

@@ -17,7 +17,8 @@ def run(arguments: argparse.Namespace) -> None:
     """Plays a stored policy."""
     policy = open_policy(arguments.source, arguments.task)
     agent = agent_for(policy)
-    episodes, task = episode_count(arguments.episodes, agent), find_task(agent, arguments.task)
+    episodes = episode_count(arguments.episodes, agent)
+    task = find_task(agent, arguments.task)
     opponent = arguments.opponent and open_policy(arguments.opponent, arguments.task)
     if arguments.video is None:
         return print_score(policy, task, episodes, seed=arguments.seed, opponent=opponent)
@@ -37,7 +38,8 @@ def print_score(policy: Any, task: Any, episodes: int, *, seed: int, opponent: A
     if agent_for(policy) != "nfsp":
         print(f"Score:  {result.mean:.5g} (standard deviation {result.std:.3g} over {episodes} episodes)")
         return
-    (low, high), rival = result.confidence_interval, "the opponent" if opponent else "random play"
+    low, high = result.confidence_interval
+    rival = "the opponent" if opponent else "random play"
     print(f"Score:  {result.mean:.4g} a hand against {rival} (95% interval {low:.3g} to {high:.3g}, {episodes} hands)")
     with contextlib.suppress(ValueError, TypeError):  # The game is too large, or cannot be enumerated.
         print(f"Exploitability: {tfrl.exploitability(policy, task):.4g}")

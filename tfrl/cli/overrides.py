@@ -30,7 +30,8 @@ class Plan:
 
 def make_plan(arguments: argparse.Namespace) -> Plan:
     """Flags override the file, which overrides the preset."""
-    config, agent = config_class(arguments.agent), arguments.agent
+    config = config_class(arguments.agent)
+    agent = arguments.agent
     tables = presets(config)
     preset = arguments.preset or (arguments.task if arguments.task in tables else "none")
     if preset not in (*tables, "none"):

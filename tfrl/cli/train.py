@@ -15,8 +15,10 @@ from tfrl.cli.overrides import make_plan
 
 def run(arguments: argparse.Namespace) -> int:
     """Trains or resumes, exports, and prints the score."""
-    plan, agent_name = make_plan(arguments), arguments.agent
-    episodes, compiled = episode_count(arguments.episodes, agent_name), getattr(arguments, "compiled", False)
+    plan = make_plan(arguments)
+    agent_name = arguments.agent
+    episodes = episode_count(arguments.episodes, agent_name)
+    compiled = getattr(arguments, "compiled", False)
     if arguments.local_cluster:
         if arguments.strategy not in (None, "multi-worker"):
             raise ValueError(f"--local-cluster uses the multi-worker strategy, not {arguments.strategy}.")

@@ -75,19 +75,24 @@ class CompiledBatch:
     compiled = True
 
     def __init__(self, env: CompiledEnv, num_envs: int, bins: Bins = None) -> None:
-        self._env, self.num_envs, self.name = env, num_envs, type(env).__name__
+        self._env = env
+        self.num_envs = num_envs
+        self.name = type(env).__name__
         for name in ("observation_space", "action_space"):
             if not hasattr(env, name):
                 raise TypeError(f"{self.name} has no {name}. Set it to the Gymnasium space of one environment.")
-        self.observations, self.actions = Observations(env.observation_space), actions_of(env.action_space, bins)
+        self.observations = Observations(env.observation_space)
+        self.actions = actions_of(env.action_space, bins)
         self._batch = TracedBatch(self.name, num_envs)
 
     def reset(self, seed: Tensor) -> Position:
-        state, elapsed = self._begin(seed), tf.zeros([self.num_envs], tf.int64)
+        state = self._begin(seed)
+        elapsed = tf.zeros([self.num_envs], tf.int64)
         return Position(self._see(state), elapsed == 0, tf.zeros([], tf.int64), (state, elapsed))
 
     def step(self, position: Position, action: Tensor, seed: Tensor) -> tuple[Outcome, Position]:
-        (state, elapsed), (step_seed, reset_seed) = position.state, split(seed, 2)
+        state, elapsed = position.state
+        step_seed, reset_seed = split(seed, 2)
         state, reward, terminated = self._checked_step(state, self._env.step(state, action, step_seed))
         truncated = elapsed + 1 >= (self._env.max_episode_steps or tf.int64.max)
         outcome = Outcome(self._see(state), reward, terminated, truncated, tf.ones_like(terminated))
@@ -102,7 +107,8 @@ class CompiledBatch:
             outcome, following = self.step(position, self.actions.decode(choice), fold(play_seed, time))
             return (position.sight, choice, outcome), following
 
-        play_seed, specs = seed(), (position.sight, _choice_spec(self), _outcome_specs(self, position.sight))
+        play_seed = seed()
+        specs = (position.sight, _choice_spec(self), _outcome_specs(self, position.sight))
         (sights, choices, outcomes), end = compiled(_record, advance, position, specs, length)
         return lambda: Play(sights, choices, outcomes, end)
 
@@ -121,13 +127,15 @@ class CompiledBatch:
     def _checked_step(self, before: Any, step: Any) -> Step:
         if not isinstance(step, tuple) or len(step) != len(Step._fields):
             raise TypeError(f"step() of {self.name} must return tfrl.envs.Step(state, reward, terminated).")
-        state, terminated = self._batch.next_state(before, step[0]), self._batch.shaped("terminated", step[2], ())
+        state = self._batch.next_state(before, step[0])
+        terminated = self._batch.shaped("terminated", step[2], ())
         if terminated.dtype != tf.bool:
             raise TypeError(f"terminated of {self.name} must be bool, not {terminated.dtype.name}.")
         return Step(state, self._batch.shaped("The reward", step[1], (), tf.float32), terminated)
 
     def _see(self, state: Any) -> Sight:
-        observation, leaves = self._env.observe(state), []
+        observation = self._env.observe(state)
+        leaves = []
         for leaf, value in zip(self.observations.leaves, self.observations.split(observation), strict=True):
             value = self._batch.shaped(leaf.name, value, leaf.shape)
             if value.dtype.is_floating and leaf.dtype != "float32":
@@ -148,7 +156,9 @@ class PythonBatch:
 
     def __init__(self, name: str, group: Group, bins: Bins = None) -> None:
         self.name = name
-        self._group, self.num_envs, self.observations = group, group.num_envs, group.observations
+        self._group = group
+        self.num_envs = group.num_envs
+        self.observations = group.observations
         self.actions = actions_of(group.action_space, bins)
         self._mask_width: int | None = None
 
@@ -170,7 +180,8 @@ class PythonBatch:
             return choice, self.actions.decode(choice)
 
         def advance(time: Tensor, carried: tuple[Tensor, Tensor]) -> tuple[Any, Any]:
-            previous, clock = carried[0], carried[1] + 1
+            previous = carried[0]
+            clock = carried[1] + 1
             choice, action = compiled(lambda: decide(time, self._arrive(previous, position.clock)[1]))
             packed = self._packed_step(action, clock)
             return (choice, packed), (packed, clock)
@@ -222,7 +233,8 @@ class PythonBatch:
         if outcome.sight is sight:
             successor = sight = self._playable(sight, clock)
         else:
-            successor, sight = self._checked(outcome.sight, clock), self._playable(sight, clock)
+            successor = self._checked(outcome.sight, clock)
+            sight = self._playable(sight, clock)
         return *successor.observation, successor.action_mask, *outcome[1:], *sight.observation, sight.action_mask
 
     def _checked(self, sight: Sight, clock: int) -> Sight:

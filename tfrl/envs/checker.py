@@ -27,7 +27,8 @@ def check(env: CompiledEnv, *, steps: int = 250, seed: int = 0) -> None:
     """
     if not isinstance(env, CompiledEnv):
         raise TypeError(f"check takes an instance of a subclass of tfrl.envs.CompiledEnv, not {env!r}.")
-    batch, root = CompiledBatch(env, _NUM_ENVS), make_seed(seed)
+    batch = CompiledBatch(env, _NUM_ENVS)
+    root = make_seed(seed)
 
     def play(position: Position, seed: Tensor) -> Any:
         action_seed, step_seed = split(seed, 2)
@@ -55,7 +56,8 @@ def check(env: CompiledEnv, *, steps: int = 250, seed: int = 0) -> None:
 
 
 def _random_action(batch: CompiledBatch, sight: Sight, seed: Tensor) -> Tensor:
-    actions, zeros = batch.actions, tf.zeros([batch.num_envs, *batch.actions.noise_shape])
+    actions = batch.actions
+    zeros = tf.zeros([batch.num_envs, *batch.actions.noise_shape])
     if isinstance(actions, DiscreteActions):
         legal = actions.legal(sight.action_mask)
         return actions.decode(Categorical(zeros, legal | ~tf.reduce_any(legal, -1, keepdims=True)).sample(seed))
@@ -80,6 +82,7 @@ def _check_sight(batch: CompiledBatch, sight: Sight, step: int) -> None:
         for index, row in enumerate(rows):
             if not np.isfinite(row).all():
                 raise Flaw.OBSERVATION.error(index, step, leaf.name)
-            low, high = getattr(leaf.space, "low", 0), getattr(leaf.space, "high", 1)
+            low = getattr(leaf.space, "low", 0)
+            high = getattr(leaf.space, "high", 1)
             if leaf.categories is None and not np.allclose(row, np.clip(row, low, high)):
                 raise ValueError(f"{leaf.name} is {row} at step {step}, which is outside {leaf.space}.")

@@ -15,7 +15,8 @@ class CartPole(CompiledEnv):
     """CartPole-v1. The state is position, velocity, angle and angular velocity."""
 
     max_episode_steps = 500
-    _TRACK, _TILT = 2.4, math.radians(12)
+    _TRACK = 2.4
+    _TILT = math.radians(12)
 
     def __init__(self) -> None:
         self.observation_space = _symmetric_box(2 * self._TRACK, np.inf, 2 * self._TILT, np.inf)
@@ -29,8 +30,12 @@ class CartPole(CompiledEnv):
 
     def step(self, state: Tensor, action: Tensor, seed: Tensor) -> Step:
         _, velocity, angle, spin = tf.unstack(state, axis=1)
-        total_mass, pole_mass, half_length = 1.1, 0.1, 0.5
-        lever, sin, cos = pole_mass * half_length / total_mass, tf.sin(angle), tf.cos(angle)
+        total_mass = 1.1
+        pole_mass = 0.1
+        half_length = 0.5
+        lever = pole_mass * half_length / total_mass
+        sin = tf.sin(angle)
+        cos = tf.cos(angle)
         push = tf.where(action == 1, 10.0, -10.0) / total_mass + lever * spin**2 * sin
         spin_rate = (9.8 * sin - cos * push) / (half_length * 4 / 3 - lever * cos**2)
         state += 0.02 * tf.stack([velocity, push - lever * spin_rate * cos, spin, spin_rate], axis=1)
@@ -80,12 +85,14 @@ class Acrobot(CompiledEnv):
         return tf.stack([tf.cos(shoulder), tf.sin(shoulder), tf.cos(elbow), tf.sin(elbow), *spins], axis=1)
 
     def step(self, state: Tensor, action: Tensor, seed: Tensor) -> Step:
-        torque, duration = tf.cast(action, tf.float32) - 1, 0.2
+        torque = tf.cast(action, tf.float32) - 1
+        duration = 0.2
         slopes = [self._slope(state, torque)]
         for part in (0.5, 0.5, 1.0):  # One classical Runge-Kutta step.
             slopes.append(self._slope(state + part * duration * slopes[-1], torque))
         state += duration / 6 * (slopes[0] + 2 * slopes[1] + 2 * slopes[2] + slopes[3])
-        angles, spins = _wrap(state[:, :2]), tf.clip_by_value(state[:, 2:], -self._TOP_SPEEDS, self._TOP_SPEEDS)
+        angles = _wrap(state[:, :2])
+        spins = tf.clip_by_value(state[:, 2:], -self._TOP_SPEEDS, self._TOP_SPEEDS)
         raised = -tf.cos(angles[:, 0]) - tf.cos(angles[:, 0] + angles[:, 1]) > 1
         return Step(tf.concat([angles, spins], axis=1), tf.where(raised, 0.0, -1.0), raised)
 
@@ -93,7 +100,9 @@ class Acrobot(CompiledEnv):
     def _slope(state: Tensor, torque: Tensor) -> Tensor:
         """The equations of Sutton and Barto's book, for links of unit mass, length and inertia."""
         shoulder, elbow, shoulder_spin, elbow_spin = tf.unstack(state, axis=1)
-        inertia, coupling, sin = 3.5 + tf.cos(elbow), 1.25 + 0.5 * tf.cos(elbow), tf.sin(elbow)
+        inertia = 3.5 + tf.cos(elbow)
+        coupling = 1.25 + 0.5 * tf.cos(elbow)
+        sin = tf.sin(elbow)
         outer_load = 4.9 * tf.sin(shoulder + elbow)
         load = 14.7 * tf.sin(shoulder) + outer_load - sin * elbow_spin * (0.5 * elbow_spin + shoulder_spin)
         drive = torque + coupling / inertia * load - 0.5 * shoulder_spin**2 * sin - outer_load

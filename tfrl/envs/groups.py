@@ -62,8 +62,12 @@ class EnvList:
     """
 
     def __init__(self, envs: Sequence[gymnasium.Env], *, owned: bool, first: int = 0) -> None:
-        self.envs, self.num_envs, self._owned, self._first = envs, len(envs), owned, first
-        self.observations, self.action_space = Observations(envs[0].observation_space), envs[0].action_space
+        self.envs = envs
+        self.num_envs = len(envs)
+        self._owned = owned
+        self._first = first
+        self.observations = Observations(envs[0].observation_space)
+        self.action_space = envs[0].action_space
         if len({id(env.unwrapped) for env in envs}) < len(envs):
             raise ValueError("The task function returned one environment twice. It must make a new one for each call.")
         for env in envs[1:]:
@@ -84,7 +88,8 @@ class EnvList:
 
     def step_without_reset(self, actions: np.ndarray) -> Outcome:
         """Steps each environment and leaves it where it ends up."""
-        results, scalar = [], isinstance(self.action_space, gymnasium.spaces.Discrete)
+        results = []
+        scalar = isinstance(self.action_space, gymnasium.spaces.Discrete)
         try:
             for index, env in enumerate(self.envs):
                 results.append(env.step(actions[index] if scalar else actions[index, ...]))

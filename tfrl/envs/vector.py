@@ -15,8 +15,11 @@ class VectorGroup:
     """Finds the real successor of each step, wherever the autoreset mode puts it."""
 
     def __init__(self, env: VectorEnv, *, owned: bool) -> None:
-        self._env, self._owned, self.num_envs = env, owned, env.num_envs
-        self.observations, self.action_space = Observations(env.single_observation_space), env.single_action_space
+        self._env = env
+        self._owned = owned
+        self.num_envs = env.num_envs
+        self.observations = Observations(env.single_observation_space)
+        self.action_space = env.single_action_space
         # Vector environments of one class can share a metadata dict, so the attribute is more reliable.
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
@@ -32,7 +35,8 @@ class VectorGroup:
             observation, reward, terminated, truncated, info = self._env.step(actions)
         except (EOFError, ConnectionError) as error:
             raise RuntimeError("A worker process of the vector environment died. Make a new environment.") from error
-        valid, count = ~self._resetting, self.num_envs
+        valid = ~self._resetting
+        count = self.num_envs
         terminated = scalars("terminated", terminated, bool, count) & valid
         truncated = scalars("truncated", truncated, bool, count) & valid
         reward = np.where(valid, scalars("reward", reward, np.float32, count), np.float32(0))

@@ -36,7 +36,9 @@ class WorkerGroup:
             raise ValueError("Worker processes need Linux or macOS. Set num_workers=0.")
         if num_workers > num_envs:
             raise ValueError(f"num_workers={num_workers} exceeds num_envs={num_envs}. Each needs an environment.")
-        self.num_envs, self._make, self._timeout = num_envs, cloudpickle.dumps(make), timeout
+        self.num_envs = num_envs
+        self._make = cloudpickle.dumps(make)
+        self._timeout = timeout
         self._shares = [
             slice(i * num_envs // num_workers, (i + 1) * num_envs // num_workers) for i in range(num_workers)
         ]
@@ -92,7 +94,8 @@ class WorkerGroup:
             raise
 
     def _answer(self, index: int, timeout: float) -> Any:
-        (process, connection), share = self._workers[index], self._shares[index]
+        process, connection = self._workers[index]
+        share = self._shares[index]
         name = f"Worker process {index} (environments {share.start} to {share.stop - 1})"
         if not connection.poll(timeout):
             process.kill()

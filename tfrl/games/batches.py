@@ -69,10 +69,13 @@ class Hands(abc.ABC):
 class CompiledHands(Hands):
     """Hands of a `Game`. Shapes and dtypes are checked while tracing."""
 
-    compiled, checked = True, False
+    compiled = True
+    checked = False
 
     def __init__(self, game: Game, num_envs: int) -> None:
-        self.game, self.name, self.num_envs = game, getattr(game, "_name", type(game).__name__), num_envs
+        self.game = game
+        self.name = getattr(game, "_name", type(game).__name__)
+        self.num_envs = num_envs
         for name in ("num_players", "num_actions", "observation_space"):
             if not hasattr(game, name):
                 raise TypeError(f"{self.name} has no {name}. See tfrl.games.Game for the attributes to set.")

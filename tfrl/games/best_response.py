@@ -26,7 +26,8 @@ class BestResponses:
     """Works out how much each player could gain by deviating alone. All that depends only on the tree is kept."""
 
     def __init__(self, tree: Tree) -> None:
-        self._tree, self._levels = tree, tree.levels()
+        self._tree = tree
+        self._levels = tree.levels()
         self._endings = np.flatnonzero(tree.player < 0)
         self._num_sequences, self._final_sequences, self._stages = self._find_sequences()
 
@@ -59,19 +60,22 @@ class BestResponses:
         tree = self._tree
         decisions = np.flatnonzero(tree.player >= 0)
         examples = decisions[np.unique(tree.information_set[decisions], return_index=True)[1]]
-        sizes, ranks = tree.masks.sum(axis=-1)[tree.view[examples]], np.cumsum(tree.masks, axis=-1) - 1
+        sizes = tree.masks.sum(axis=-1)[tree.view[examples]]
+        ranks = np.cumsum(tree.masks, axis=-1) - 1
         firsts = 1 + np.cumsum(sizes) - sizes
 
         sequence, moves_made = np.zeros((2, *tree.returns.T.shape), np.int64)
         for level in self._levels[1:]:
             parent = tree.parent[level]
             moved = tree.player[parent], np.arange(level.start, level.stop)
-            sequence[:, level], moves_made[:, level] = sequence[:, parent], moves_made[:, parent]
+            sequence[:, level] = sequence[:, parent]
+            moves_made[:, level] = moves_made[:, parent]
             sequence[moved] = firsts[tree.information_set[parent]] + ranks[tree.view[parent], tree.action[level]]
             moves_made[moved] += 1
 
         owners = tree.player[examples]
-        parents, depths = sequence[owners, examples], moves_made[owners, examples]
+        parents = sequence[owners, examples]
+        depths = moves_made[owners, examples]
         if np.any(sequence[tree.player[decisions], decisions] != parents[tree.information_set[decisions]]):
             raise NoBestResponseError("its players can forget their own earlier decisions (imperfect recall)")
 

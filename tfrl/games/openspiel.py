@@ -26,7 +26,8 @@ def load_game(name: str) -> Any:
         import pyspiel
     except ImportError as error:
         raise missing_extra(f"The game {name!r} is not built in, so it", "games") from error
-    known, short_name = pyspiel.registered_names(), name.partition("(")[0]
+    known = pyspiel.registered_names()
+    short_name = name.partition("(")[0]
     if short_name not in known:
         raise ValueError(f"OpenSpiel has no game {short_name!r}. {suggestion(short_name, known)}")
     try:
@@ -64,27 +65,35 @@ class OpenSpielTable:
     """Plays one hand of an OpenSpiel game at a time, and draws its chance."""
 
     def __init__(self, game: Any) -> None:
-        self._game, self.num_players, self.num_actions = game, game.num_players(), game.num_distinct_actions()
-        self.name, self.max_turns, features = _name(game), 2**31 - 1, _features(game)
-        self._tensor, size = f"{features}_tensor", getattr(game, f"{features}_tensor_size")()
+        self._game = game
+        self.num_players = game.num_players()
+        self.num_actions = game.num_distinct_actions()
+        self.name = _name(game)
+        self.max_turns = 2**31 - 1
+        features = _features(game)
+        self._tensor = f"{features}_tensor"
+        size = getattr(game, f"{features}_tensor_size")()
         self.observations = Observations(gymnasium.spaces.Box(-np.inf, np.inf, (size,), np.float32))
 
     def deal(self, seed: int) -> None:
-        self._state, self._random = self._game.new_initial_state(), random.Random(seed)
+        self._state = self._game.new_initial_state()
+        self._random = random.Random(seed)
         self._returns = np.zeros(self.num_players)
         self._play_chance()
 
     def turn(self) -> tuple[int, np.ndarray, np.ndarray] | None:
         if self._state.is_terminal():
             return None
-        player, mask = self._state.current_player(), np.zeros(self.num_actions, bool)
+        player = self._state.current_player()
+        mask = np.zeros(self.num_actions, bool)
         mask[self._state.legal_actions()] = True
         return player, np.array(getattr(self._state, self._tensor)(player), np.float32), mask
 
     def play(self, action: int) -> np.ndarray:
         self._state.apply_action(action)
         self._play_chance()
-        before, self._returns = self._returns, np.array(self._state.returns())
+        before = self._returns
+        self._returns = np.array(self._state.returns())
         return self._returns - before
 
     def close(self) -> None:
@@ -121,7 +130,8 @@ def _enumerate(key: _Identity) -> TreeGame | str:
 
 class _OpenSpielTree(TreeGame):
     def __init__(self, game: Any) -> None:
-        kind, self._name = game.get_type(), _name(game)
+        kind = game.get_type()
+        self._name = _name(game)
         self._observe = operator.methodcaller(f"{_features(game)}_tensor")
         if not kind.provides_information_state_string:
             perfect = kind.information.name == "PERFECT_INFORMATION"

@@ -24,13 +24,15 @@ class PettingZooTable:
         self.name = str(env)
         if not hasattr(env, "possible_agents"):
             raise ValueError(f"{env} has no possible_agents, but tfrl needs a fixed set of players.")
-        self.env, self._seats = env, {agent: seat for seat, agent in enumerate(env.possible_agents)}
+        self.env = env
+        self._seats = {agent: seat for seat, agent in enumerate(env.possible_agents)}
         if len(self._seats) < 2:
             raise ValueError(f"{env} has one player, but a game needs two or more. Train TRPO or BDQ on it instead.")
         self._actions = self._shared("action", env.action_space)
         if not isinstance(self._actions, spaces.Discrete) or self._actions.start != 0:
             raise ValueError(f"A game's actions must be Discrete and start at 0, but {env} has {self._actions}.")
-        self.num_players, self.num_actions = len(self._seats), int(self._actions.n)
+        self.num_players = len(self._seats)
+        self.num_actions = int(self._actions.n)
         self.observations = Observations(self._shared("observation", env.observation_space))
 
     def deal(self, seed: int) -> None:

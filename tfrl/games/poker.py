@@ -63,7 +63,8 @@ class KuhnState:
         return [PASS, BET]
 
     def information_state_tensor(self) -> np.ndarray:
-        seat, seats = self.current_player(), self.num_players
+        seat = self.current_player()
+        seats = self.num_players
         moves = _one_hots(self.moves, rows=2 * seats - 1, size=2)
         return np.concatenate([np.eye(seats)[seat], np.eye(seats + 1)[self.cards[seat]], moves])
 

@@ -42,22 +42,31 @@ class Table(Protocol):
 class PythonHands(Hands):
     """One hand at each of several tables. The state is the batch of turns. Bad values raise before they are used."""
 
-    compiled, checked = False, True
+    compiled = False
+    checked = True
 
     def __init__(self, game: Any, tables: Sequence[Table]) -> None:
-        self._tables, self.num_envs, first = tables, len(tables), tables[0]
-        self.game, self.name, self.max_turns = game, first.name, first.max_turns
-        self.num_players, self.num_actions, self.observations = first.num_players, first.num_actions, first.observations
+        self._tables = tables
+        self.num_envs = len(tables)
+        first = tables[0]
+        self.game = game
+        self.name = first.name
+        self.max_turns = first.max_turns
+        self.num_players = first.num_players
+        self.num_actions = first.num_actions
+        self.observations = first.observations
         self._specs = tf.nest.map_structure(
             lambda spec: tf.TensorSpec([self.num_envs, *spec.shape], spec.dtype), self.record_specs()
         )
-        self._live, self._moves = np.zeros(self.num_envs, bool), 0
+        self._live = np.zeros(self.num_envs, bool)
+        self._moves = 0
 
     def deal(self, seed: Tensor) -> Turn:
         return call_python(self._deal, [seed], self._specs)
 
     def step(self, state: Turn, action: Tensor, seed: Tensor) -> Outcome:
-        rewards, flags = tf.TensorSpec([self.num_envs, self.num_players]), tf.TensorSpec([self.num_envs], tf.bool)
+        rewards = tf.TensorSpec([self.num_envs, self.num_players])
+        flags = tf.TensorSpec([self.num_envs], tf.bool)
         return call_python(self._step, [action], Outcome(self._specs, rewards, flags))
 
     def record(self, state: Turn) -> Turn:
@@ -70,7 +79,8 @@ class PythonHands(Hands):
     def _deal(self, seed: np.ndarray) -> Turn:
         for table, own_seed in zip(self._tables, python_seeds(seed, self.num_envs), strict=True):
             table.deal(own_seed)
-        self._live[:], self._moves = True, 0
+        self._live[:] = True
+        self._moves = 0
         turns = self._turns()
         if not self._live.all():
             raise ValueError("The game can end before any player has moved. Give every hand a decision.")
@@ -94,7 +104,8 @@ class PythonHands(Hands):
                 continue
             player, observation, mask = turn
             check_mask_width(mask.shape, [self.num_actions])
-            turns.player[index], turns.action_mask[index] = player, mask
+            turns.player[index] = player
+            turns.action_mask[index] = mask
             leaves = self.observations.arrays(self.observations.split(observation), ())
             for rows, row in zip(turns.observation, leaves, strict=True):
                 rows[index] = row

@@ -35,7 +35,8 @@ def open_hands(task: GameTask, num_envs: int, *, python_limit: int | None = None
 
     A game that must be stepped in Python gets no more than `python_limit`.
     """
-    game, count = _open(task), min(num_envs, python_limit or num_envs)
+    game = _open(task)
+    count = min(num_envs, python_limit or num_envs)
     if is_pettingzoo(game, "AECEnv"):
         if game is task:
             raise TypeError("Pass a function that returns the PettingZoo environment: each hand of a batch needs one.")

@@ -89,9 +89,12 @@ def enumerate_tree(root: State, num_players: int, num_actions: int, observe: Rea
     while level:
         below = []
         for parent, action, chance, state in level:
-            player, view, information_set = -1, 0, 0
+            player = -1
+            view = 0
+            information_set = 0
             if not state.is_terminal():
-                player, legal = state.current_player(), tuple(sorted(state.legal_actions()))
+                player = state.current_player()
+                legal = tuple(sorted(state.legal_actions()))
                 view = views.number(state, player, legal)
                 key = (player, legal, identify and identify(state))
                 information_set = information_sets.setdefault(key, len(information_sets))
@@ -99,7 +102,8 @@ def enumerate_tree(root: State, num_players: int, num_actions: int, observe: Rea
             elif depth == 0:
                 raise ValueError("The game can end before any player has moved. Give every hand a decision.")
             rows.append((parent, action, chance, depth, player, view, information_set, tuple(state.returns())))
-        level, depth = below, depth + 1
+        level = below
+        depth = depth + 1
     *columns, returns = zip(*rows, strict=True)
     return Tree(*map(np.array, columns), _returns_table(returns, num_players), *views.tables())  # type: ignore[call-arg]
 
@@ -108,16 +112,23 @@ def _check_size(root: State) -> None:
     """Raises `NoTreeError` if there are more than `MAX_STATES` states, those of chance included."""
     error = NoTreeError(f"it is too large, with more than {MAX_STATES:,} states")
     # Knuth's (1975) estimate from random playouts spares all but borderline games the count.
-    generator, playouts, estimate = random.Random(0), 100, 0
+    generator = random.Random(0)
+    playouts = 100
+    estimate = 0
     for _ in range(playouts):
-        state, width, length = root, 1, 0
+        state = root
+        width = 1
+        length = 0
         while not state.is_terminal():
             moves = _moves(state)
-            state, width, length = state.child(generator.choice(moves)), width * len(moves), length + 1
+            state = state.child(generator.choice(moves))
+            width = width * len(moves)
+            length = length + 1
             estimate += width
             if estimate > 20 * MAX_STATES * playouts or length > MAX_STATES:
                 raise error
-    stack, count = [root], 1
+    stack = [root]
+    count = 1
     while stack:
         state = stack.pop()
         if not state.is_terminal():
@@ -163,7 +174,9 @@ class _Views:
     """Numbers the distinct views as they are met."""
 
     def __init__(self, num_players: int, num_actions: int, observe: Reader) -> None:
-        self._num_players, self._num_actions, self._observe = num_players, num_actions, observe
+        self._num_players = num_players
+        self._num_actions = num_actions
+        self._observe = observe
         self._numbers: dict[tuple[int, bytes, tuple[int, ...]], int] = {}
 
     def number(self, state: State, player: int, legal: tuple[int, ...]) -> int:

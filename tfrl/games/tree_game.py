@@ -47,7 +47,8 @@ class TreeGame(Game):
         self.num_players = checked("num_players", num_players, PlayerCount)
         self.num_actions = checked("num_actions", num_actions, Count)
         tree = enumerate_tree(initial_state, self.num_players, self.num_actions, self._observe, self._identify)
-        self.initial_state, self._tree = initial_state, tree
+        self.initial_state = initial_state
+        self._tree = tree
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, tree.observations.shape[1:], np.float32)
         self.max_turns = int(tree.depth[-1])
         tables = _tabulate(tree)
@@ -79,7 +80,8 @@ class TreeGame(Game):
     def _follow(self, edge: Tensor, seed: Tensor) -> Tensor:
         """Draws one of each edge's outcomes, by binary search of their thresholds."""
         draw = uniform(tf.shape(edge), seed)
-        node, last = tf.gather(self._tables.first_child, edge), tf.gather(self._tables.first_child, edge + 1) - 1
+        node = tf.gather(self._tables.first_child, edge)
+        last = tf.gather(self._tables.first_child, edge + 1) - 1
         for bit in reversed(range(self._search_steps)):
             ahead = tf.minimum(node + 2**bit, last)
             node = tf.where(tf.gather(self._tables.threshold, ahead) <= draw, ahead, node)

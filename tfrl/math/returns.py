@@ -60,7 +60,8 @@ def _unless(condition: Tensor, values: Tensor) -> Tensor:
 def _tensors(reward: Tensor, terminated: Tensor, truncated: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     reward = tf.convert_to_tensor(reward)
     reward = reward if reward.dtype.is_floating else tf.cast(reward, tf.float32)
-    terminated, truncated = tf.cast(terminated, tf.bool), tf.cast(truncated, tf.bool)
+    terminated = tf.cast(terminated, tf.bool)
+    truncated = tf.cast(truncated, tf.bool)
     if not all(reward.shape.is_compatible_with(each.shape) for each in (terminated, truncated)):
         shapes = f"{reward.shape}, {terminated.shape} and {truncated.shape}"
         raise ValueError(f"reward, terminated and truncated need one shape, not {shapes}.")

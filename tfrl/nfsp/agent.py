@@ -73,7 +73,8 @@ class NFSP(Agent[NFSPConfig, _Local]):
         return {"best_response": self._best_responses, "average_policy": self._averages}
 
     def _collect(self, local: _Local, seed: Deferred[Tensor]) -> Deferred[tuple[Tensor, Report]]:
-        hands, (players_seed, play_seed) = local.source.hands, split(compiled(seed), 2)
+        hands = local.source.hands
+        players_seed, play_seed = split(compiled(seed), 2)
         players = AnticipatoryPlayers(
             hands,
             self._best_responses,
@@ -119,7 +120,8 @@ class NFSP(Agent[NFSPConfig, _Local]):
 
     def _fit(self, learners: Sequence[Learner], span: Tensor, seed: Tensor) -> Scores:
         """Trains each seat's learner, and sums their scores."""
-        hands, scores = Shards([local.source.hands for local in self._locals.values]), []
+        hands = Shards([local.source.hands for local in self._locals.values])
+        scores = []
         for index, learner in enumerate(learners):
             experience = Shards([local.experience[index] for local in self._locals.values])
             scores.append(learner.fit(self._replicas, hands, experience, span, fold(seed, index)))

@@ -45,7 +45,10 @@ class Learner(abc.ABC):
     """A network that descends a loss on samples of one table."""
 
     def __init__(self, model: keras.Model, optimizer: keras.Optimizer, pace: Pace, config: NFSPConfig) -> None:
-        self.model, self._optimizer, self._pace, self._config = model, optimizer, pace, config
+        self.model = model
+        self._optimizer = optimizer
+        self._pace = pace
+        self._config = config
         optimizer.build(model.trainable_variables)
         self.variables = {"network": model, "optimizer": optimizer}
 
@@ -57,7 +60,8 @@ class Learner(abc.ABC):
         self, replicas: Replicas, hands: Shards[Hands], experience: Shards[Experience], span: Tensor, seed: Tensor
     ) -> Scores:
         """Takes the gradient steps that fall due between the two step counts in `span`, once there is enough data."""
-        pace, weights = self._pace, self.model.trainable_variables
+        pace = self._pace
+        weights = self.model.trainable_variables
         rows, lacking = replicas.mean(self._fill, experience)
         # Counted from the start of the run, so that fractions of an update carry over.
         before, after = tf.unstack(tf.floor(span / replicas.count * pace.updates_per_step + 1e-6))

@@ -16,7 +16,8 @@ from tfrl.policies.networks import Network, dense, hidden_layers, torso
 def action_network(hands: Hands, network: Network | None, config: NFSPConfig) -> keras.Model:
     """A model of [*leaves, seat]. It is told the seat, after the user's layer, only if all seats share it."""
     encoder = Encoder(hands.observations, normalize=False)
-    leaves, seat = encoder.inputs(), keras.Input((), dtype="int32", name="player")
+    leaves = encoder.inputs()
+    seat = keras.Input((), dtype="int32", name="player")
     features = WithSeat(hands.num_players if config.share_networks else 0)(
         torso(encoder, encoder(leaves), network), seat
     )

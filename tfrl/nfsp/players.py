@@ -38,7 +38,8 @@ class AnticipatoryPlayers:
 
         self._advice = hands.of_records(advice, rows=hands.num_envs * hands.max_turns)
         self._responds = compiled(lambda: uniform([hands.num_envs, hands.num_players], seed) < anticipation)
-        self._experience, self._epsilon = experience, epsilon
+        self._experience = experience
+        self._epsilon = epsilon
 
     def act(self, record: Any, turn: Turn, live: Tensor, seed: Tensor) -> Tensor:
         draw_seed, explore_seed, reservoir_seed = split(seed, 3)

@@ -51,7 +51,9 @@ class SelfPlay:
     """Plays whole hands in each call, so that nothing is ever under way when a run is saved."""
 
     def __init__(self, hands: Hands) -> None:
-        self.hands, self.name, self.compiled = hands, hands.name, hands.compiled
+        self.hands = hands
+        self.name = hands.name
+        self.compiled = hands.compiled
         self.variables: dict[str, tf.Variable] = {}
 
     def play(self, players: Players, seed: Tensor) -> tuple[Tensor, Fault]:

@@ -48,7 +48,8 @@ def dormand_prince(
     """
     from tensorflow_probability.python.math.ode import dormand_prince as tfp
 
-    end, zero = tf.constant(horizon, start.dtype), tf.zeros([], start.dtype)
+    end = tf.constant(horizon, start.dtype)
+    zero = tf.zeros([], start.dtype)
     bounded = _bounded(field, end)
     if not tf.executing_eagerly():  # Traces the field once, not once for each stage.
         bounded = tf.function(bounded, autograph=False).get_concrete_function(tf.TensorSpec([], start.dtype), start)
@@ -74,7 +75,8 @@ def dormand_prince(
         # A trial that met a NaN proposes a NaN, where a shorter step may well succeed.
         proposal = tf.where(accepted | (after.step_size < step), after.step_size, 0.1 * step)
         # A rejected step is stored too, and then overwritten.
-        slot, piece = tf.minimum(now.steps, room - 1), (target, tf.stack(after.interpolating_coefficients))
+        slot = tf.minimum(now.steps, room - 1)
+        piece = (target, tf.stack(after.interpolating_coefficients))
         return (
             _Stepping(
                 time=tf.where(accepted, target, now.time),
@@ -148,7 +150,8 @@ def bdf(field: Field, start: Tensor, horizon: float, accuracy: Accuracy) -> Solu
             f"solver='bdf' factorises a dense Jacobian of the whole batch, and so takes at most {MAX_BDF_STATES} "
             f"numbers, not {start.shape[0]} start states of {start.shape[1]} with their cost. Use a smaller batch."
         )
-    end, zero = tf.constant(horizon, start.dtype), tf.zeros([], start.dtype)
+    end = tf.constant(horizon, start.dtype)
+    zero = tf.zeros([], start.dtype)
     bounded = _bounded(field, end)
     stretch = min(_BDF_STEPS_BETWEEN_CHECKS, accuracy.max_steps)
     # TFP tries one step more than `max_num_steps`. The short first step makes sure of enough points to interpolate.
@@ -187,14 +190,16 @@ def bdf(field: Field, start: Tensor, horizon: float, accuracy: Accuracy) -> Solu
     shapes = shapes._replace(times=tf.TensorShape([None]), states=tf.TensorShape([None, *start.shape]))
     (last,) = tf.while_loop(going, advance, (first,), shape_invariants=(shapes,))
 
-    time, state = tf.minimum(last.times[-1], end), last.states[-1]
+    time = tf.minimum(last.times[-1], end)
+    state = last.states[-1]
     status = first_status(
         (~(sound & all_finite(state)), Status.NON_FINITE),
         ((time < end) & stalled(last), Status.STALLED),
         (time < end, Status.TOO_MANY_STEPS),
     )
     dense = through_points(last.times, last.states, horizon)
-    evaluations, rows = last.evaluations + last.jacobians, last.jacobians * start.shape[1]
+    evaluations = last.evaluations + last.jacobians
+    rows = last.jacobians * start.shape[1]
     return Solution(state, time, status, tf.size(dense.times) - 1, evaluations, rows, dense)
 
 

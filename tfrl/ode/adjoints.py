@@ -74,13 +74,15 @@ def backsolve(system: System, x0: Tensor, end: Tensor, adjoint: Tensor, weight: 
         return tf.stack([-slope, by_x]), by_variables
 
     both, gradient, solution = _solve_with_gradient(system, rates, tf.stack([end, adjoint]), backward_accuracy(method))
-    miss, evaluations = tf.reduce_max(tf.abs(both[0] - x0)), Evaluations(*[solution.evaluations] * 3)
+    miss = tf.reduce_max(tf.abs(both[0] - x0))
+    evaluations = Evaluations(*[solution.evaluations] * 3)
     return Backward(both[1], gradient, miss, evaluations, Outcome.backward(solution, system.horizon))
 
 
 def quadrature(system: System, path: Dense, adjoint: Tensor, weight: Tensor, method: Quadrature, room: int) -> Backward:
     """Solves for the adjoint alone, and then integrates the gradient along both solutions."""
-    horizon, batch = system.horizon, adjoint.shape[0]
+    horizon = system.horizon
+    batch = adjoint.shape[0]
 
     def field(remaining: Tensor, adjoint: Tensor) -> Tensor:
         return system.state_gradient(horizon - remaining, path.at(horizon - remaining)[:, :-1], adjoint, weight)
@@ -90,7 +92,8 @@ def quadrature(system: System, path: Dense, adjoint: Tensor, weight: Tensor, met
     assert adjoints is not None
 
     def sums(times: Tensor, rules: Sequence[Tensor]) -> list[Tensor]:
-        x, adjoint = path.at(times)[..., :-1], adjoints.at(horizon - times)
+        x = path.at(times)[..., :-1]
+        adjoint = adjoints.at(horizon - times)
         return system.summed_gradients(times, x, adjoint, weight, [rule / batch for rule in rules])
 
     outcome = Outcome.backward(solution, horizon)
@@ -107,7 +110,8 @@ def backpropagate(system: System, path: Dense, adjoint: Tensor, weight: Tensor) 
 
     def retreat(index: Tensor, adjoint: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         time = tf.gather(path.times, index - 1)
-        step, x = tf.gather(path.times, index) - time, tf.gather(path.coefficients, index - 1)[-1, :, :-1]
+        step = tf.gather(path.times, index) - time
+        x = tf.gather(path.coefficients, index - 1)[-1, :, :-1]
         _, by_x, by_variables = system.gradients(time, x, adjoint, weight)
         return index - 1, adjoint + step * by_x, gradient + step * by_variables
 
@@ -131,7 +135,8 @@ def _solve_with_gradient(
     system: System, rates: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]], end: Tensor, accuracy: Accuracy
 ) -> tuple[Tensor, Tensor, Solution]:
     """Solves backwards for a state [..., batch, n] and the gradient, as one vector. `rates` gives both derivatives."""
-    size, batch = end.shape.num_elements(), end.shape[-2]
+    size = end.shape.num_elements()
+    batch = end.shape[-2]
 
     def field(remaining: Tensor, joined: Tensor) -> Tensor:
         slope, by_variables = rates(system.horizon - remaining, tf.reshape(joined[:size], end.shape))

@@ -22,7 +22,8 @@ def through_points(times: Tensor, states: Tensor, horizon: float) -> Dense:
     # A failed solve may have a single point. It gets a piece all the same, so that reading it raises nothing.
     times = tf.pad(times[-tf.maximum(tf.size(times) - 1, 1) :], [[1, 0]])
     states = tf.boolean_mask(states, apart)
-    count, last = tf.size(times), tf.shape(states)[0] - 1
+    count = tf.size(times)
+    last = tf.shape(states)[0] - 1
 
     # Each step lies in several runs of consecutive points: [steps, runs, points].
     step = tf.range(count - 1)

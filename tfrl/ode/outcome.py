@@ -54,7 +54,8 @@ class Outcome(NamedTuple):
 
 def solver_error(outcome: Outcome, method: Method, horizon: float) -> SolverError:
     """The error for a failed outcome: what happened, when, and what to try."""
-    status, during = Status(int(outcome.status)), Pass(int(outcome.during))
+    status = Status(int(outcome.status))
+    during = Pass(int(outcome.during))
     name = {Pass.FORWARD: "forward solve", Pass.BACKWARD: "backward solve", Pass.QUADRATURE: "quadrature"}[during]
     cause = {
         Status.NON_FINITE: "it met a NaN or an infinity",

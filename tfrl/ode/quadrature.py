@@ -52,7 +52,8 @@ def integrate(
         meshes: The rising step times of the solutions that the integrand reads. A panel spans only a few steps of
             each, so that its nodes cannot straddle a short transient and agree on a wrong answer.
     """
-    end, zero = tf.constant(horizon, zeros.dtype), tf.zeros([], zeros.dtype)
+    end = tf.constant(horizon, zeros.dtype)
+    zero = tf.zeros([], zeros.dtype)
 
     def attempt(now: _Progress) -> tuple[_Progress]:
         width = tf.reduce_min([now.width, *(_reach(mesh, now.time) for mesh in meshes)])
@@ -83,8 +84,10 @@ def integrate(
 
 def _panel(sums: WeightedSums, start: Tensor, end: Tensor) -> tuple[Tensor, Tensor]:
     """Kronrod's integral over one panel, and its distance from Gauss's."""
-    half, shared = (end - start) / 2, len(_GAUSS_NODES)
-    times, weights = tf.minimum(start + half * (1 + _NODES), end), half * _KRONROD_WEIGHTS
+    half = (end - start) / 2
+    shared = len(_GAUSS_NODES)
+    times = tf.minimum(start + half * (1 + _NODES), end)
+    weights = half * _KRONROD_WEIGHTS
     gauss, kronrod = sums(times[:shared], [half * _GAUSS_WEIGHTS, weights[:shared]])
     kronrod += sums(times[shared:], [weights[shared:]])[0]
     return kronrod, tf.norm(kronrod - gauss)

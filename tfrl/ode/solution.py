@@ -33,7 +33,8 @@ class Dense(NamedTuple):
     def at(self, time: Tensor) -> Tensor:
         """The value at a scalar time, or [times, ...] at a vector of them."""
         piece = count_below(self.times[1:], time)
-        start, end = tf.gather(self.times, piece), tf.gather(self.times, piece + 1)
+        start = tf.gather(self.times, piece)
+        end = tf.gather(self.times, piece + 1)
         value, *lower = tf.unstack(tf.gather(self.coefficients, piece), axis=time.shape.rank)
         fraction = tf.reshape((time - start) / (end - start), time.shape + [1] * (self.coefficients.shape.rank - 2))
         for coefficient in lower:

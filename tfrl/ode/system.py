@@ -23,7 +23,10 @@ class System:
         horizon: float,
         dtype: tf.DType,
     ) -> None:
-        self.rates, self.variables, self.horizon, self.dtype = rates, list(variables), horizon, dtype
+        self.rates = rates
+        self.variables = list(variables)
+        self.horizon = horizon
+        self.dtype = dtype
         self.sizes = [variable.shape.num_elements() for variable in variables]
 
     def field(self, time: Tensor, state: Tensor) -> Tensor:

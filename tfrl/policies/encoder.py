@@ -41,7 +41,8 @@ class Encoder(keras.layers.Layer):
         return self._features(lambda name, shape: keras.Input(shape, dtype="float32", name=name))
 
     def call(self, observation: Sequence[Tensor]) -> Features:
-        leaves, values = self.observations.leaves, tf.nest.flatten(observation)
+        leaves = self.observations.leaves
+        values = tf.nest.flatten(observation)
         if self.normalizer:
             sizes = [leaf.size for leaf in leaves if leaf.is_measurement]
             normalized = iter(tf.split(self.normalizer(self._measurements(values)), sizes, axis=1))

@@ -28,7 +28,9 @@ class NetworkMaker:
     def __init__(self, function: Network) -> None:
         if isinstance(function, keras.layers.Layer) or not callable(function):
             raise TypeError(f"network must be a function that returns a new Keras layer, not {function!r}.")
-        self._function, self._made, self.description = function, set[int](), ""
+        self._function = function
+        self._made = set[int]()
+        self.description = ""
 
     def __call__(self) -> keras.layers.Layer:
         layer = self._function()

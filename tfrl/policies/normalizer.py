@@ -30,7 +30,8 @@ class RunningNormalizer(keras.layers.Layer):
     ) -> None:
         super().__init__(name=name, dtype="float32", autocast=False)
         self.shape = tuple(shape)
-        self.center, self.clip = checked("center", center, bool), checked("clip", clip, Positive | None)
+        self.center = checked("center", center, bool)
+        self.clip = checked("clip", clip, Positive | None)
         self.count = self._statistic("count", (), "zeros", "float64")
         self.mean = self._statistic("mean", self.shape, "zeros", "float64")
         self.variance = self._statistic("variance", self.shape, "ones", "float64")
@@ -44,7 +45,9 @@ class RunningNormalizer(keras.layers.Layer):
         if values.dtype == tf.float64:
             shift, scale = self._affine(self._moments())
         else:
-            values, shift, scale = tf.cast(values, tf.float32), self._shift.value, self._scale.value
+            values = tf.cast(values, tf.float32)
+            shift = self._shift.value
+            scale = self._scale.value
         standard = tf.cast((values - shift) * scale, tf.float32)
         return standard if self.clip is None else tf.maximum(tf.minimum(standard, self.clip), -self.clip)
 

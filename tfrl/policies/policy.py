@@ -27,7 +27,9 @@ class Policy:
     """
 
     def __init__(self, interface: Interface, model: keras.Model | None, *, saved: Any = None) -> None:
-        self._interface, self._model, self._saved = interface, model, saved
+        self._interface = interface
+        self._model = model
+        self._saved = saved
         self._graphs: dict[tuple[str, ...], Callable[..., np.ndarray]] = {}
         self._exports = True  # False on the workers of a cluster that are not its chief.
 
@@ -102,7 +104,8 @@ class Policy:
         observations = self._interface.observations
         leaves = observations.split(observation)
         batch = np.shape(leaves[0])[:1] if np.ndim(leaves[0]) > len(observations.leaves[0].shape) else ()
-        arrays, count = observations.arrays(leaves, batch), batch[0] if batch else 1
+        arrays = observations.arrays(leaves, batch)
+        count = batch[0] if batch else 1
         if not all(np.isfinite(array).all() for array in arrays):
             raise NonFiniteError("The observation holds a NaN or an infinity, so there is no action for it.")
         inputs = {
@@ -127,7 +130,8 @@ class Policy:
         specs = {spec.name: spec for spec in self._interface.inputs("decide")}
 
         def decide(*tensors: tf.Tensor) -> tf.Tensor:
-            given, count = dict(zip(names, tensors, strict=True)), tf.shape(tensors[0])[0]
+            given = dict(zip(names, tensors, strict=True))
+            count = tf.shape(tensors[0])[0]
             for name in specs.keys() - given.keys():
                 given[name] = tf.fill([count, *specs[name].shape[1:]], True if name == MASK_KEY else 0.0)
             return self._decide(given)[output]
@@ -150,7 +154,8 @@ class Policy:
         return np.broadcast_to(mask, (count, actions.size))
 
     def _seats(self, player: Any, count: int) -> np.ndarray:
-        players, seats = self._interface.players, np.asarray(player)
+        players = self._interface.players
+        seats = np.asarray(player)
         if not players:
             raise TypeError("player= is for policies that play games, and this one does not.")
         if seats.dtype.kind not in "iu":
@@ -162,7 +167,8 @@ class Policy:
         return np.broadcast_to(seats.astype(np.int32), (count,))
 
     def _noise(self, seed: Seed, count: int) -> np.ndarray:
-        actions, generator = self._interface.actions, np.random.default_rng(seed)
+        actions = self._interface.actions
+        generator = np.random.default_rng(seed)
         draw = generator.gumbel if actions.sizes else generator.normal
         return draw(size=(count, *actions.noise_shape)).astype(np.float32)
 

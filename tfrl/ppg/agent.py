@@ -56,7 +56,8 @@ class PPG(Agent[PPGConfig, Local]):
 
     def _open(self, task: Any, seed: Tensor) -> Local:
         self._problem = problem = require_problem(task)
-        batch, count = self.config.batch_size, self._replicas.count
+        batch = self.config.batch_size
+        count = self._replicas.count
         if batch % count:
             raise ValueError(f"batch_size is shared among {count} replicas, so it must be a multiple, not {batch}.")
         self._x0 = tf.TensorSpec([batch // count, problem.state_size], problem.dtype)
@@ -67,7 +68,8 @@ class PPG(Agent[PPGConfig, Local]):
         return Local(source=None)
 
     def _build(self, network: Network | None) -> Policy:
-        config, problem = self.config, self._problem
+        config = self.config
+        problem = self._problem
         self._model = model = policy_model(problem, network, config)
         self._function = policy_function(problem, model)
         rate: Any = config.learning_rate
@@ -77,7 +79,8 @@ class PPG(Agent[PPGConfig, Local]):
         self._optimizer.build(model.trainable_variables)
         # In the checkpoint, so that a resumed run compiles the very program that the unbroken one has.
         self._room = tf.Variable(0, dtype=tf.int64, trainable=False)
-        self._sizes, self._warned = _Sizes(0.0, 0), False
+        self._sizes = _Sizes(0.0, 0)
+        self._warned = False
         observations = Observations(gymnasium.spaces.Box(-np.inf, np.inf, (problem.state_size,), np.float32))
         actions = ContinuousActions(gymnasium.spaces.Box(*np.array(problem.action_bounds, np.float32)))
         return Policy(Interface(observations, actions, stochastic=False), model)
@@ -97,7 +100,8 @@ class PPG(Agent[PPGConfig, Local]):
 
     def _update(self, data: Shards[_Gradient], report: Report, seed: Tensor) -> dict[str, Tensor]:
         gradients, metrics = self._replicas.mean(lambda own: own, data)
-        weights, rate = self._model.trainable_variables, tf.convert_to_tensor(self._optimizer.learning_rate)
+        weights = self._model.trainable_variables
+        rate = tf.convert_to_tensor(self._optimizer.learning_rate)
         norm = self._replicas.descend(self._optimizer, gradients, weights, self.config.max_gradient_norm)
         return metrics | {"gradient_norm": norm, "learning_rate": rate}
 
@@ -126,11 +130,13 @@ class PPG(Agent[PPGConfig, Local]):
 
     def _compile(self) -> None:
         """Makes a new program if the horizon or the room has changed, since XLA needs both in advance."""
-        config, problem = self.config, copy.copy(self._problem)
+        config = self.config
+        problem = copy.copy(self._problem)
         problem.horizon += config.hold_time * (self.steps >= config.hold_after)
         sizes = _Sizes(
             problem.horizon, max(int(self._room.numpy()), first_room(self._x0, config.method, problem.horizon))
         )
         if sizes != self._sizes:
-            self._sizes, self._loop = sizes, ClosedLoop(problem, *self._function)
+            self._sizes = sizes
+            self._loop = ClosedLoop(problem, *self._function)
             self._new_program(task_compiles=compiles(config.method))

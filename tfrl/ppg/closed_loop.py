@@ -87,7 +87,8 @@ class ClosedLoop:
         """The gradient of `sum(weight * cost) + sum(cotangent * final_state)`."""
         # The adjoint is linear in these. Scaled to 1, the absolute tolerance means the same whatever their size.
         scale = tf.maximum(tf.reduce_max(tf.abs(weight)), tf.reduce_max(tf.abs(cotangent)))
-        weight, cotangent = tf.math.divide_no_nan(weight, scale), tf.math.divide_no_nan(cotangent, scale)
+        weight = tf.math.divide_no_nan(weight, scale)
+        cotangent = tf.math.divide_no_nan(cotangent, scale)
         by_state, by_variables = self._terminal_gradients(forward.final_state, weight)
         backward = self._backward(forward, forward.outcome.spoil(cotangent + by_state), weight, method, room)
 
@@ -128,6 +129,7 @@ class ClosedLoop:
 def _allowed_miss(forward: Forward, method: Backsolve) -> Tensor:
     """A hundred times the tolerance, kept between 1e-5 and 1e-2 of the states' size."""
     backward = backward_accuracy(method)
-    rtol, atol = max(method.rtol, backward.rtol), max(method.atol, backward.atol)
+    rtol = max(method.rtol, backward.rtol)
+    atol = max(method.atol, backward.atol)
     size = tf.reduce_max(tf.abs([forward.x0, forward.final_state]))
     return tf.clip_by_value(100 * (atol + rtol * size), 1e-5 * size, atol + 0.01 * size)

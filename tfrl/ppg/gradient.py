@@ -130,7 +130,8 @@ class PolicyGradient:
         return self._compiled[key]
 
     def _start_states(self, x0: ArrayLike) -> Tensor:
-        states, size = _tensor("x0", x0, self._problem.dtype), self._problem.state_size
+        states = _tensor("x0", x0, self._problem.dtype)
+        size = self._problem.state_size
         if states.shape.rank != 2 or not states.shape[0] or states.shape[1] != size:
             raise ValueError(f"x0 must have shape [batch, {size}], with a known batch above 0, not {states.shape}.")
         return states

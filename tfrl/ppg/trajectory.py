@@ -20,7 +20,8 @@ class Trajectory:
 
     def __init__(self, forward: Forward) -> None:
         assert forward.path is not None
-        self._path, self._steps = forward.path, forward.outcome.steps
+        self._path = forward.path
+        self._steps = forward.outcome.steps
         self.cost: Tensor = forward.cost
         self.final_state: Tensor = forward.final_state
         self.evaluations = as_integers(forward.evaluations)

@@ -47,17 +47,22 @@ class ProblemEnv(CompiledEnv):
         return tf.cast(tf.concat(parts, axis=1), tf.float32)
 
     def step(self, state: State, action: Tensor, seed: Tensor) -> Step:
-        problem, steps = self._problem, state.steps + 1
-        start, end, u = self._time(state.steps), self._time(steps), tf.cast(action, problem.dtype)
+        problem = self._problem
+        steps = state.steps + 1
+        start = self._time(state.steps)
+        end = self._time(steps)
+        u = tf.cast(action, problem.dtype)
         length = (end - start) / self._substeps
 
         def substep(index: Tensor, x: Tensor, cost: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             """The classical Runge-Kutta step."""
-            slope, after = tf.zeros_like(x), x
+            slope = tf.zeros_like(x)
+            after = x
             for node, weight in [(0.0, 1 / 6), (0.5, 1 / 3), (0.5, 1 / 3), (1.0, 1 / 6)]:
                 t = tf.minimum(start + (tf.cast(index, x.dtype) + node) * length, end)
                 slope, rate = rates(problem, t, x + node * length[:, None] * slope, u)
-                after, cost = after + weight * length[:, None] * slope, cost + weight * length * rate
+                after = after + weight * length[:, None] * slope
+                cost = cost + weight * length * rate
             return index + 1, after, cost
 
         first = tf.constant(0), state.x, tf.zeros_like(length)

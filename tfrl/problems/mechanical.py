@@ -41,7 +41,8 @@ class DifferentialDrive(ControlProblem):
 
     def _dynamics(self, t: Tensor, x: Tensor, u: Tensor) -> Tensor:
         _, _, heading, left, right = tf.unstack(x, axis=1)
-        speed, turn = 0.25 * (left + right), 0.5 * (right - left)
+        speed = 0.25 * (left + right)
+        turn = 0.5 * (right - left)
         return tf.stack([speed * tf.cos(heading), speed * tf.sin(heading), turn, *tf.unstack(u, axis=1)], axis=1)
 
     def _cost(self, t: Tensor, x: Tensor, u: Tensor) -> Tensor:
@@ -64,8 +65,11 @@ class CartPoleSwingUp(ControlProblem):
 
     def _dynamics(self, t: Tensor, x: Tensor, u: Tensor) -> Tensor:
         _, angle, velocity, rate = tf.unstack(x, axis=1)
-        mass, inertia, coupling = 1.1, 0.03442, 0.05 * tf.cos(angle)
-        force, torque = 10 * u[:, 0] + 0.05 * tf.square(rate) * tf.sin(angle), 0.4905 * tf.sin(angle)
+        mass = 1.1
+        inertia = 0.03442
+        coupling = 0.05 * tf.cos(angle)
+        force = 10 * u[:, 0] + 0.05 * tf.square(rate) * tf.sin(angle)
+        torque = 0.4905 * tf.sin(angle)
         determinant = mass * inertia - tf.square(coupling)
         acceleration = (inertia * force - coupling * torque) / determinant
         return tf.stack([velocity, rate, acceleration, (mass * torque - coupling * force) / determinant], axis=1)

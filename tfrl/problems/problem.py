@@ -54,7 +54,9 @@ class ControlProblem:
         for name, function in (functions | {"terminal_cost": terminal_cost}).items():
             if not callable(function) and (name in functions or function is not None):
                 raise TypeError(f"{name} must be a function of tensors, not {function!r}.")
-        self.dynamics, self.cost, self.initial_states = dynamics, cost, initial_states
+        self.dynamics = dynamics
+        self.cost = cost
+        self.initial_states = initial_states
         self.terminal_cost = terminal_cost
         self.horizon: float = checked("horizon", horizon, Positive)
         self.action_size: int = checked("action_size", action_size, Annotated[int, Range(1, 65_536)])

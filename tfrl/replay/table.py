@@ -182,7 +182,8 @@ class Table:
     def _append(self, batch: Rows, keep: Tensor) -> Tensor:
         """Writes the kept rows after the newest, over the oldest if need be. Returns the slot of each."""
         kept = tf.cast(keep, tf.int64)
-        count, rank = tf.reduce_sum(kept), tf.cumsum(kept, exclusive=True)
+        count = tf.reduce_sum(kept)
+        rank = tf.cumsum(kept, exclusive=True)
         survives = keep & (rank >= count - self.capacity)
         slots = tf.where(survives, self._slots(self.size + rank), tf.constant(self.capacity, tf.int64))
         self._write(slots, batch)

@@ -43,7 +43,8 @@ class DiscreteActions:
         self.space = space
         self.sizes = _branch_sizes(space, bins)
         self.bins = self.sizes if isinstance(space, spaces.Box) else None
-        self.size, self.widest = sum(self.sizes), max(self.sizes)
+        self.size = sum(self.sizes)
+        self.widest = max(self.sizes)
         self.noise_shape: tuple[int, ...] = (len(self.sizes), self.widest)
         if math.prod(self.noise_shape) > MAX_CHOICES:
             raise ValueError(
@@ -128,6 +129,7 @@ def _float32_bounds(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
     exact_low, exact_high = (
         np.clip(each.ravel().astype(np.float64), -limit, limit) for each in (space.low, space.high)
     )
-    low, high = exact_low.astype(np.float32), exact_high.astype(np.float32)
+    low = exact_low.astype(np.float32)
+    high = exact_high.astype(np.float32)
     low = np.where(low < exact_low, np.nextafter(low, high), low)
     return low, np.where(high > exact_high, np.nextafter(high, low), high)

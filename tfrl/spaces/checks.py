@@ -19,7 +19,8 @@ class TracedBatch(NamedTuple):
 
     def shaped(self, name: str, value: Any, row_shape: Sequence[int], dtype: tf.DType | None = None) -> Tensor:
         """`value` as [size, *row_shape]. It is cast to `dtype`, but never from floats to integers or flags."""
-        value, shape = tf.convert_to_tensor(value), (self.size, *row_shape)
+        value = tf.convert_to_tensor(value)
+        shape = (self.size, *row_shape)
         dtype = dtype or value.dtype
         if not value.shape.is_compatible_with(shape):
             raise ValueError(f"{name} of {self.task} has shape {value.shape}, but this batch needs {shape}.")
@@ -35,7 +36,8 @@ class TracedBatch(NamedTuple):
     def next_state(self, before: Any, after: Any) -> Any:
         """What `step` made of the state `before`."""
         after = tf.nest.map_structure(tf.convert_to_tensor, after)
-        old, new = tf.nest.flatten(specs_of(before)), tf.nest.flatten(specs_of(after))
+        old = tf.nest.flatten(specs_of(before))
+        new = tf.nest.flatten(specs_of(after))
         if len(old) != len(new) or not all(map(tf.TensorSpec.is_compatible_with, old, new)):
             raise ValueError(f"step() of {self.task} gives a state of {new}, but reset() gives {old}. They must agree.")
         return tf.nest.map_structure(lambda like, value: tf.ensure_shape(value, like.shape), before, after)

@@ -41,7 +41,8 @@ class Leaf:
     @functools.cached_property
     def image_axes(self) -> tuple[int, int] | None:
         """The height and width axes, if this is an image. The other axes hold channels and stacked frames."""
-        space, rank = self.space, len(self.shape)
+        space = self.space
+        rank = len(self.shape)
         if not (isinstance(space, spaces.Box) and space.dtype == np.uint8 and 2 <= rank <= 4):
             return None
         channels_last = rank > 2 and self.shape[-1] < max(_SMALLEST_IMAGE, min(self.shape[-3:-1]))
@@ -70,7 +71,8 @@ class Leaf:
 
     def array(self, value: Any, batch_shape: tuple[int, ...]) -> np.ndarray:
         """A checked copy of a value, or of a batch of them, in the dtype that tfrl stores."""
-        array, shape = np.asarray(value), batch_shape + self.shape
+        array = np.asarray(value)
+        shape = batch_shape + self.shape
         if array.shape != shape:
             raise ValueError(f"{self.name} has shape {array.shape}, but {self.space} needs {shape}.")
         if array.dtype.kind not in "biuf":
@@ -99,7 +101,8 @@ class Observations:
         self.space = space
         self.holds_mask = isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
         self.leaves = tuple(leaf for leaf in _leaves(space, ()) if leaf.path[:1] != (MASK_KEY,))
-        names, size = [leaf.name for leaf in self.leaves], sum(leaf.size for leaf in self.leaves)
+        names = [leaf.name for leaf in self.leaves]
+        size = sum(leaf.size for leaf in self.leaves)
         if not 0 < size <= MAX_FEATURES:
             raise ValueError(f"An observation needs 1 to {MAX_FEATURES:,} features, but {space} has {size:,}.")
         if len({name.lower() for name in names}) < len(names):

@@ -63,7 +63,8 @@ class Agent(abc.ABC, Generic[ConfigT, LocalT]):
         if not isinstance(config, self._config_class | None):
             raise TypeError(f"{type(self).__name__} takes a {self._config_class.__name__}, not {config!r}.")
         self._config: Any = config or self._config_class()
-        seed, maker = checked("seed", seed, Natural), None if network is None else NetworkMaker(network)
+        seed = checked("seed", seed, Natural)
+        maker = None if network is None else NetworkMaker(network)
         self._replicas = replicas = Replicas(strategy)
         if len(replicas.ids) > 1 and isinstance(task, gymnasium.Env | gymnasium.vector.VectorEnv):
             raise ValueError("The task is one object, but each replica needs its own. Pass a function that makes it.")
@@ -75,7 +76,8 @@ class Agent(abc.ABC, Generic[ConfigT, LocalT]):
                 self._seed, self._steps, self._rounds_done = (_counter(each) for each in (seed, 0, 0))
                 self._policy = self._build(maker)
             self._resources = self._resources.pop_all()
-        self._policy._exports, self._closed = replicas.is_chief, False
+        self._policy._exports = replicas.is_chief
+        self._closed = False
 
         counters = {"seed": self._seed, "steps": self._steps, "rounds": self._rounds_done}
         self._shared = named_variables({**counters, **self._shared_parts()})
@@ -231,7 +233,8 @@ class Agent(abc.ABC, Generic[ConfigT, LocalT]):
         )
 
     def _guarded_update(self, collected: Shards[tuple[Any, Report]]) -> Tensor:
-        report, seed = self._replicas.gather(lambda pair: pair[1], collected).combined(), self._round_seed(_UPDATE)
+        report = self._replicas.gather(lambda pair: pair[1], collected).combined()
+        seed = self._round_seed(_UPDATE)
         before = {name: variable.read_value() for name, variable in self._shared.items()}
         self._steps.assign_add(tf.cast(tf.round(report.steps), tf.int64))
         self._rounds_done.assign_add(1)
@@ -247,7 +250,8 @@ class Agent(abc.ABC, Generic[ConfigT, LocalT]):
 
     def _iterate(self) -> dict[str, float]:
         """Runs one iteration, and returns its metrics or raises what went wrong in it."""
-        started, checkpointer = time.perf_counter(), self._checkpointer
+        started = time.perf_counter()
+        checkpointer = self._checkpointer
         with checkpointer.busy:
             if checkpointer.episodes_lost:
                 self._restart()

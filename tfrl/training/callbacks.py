@@ -31,8 +31,11 @@ class PeriodicEvaluation:
     def __init__(
         self, task: Any, *, every: int, episodes: int = 10, seed: int = 0, best_path: PathLike | None = None
     ) -> None:
-        self._task, self._every, self._best_path = task, checked("every", every, Count), best_path
-        self._episodes, self._seed = checked("episodes", episodes, Count), checked("seed", seed, Natural)
+        self._task = task
+        self._every = checked("every", every, Count)
+        self._best_path = best_path
+        self._episodes = checked("episodes", episodes, Count)
+        self._seed = checked("seed", seed, Natural)
         self.best_score: float | None = None
         self.best_weights: list[Any] | None = None
         if best_path is not None:
@@ -45,7 +48,8 @@ class PeriodicEvaluation:
             return
         score = metrics[_EVALUATION] = evaluate(agent.policy, self._task, episodes=self._episodes, seed=self._seed).mean
         if self.best_score is None or score > self.best_score:
-            self.best_score, self.best_weights = score, agent.policy.model.get_weights()
+            self.best_score = score
+            self.best_weights = agent.policy.model.get_weights()
             if self._best_path is not None:
                 agent.policy._export(self._best_path, {_EVALUATION: score, "steps": metrics["steps"]})
 
@@ -58,7 +62,8 @@ class StopAtScore:
     """
 
     def __init__(self, score: float, *, metric: str | None = None) -> None:
-        self._score, self._metric = checked("score", score, float), checked("metric", metric, str | None)
+        self._score = checked("score", score, float)
+        self._metric = checked("metric", metric, str | None)
 
     def __call__(self, agent: Any, metrics: dict[str, float]) -> bool:
         name = self._metric or (_EVALUATION if _EVALUATION in metrics else "episode_return")

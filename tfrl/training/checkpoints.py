@@ -25,7 +25,8 @@ from tfrl.training.state import Local
 
 CHECKPOINT = FolderFormat("checkpoint", version=1)
 
-_SNAPSHOT, _RESUMABLE = "snapshot/", "resumable"
+_SNAPSHOT = "snapshot/"
+_RESUMABLE = "resumable"
 
 
 @dataclasses.dataclass
@@ -100,7 +101,8 @@ class Checkpointer:
 
     def require_fit(self, folder: Path, manifest: dict[str, Any]) -> None:
         """Raises unless the checkpoint is of this kind of agent, with the same spaces, network and fixed settings."""
-        own, stored_config = self.describe(), self._stored_config(manifest)
+        own = self.describe()
+        stored_config = self._stored_config(manifest)
         pairs = [(name.replace("_", " "), manifest.get(name), own[name]) for name in self.identity]
         pairs += [(name, stored_config[name], own["config"][name]) for name in self.config._fixed]
         for name, stored, current in pairs:
@@ -137,8 +139,10 @@ class _Bundle:
     """One stored bundle, found to hold exactly the given variables, though it may lack `optional` ones."""
 
     def __init__(self, prefix: Path, variables: dict[str, tf.Variable], optional: tuple[str, ...] = ()) -> None:
-        self._reader, self._variables = tf.train.load_checkpoint(str(prefix)), variables
-        shapes, dtypes = self._reader.get_variable_to_shape_map(), self._reader.get_variable_to_dtype_map()
+        self._reader = tf.train.load_checkpoint(str(prefix))
+        self._variables = variables
+        shapes = self._reader.get_variable_to_shape_map()
+        dtypes = self._reader.get_variable_to_dtype_map()
         self._snapshot_names = [name for name in shapes if name.startswith(_SNAPSHOT)]
         stored = {
             name: f"{dtypes[name].name} {shapes[name]}" for name in shapes.keys() - {_RESUMABLE, *self._snapshot_names}

@@ -45,7 +45,8 @@ def _read_config() -> tuple[list[Address], int]:
     """The addresses of all workers, the chief's first, and this worker's place among them."""
     try:
         config = json.loads(os.environ["TF_CONFIG"])
-        cluster, task = config["cluster"], config["task"]
+        cluster = config["cluster"]
+        task = config["task"]
         names = [*cluster.get("chief", ()), *cluster.get("worker", ())]
         addresses = [(host.strip("[]"), int(port)) for host, _, port in (name.rpartition(":") for name in names)]
         return addresses, names.index(cluster[task["type"]][task["index"]])
@@ -72,7 +73,8 @@ def _meet(addresses: list[Address], own: int, timeout: float) -> None:
 
 def _receive(addresses: list[Address], deadline: float) -> list[Address]:
     """The chief's part. Returns the workers that have not reported."""
-    (host, port), guests = addresses[0], []
+    host, port = addresses[0]
+    guests = []
     awaited = {_greeting(number): address for number, address in enumerate(addresses) if number}
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     with contextlib.ExitStack() as stack:

@@ -33,7 +33,8 @@ def plot_runs(folders: Sequence[Path], metric: str | None, output: Path) -> None
     """Draws the mean over seeds, and a band from the lowest seed to the highest. A folder may hold several runs."""
     runs = [_read(path, metric) for path in dict.fromkeys(each for folder in folders for each in _runs_in(folder))]
     panels = _grouped(runs, "task")
-    rows, columns = math.ceil(len(panels) / _COLUMNS), min(len(panels), _COLUMNS)
+    rows = math.ceil(len(panels) / _COLUMNS)
+    columns = min(len(panels), _COLUMNS)
     figure = Figure(figsize=(4.8 * columns, 3.4 * rows), layout="constrained")
     for number, panel in enumerate(panels, start=1):
         axes = figure.add_subplot(rows, columns, number)
@@ -88,7 +89,8 @@ def _aligned(seeds: list[_Run]) -> tuple[np.ndarray, np.ndarray]:
 
 def _label(seeds: list[_Run], panel: list[_Run]) -> str:
     """The agent, the settings in which it differs from its other runs in the panel, and the number of seeds."""
-    agent, config = seeds[0].settings["agent"], seeds[0].settings["config"]
+    agent = seeds[0].settings["agent"]
+    config = seeds[0].settings["config"]
     others = [run.settings["config"] for run in panel if run.settings["agent"] == agent]
     differences = [f"{name}={value}" for name, value in config.items() if any(o.get(name) != value for o in others)]
     return " ".join([agent, *differences[:3], f"({len(seeds)} seed{'s' * (len(seeds) > 1)})"])

@@ -72,7 +72,8 @@ def evaluate(
     """
     if not isinstance(policy, Policy):
         raise TypeError(f"evaluate takes a policy, such as agent.policy or one from tfrl.load_policy, not {policy!r}.")
-    episodes, seed = checked("episodes", episodes, Count), checked("seed", seed, Natural)
+    episodes = checked("episodes", episodes, Count)
+    seed = checked("seed", seed, Natural)
     if policy._interface.players:
         return Evaluation(*match_returns(policy, task, episodes, seed, opponent))
     if opponent is not None:
@@ -104,7 +105,8 @@ def _own_env(task: Any, stack: contextlib.ExitStack) -> Any:
 
 
 def _play_episode(policy: Policy, env: gymnasium.Env, seed: int) -> tuple[float, int]:
-    (observation, info), total = env.reset(seed=seed), 0.0
+    observation, info = env.reset(seed=seed)
+    total = 0.0
     for length in range(1, MAX_EPISODE_STEPS + 1):
         mask = None if policy._interface.observations.holds_mask else info.get(MASK_KEY)
         observation, reward, terminated, truncated, info = env.step(policy.act(observation, action_mask=mask))
@@ -118,18 +120,22 @@ def _play_episode(policy: Policy, env: gymnasium.Env, seed: int) -> tuple[float,
 
 def _play_batch(policy: Policy, env: Any, episodes: int, seed: int) -> Evaluation:
     """Each environment plays a fixed share: taking the first episodes to end would favour short ones."""
-    bins, root = policy._interface.actions.bins, make_seed(seed)
+    bins = policy._interface.actions.bins
+    root = make_seed(seed)
     envs = open_batch(env, None, default_num_envs=min(episodes, _LARGEST_BATCH), bins=bins)
     _require_spaces(policy, envs.observations.space, envs.actions.space)
     position = envs.reset(fold(root, 0))
     advance = graph_function(lambda at, action: envs.step(at, action, fold(root, at.clock + 1)), xla=False)
-    returns, lengths, playing = np.zeros(episodes), np.zeros(episodes, int), np.arange(envs.num_envs)
+    returns = np.zeros(episodes)
+    lengths = np.zeros(episodes, int)
+    playing = np.arange(envs.num_envs)
     while (counted := playing < episodes).any():
         mask = position.sight.action_mask.numpy()
         action = policy.act(envs.observations.join(position.sight.observation), action_mask=mask if mask.size else None)
         with original_errors():
             outcome, position = advance(position, tf.cast(action, served_dtype(policy.action_space)))
-        reward, ended = outcome.reward.numpy(), outcome.terminated.numpy() | outcome.truncated.numpy()
+        reward = outcome.reward.numpy()
+        ended = outcome.terminated.numpy() | outcome.truncated.numpy()
         if not np.isfinite(reward).all():
             raise Flaw.REWARD.error(int(np.isfinite(reward).argmin()), int(position.clock))
         returns[playing[counted]] += reward[counted]

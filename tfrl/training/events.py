@@ -32,7 +32,8 @@ class EventLog:
         for path in earlier:
             os.truncate(path, sum(len(record) + _FRAME_BYTES for record in _records_up_to(path, steps)))
         number = int(earlier[-1].name.removeprefix(_PREFIX)) + 1 if earlier else 0
-        self._path, self._steps = folder / f"{_PREFIX}{number:06d}", steps
+        self._path = folder / f"{_PREFIX}{number:06d}"
+        self._steps = steps
         with self._explaining():
             self._writer = tf.io.TFRecordWriter(str(self._path))
         plain = {
@@ -46,7 +47,8 @@ class EventLog:
     def log(self, steps: int, metrics: Mapping[str, float]) -> None:
         """Writes the metrics that have a value."""
         if steps > self._steps:
-            event, self._steps = Event(step=steps), steps
+            event = Event(step=steps)
+            self._steps = steps
             for name, value in metrics.items():
                 if not math.isnan(value):
                     event.summary.MergeFrom(scalar_pb(name, value))

@@ -16,7 +16,8 @@ T = TypeVar("T")
 @contextlib.contextmanager
 def deferred_signals() -> Iterator[threading.Event]:
     """An event that the first signal sets. That signal raises when the block ends; a second one raises at once."""
-    asked, received = threading.Event(), []
+    asked = threading.Event()
+    received = []
 
     def handle(number: int, _: FrameType | None) -> None:
         if asked.is_set() and number == signal.SIGINT:

@@ -26,12 +26,16 @@ def learn(
     checkpoint_seconds: float,
 ) -> dict[str, np.ndarray]:
     """Iterates until `total_steps`, a callback or a signal. Workers of a cluster decide everything together."""
-    replicas, steps = agent._replicas, agent.steps
+    replicas = agent._replicas
+    steps = agent.steps
     with contextlib.ExitStack() as stack:
-        run, signalled, iterate = None, threading.Event(), agent._iterate
+        run = None
+        signalled = threading.Event()
+        iterate = agent._iterate
         if run_dir is not None:
             run = stack.enter_context(open_run(run_dir, agent._checkpointer))
-            signalled, steps = stack.enter_context(deferred_signals()), agent.steps
+            signalled = stack.enter_context(deferred_signals())
+            steps = agent.steps
             iterate = stack.enter_context(interruptible(iterate))
         progress = Progress(type(agent).__name__, steps, total_steps, replicas.is_chief and show_progress)
         stack.callback(progress.close)

@@ -33,7 +33,8 @@ def match_returns(
         require_fit(policy, hands, "policy")
         if opponent is not None:
             require_fit(opponent, hands, "opponent")
-        match, size = _Match(hands, policy, opponent, seed), hands.num_envs
+        match = _Match(hands, policy, opponent, seed)
+        size = hands.num_envs
         seats = np.arange(math.ceil(episodes / size) * size).reshape(-1, size) % hands.num_players
         returns, lengths = np.concatenate([match.play(each) for each in seats], axis=1)[:, :episodes]
     return returns, lengths.astype(int)
@@ -56,8 +57,12 @@ def require_fit(policy: Any, hands: Hands, role: str) -> None:
 
 class _Match:
     def __init__(self, hands: Hands, policy: Policy, opponent: Policy | None, seed: int) -> None:
-        self._hands, self._policy, self._opponent = hands, policy, opponent
-        self._generator, self._draws, root = np.random.default_rng(seed), 0, make_seed(seed)
+        self._hands = hands
+        self._policy = policy
+        self._opponent = opponent
+        self._generator = np.random.default_rng(seed)
+        self._draws = 0
+        root = make_seed(seed)
         self._deal = graph_function(lambda draw: hands.deal(fold(root, draw)), xla=False)
         self._step = graph_function(lambda state, action, draw: hands.step(state, action, fold(root, draw)), xla=False)
         self._turn = graph_function(lambda state: hands.turn(hands.record(state)), xla=False)
@@ -65,12 +70,14 @@ class _Match:
     def play(self, seats: np.ndarray) -> np.ndarray:
         """Returns and lengths, [2, batch], for a batch of hands in which the policy has `seats`."""
         returns, lengths = results = np.zeros((2, len(seats)))
-        state, live = self._deal(self._draw()), np.ones(len(seats), bool)
+        state = self._deal(self._draw())
+        live = np.ones(len(seats), bool)
         for time in range(self._hands.max_turns):
             turn = tf.nest.map_structure(np.asarray, self._turn(state))
             if (stuck := live & ~turn.action_mask.any(axis=-1)).any():
                 raise Flaw.MASK.error(int(stuck.argmax()), time)
-            actions, own = np.zeros(len(seats), np.int32), turn.player == seats
+            actions = np.zeros(len(seats), np.int32)
+            own = turn.player == seats
             for policy, rows in [(self._policy, live & own), (self._opponent, live & ~own)]:
                 if rows.any():
                     actions[rows] = self._act(policy, turn, rows)

@@ -45,19 +45,25 @@ def problem_returns(policy: Policy, problem: ControlProblem, episodes: int, seed
         return tf.function(lambda x0: costs(x0, method), autograph=False).get_concrete_function(spec)
 
     x0 = draw_states(problem, episodes, make_seed(seed))
-    returns, lengths, method, batch = np.zeros(episodes), np.zeros(episodes, int), _EXPLICIT, _LARGEST_BATCH
+    returns = np.zeros(episodes)
+    lengths = np.zeros(episodes, int)
+    method = _EXPLICIT
+    batch = _LARGEST_BATCH
     done = 0
     while done < episodes:
         rows = slice(done, done + batch)
         cost, outcome = graph(len(returns[rows]), method)(x0[rows])
         if outcome.status == Status.TOO_MANY_STEPS and method is _EXPLICIT and problem.state_size < MAX_BDF_STATES:
-            method, batch = _STIFF, max(1, 128 // (problem.state_size + 1))
+            method = _STIFF
+            batch = max(1, 128 // (problem.state_size + 1))
             continue
         if not outcome.ok:
             raise solver_error(outcome, method, problem.horizon)
         if not np.isfinite(cost).all():
             raise SolverError(f"The terminal cost at t = {problem.horizon:g} is NaN or infinite. Check terminal_cost.")
-        returns[rows], lengths[rows], done = -cost.numpy(), int(outcome.steps), rows.stop
+        returns[rows] = -cost.numpy()
+        lengths[rows] = int(outcome.steps)
+        done = rows.stop
     return returns, lengths
 
 

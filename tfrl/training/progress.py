@@ -14,7 +14,8 @@ class Progress:
     """A progress bar, and the history of the metrics. `show=None` shows the bar on a terminal and in notebooks."""
 
     def __init__(self, name: str, steps: int, total_steps: int, show: bool | None) -> None:
-        self._name, self._rows = name, 0
+        self._name = name
+        self._rows = 0
         self._columns: dict[str, array.array[float]] = {"steps": array.array("d")}
         hidden = True if steps >= total_steps else None if show is None else not show
         self._bar = tqdm(

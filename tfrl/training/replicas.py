@@ -54,7 +54,9 @@ class Replicas:
         if strategy is not None and not isinstance(strategy, _STRATEGIES):
             names = ", ".join(each.__name__ for each in _STRATEGIES)
             raise TypeError(f"{type(strategy).__name__} is not supported as a strategy. Use one of: {names}.")
-        self.strategy, self.count, self.ids = strategy, 1, [0]
+        self.strategy = strategy
+        self.count = 1
+        self.ids = [0]
         if strategy is not None:
             numbers = strategy.experimental_distribute_values_from_function(lambda at: at.replica_id_in_sync_group)
             self.count = strategy.num_replicas_in_sync

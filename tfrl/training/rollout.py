@@ -52,7 +52,10 @@ class Rollout:
     """A batch of environments that takes `length` steps in each call. Episodes go on from one call to the next."""
 
     def __init__(self, envs: EnvBatch, length: int, seed: Tensor) -> None:
-        self.envs, self.length, self.name, self.compiled = envs, length, envs.name, envs.compiled
+        self.envs = envs
+        self.length = length
+        self.name = envs.name
+        self.compiled = envs.compiled
         with closed_on_error(envs):
             _require_room(envs, length)
             start = self._start(seed)
@@ -125,9 +128,11 @@ class Rollout:
             (Flaw.REWARD, 1, ~tf.math.is_finite(steps.reward)),
         ]
         codes, delays, found = zip(*flaws, strict=True)
-        flat, count = tf.reshape(tf.stack(found, axis=1), [-1]), self.envs.num_envs
+        flat = tf.reshape(tf.stack(found, axis=1), [-1])
+        count = self.envs.num_envs
         first = tf.reduce_min(tf.where(flat, tf.range(flat.shape[0], dtype=tf.int64), flat.shape[0]))
-        kind, time = first // count % len(flaws), first // count // len(flaws)
+        kind = first // count % len(flaws)
+        time = first // count // len(flaws)
         code, delay = (tf.gather(tf.constant(list(map(int, each)), tf.int64), kind) for each in (codes, delays))
         return Fault.when(first < flat.shape[0], code, first % count, clock + time + delay)
 

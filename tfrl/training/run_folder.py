@@ -20,7 +20,8 @@ from tfrl.training.checkpoints import CHECKPOINT, Checkpointer
 from tfrl.training.events import EventLog
 
 SETTINGS = "settings.json"
-_FORMAT, _VERSION = "run", 1
+_FORMAT = "run"
+_VERSION = 1
 _KEPT_CHECKPOINTS = 2
 
 
@@ -28,8 +29,11 @@ class RunFolder:
     """A folder that one agent is training in. On a cluster, only the chief writes anything but checkpoints."""
 
     def __init__(self, path: Path, checkpointer: Checkpointer, events: EventLog | None, saved_steps: int) -> None:
-        self._path, self._checkpointer, self._events = path, checkpointer, events
-        self._saved_steps, self.saved_at = saved_steps, time.monotonic()
+        self._path = path
+        self._checkpointer = checkpointer
+        self._events = events
+        self._saved_steps = saved_steps
+        self.saved_at = time.monotonic()
 
     def log(self, steps: int, metrics: Mapping[str, float]) -> None:
         """Writes an iteration's metrics for TensorBoard."""
@@ -40,7 +44,8 @@ class RunFolder:
         """Writes a checkpoint if there has been progress, and then removes all but the latest few."""
         if steps > self._saved_steps:
             self._checkpointer.save(self._path / "checkpoints" / f"step-{steps:012d}")
-            self._saved_steps, self.saved_at = steps, time.monotonic()
+            self._saved_steps = steps
+            self.saved_at = time.monotonic()
             if self._checkpointer.replicas.is_chief:
                 for old in _checkpoints(self._path)[_KEPT_CHECKPOINTS:]:
                     # Renamed first, so that a kill cannot leave half of it under a checkpoint's name.
@@ -50,7 +55,8 @@ class RunFolder:
 @contextlib.contextmanager
 def open_run(path: PathLike, checkpointer: Checkpointer) -> Iterator[RunFolder]:
     """Takes hold of a run folder. If its latest checkpoint is ahead of the agent, the agent is restored from it."""
-    path, replicas = Path(path), checkpointer.replicas
+    path = Path(path)
+    replicas = checkpointer.replicas
     with contextlib.ExitStack() as stack:
         if replicas.is_chief:
             stack.enter_context(_locked(path))

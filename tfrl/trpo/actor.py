@@ -31,8 +31,10 @@ class Actor:
     """The network from features to a distribution over choices."""
 
     def __init__(self, interface: Interface, encoder: Encoder, network: Network | None, config: TRPOConfig) -> None:
-        self._interface, self._config = interface, config
-        features, actions = encoder.feature_inputs(), interface.actions
+        self._interface = interface
+        self._config = config
+        features = encoder.feature_inputs()
+        actions = interface.actions
         hidden = hidden_layers(torso(encoder, features, network), config.hidden_sizes, config.activation)
         outputs = dense(actions.size, gain=0.01)(hidden)
         if not actions.sizes:
@@ -45,7 +47,8 @@ class Actor:
 
     def improve(self, replicas: Replicas, samples: Shards[Samples], max_kl: Tensor | float) -> dict[str, Tensor]:
         """Takes the natural-gradient step that a line search accepts, if there is one."""
-        config, weights = self._config, self.model.trainable_variables
+        config = self._config
+        weights = self.model.trainable_variables
         start = math.flatten([each.value for each in weights])
         old = replicas.map(lambda batch: self._distribution_at(start, batch), samples)
 

@@ -6,7 +6,8 @@ from tensorflow import Tensor
 from tfrl.training.reports import Report
 
 _WINDOW = 10
-_CHANGE, _FLOOR = 0.05, 0.1
+_CHANGE = 0.05
+_FLOOR = 0.1
 
 
 class AdaptiveKL:

@@ -50,7 +50,8 @@ class TRPO(Agent[TRPOConfig, _Local]):
         return _Local(rollout, tf.Variable(tf.zeros([rollout.envs.num_envs]), trainable=False))
 
     def _build(self, network: Network | None) -> Policy:
-        config, rollout = self.config, self._locals.values[0].source
+        config = self.config
+        rollout = self._locals.values[0].source
         interface = Interface(rollout.envs.observations, rollout.envs.actions, stochastic=True, masked=rollout.masked)
         self._encoder = Encoder(
             interface.observations,
@@ -60,7 +61,8 @@ class TRPO(Agent[TRPOConfig, _Local]):
         )
         self._actor = Actor(interface, self._encoder, network, config)
         self._critic = Critic(self._encoder, network, config)
-        self._reward_scaler, self._adaptive_kl = RunningNormalizer(center=False), AdaptiveKL()
+        self._reward_scaler = RunningNormalizer(center=False)
+        self._adaptive_kl = AdaptiveKL()
         return Policy(interface, with_encoder(self._encoder, self._actor.model))
 
     def _shared_parts(self) -> dict[str, Any]:
@@ -77,13 +79,15 @@ class TRPO(Agent[TRPOConfig, _Local]):
         def act(observation: tuple[Tensor, ...], action_mask: Tensor, _: Tensor, noise: Tensor) -> Tensor:
             return self._actor.distribution(self._encoder(observation), action_mask)._perturbed(noise)
 
-        rollout, (noise_seed, env_seed) = local.source, split(compiled(seed), 2)
+        rollout = local.source
+        noise_seed, env_seed = split(compiled(seed), 2)
         family = Categorical if rollout.envs.actions.sizes else Gaussian
         noise = family._noise([rollout.length, rollout.envs.num_envs, *rollout.envs.actions.noise_shape], noise_seed)
         return rollout.collect(act, noise, lambda: env_seed)
 
     def _update(self, data: Shards[Transition], report: Report, seed: Tensor) -> dict[str, Tensor]:
-        config, replicas = self.config, self._replicas
+        config = self.config
+        replicas = self._replicas
         if config.scale_returns:
             self._reward_scaler._absorb(replicas.moments(self._trailing_returns, self._locals, data))
         samples = replicas.map(self._estimate, data)
@@ -103,16 +107,19 @@ class TRPO(Agent[TRPOConfig, _Local]):
 
     def _trailing_returns(self, local: _Local, steps: Transition) -> Moments:
         """The moments of the discounted sums of past rewards, whose deviation scales the rewards."""
-        discount, ended = self.config.discount, steps.terminated | steps.truncated
+        discount = self.config.discount
+        ended = steps.terminated | steps.truncated
         rewards = tf.concat([steps.reward[:1] + discount * local.trailing_return, steps.reward[1:]], axis=0)
         sums = discounted_sums(rewards[::-1], tf.roll(ended, 1, axis=0)[::-1], discount)[::-1]
         local.trailing_return.assign(tf.where(ended[-1] | ~steps.valid[-1], 0.0, sums[-1]))
         return Moments.of(*merge_time((sums, steps.valid)))
 
     def _estimate(self, steps: Transition) -> Samples:
-        config, flat = self.config, merge_time(steps)
+        config = self.config
+        flat = merge_time(steps)
         features = self._encoder(flat.observation)
-        value, next_value = self._critic.value(features), self._critic.value(self._encoder(flat.next_observation))
+        value = self._critic.value(features)
+        next_value = self._critic.value(self._encoder(flat.next_observation))
         advantage = generalized_advantages(
             self._reward_scaler(steps.reward) if config.scale_returns else steps.reward,
             tf.reshape(value, steps.reward.shape),
@@ -130,6 +137,7 @@ class TRPO(Agent[TRPOConfig, _Local]):
 
 def _standardize(batch: Samples, spread: Moments, steps: Tensor) -> Samples:
     """Gives the advantages mean 0 and deviation 1, and the weights mean 1, over all replicas."""
-    mean, std = tf.cast(spread.mean[0], tf.float32), tf.cast(tf.sqrt(spread.variance[0]), tf.float32)
+    mean = tf.cast(spread.mean[0], tf.float32)
+    std = tf.cast(tf.sqrt(spread.variance[0]), tf.float32)
     share = tf.cast(tf.math.divide_no_nan(steps, spread.size), tf.float32)
     return batch._replace(advantage=(batch.advantage - mean) / (std + 1e-8), weight=batch.weight * share)

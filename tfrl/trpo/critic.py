@@ -18,7 +18,8 @@ class Critic:
     """The network from features to a value, with its optimiser."""
 
     def __init__(self, encoder: Encoder, network: Network | None, config: TRPOConfig) -> None:
-        self._config, features = config, encoder.feature_inputs()
+        self._config = config
+        features = encoder.feature_inputs()
         hidden = hidden_layers(torso(encoder, features, network), config.hidden_sizes, config.activation)
         self.model = keras.Model(features, dense(1, gain=1.0)(hidden), name="critic")
         self.optimizer = keras.optimizers.Adam(config.value_learning_rate)
@@ -30,7 +31,9 @@ class Critic:
 
     def fit(self, replicas: Replicas, samples: Shards[Samples], seed: Tensor) -> Tensor:
         """Regresses on the targets in shuffled minibatches, and returns the mean squared error along the way."""
-        config, weights, size = self._config, self.model.trainable_variables, samples.values[0].target.shape[0]
+        config = self._config
+        weights = self.model.trainable_variables
+        size = samples.values[0].target.shape[0]
         batch_size = min(config.value_batch_size, size)
         updates = config.value_epochs * math.ceil(size / batch_size)
         orders = replicas.map(
@@ -38,7 +41,8 @@ class Critic:
         )
 
         def loss_and_gradients(batch: Samples, order: Tensor, update: Tensor) -> tuple[Tensor, list[Tensor]]:
-            rows, fields = tf.gather(order, update), (batch.features, batch.target, batch.weight)
+            rows = tf.gather(order, update)
+            fields = (batch.features, batch.target, batch.weight)
             features, target, weight = tf.nest.map_structure(lambda each: tf.gather(each, rows), fields)
             with tf.GradientTape() as tape:
                 loss = tf.reduce_mean(weight * tf.square(self.value(features) - target))
