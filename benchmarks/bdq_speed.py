@@ -43,7 +43,7 @@ def measure(task, settings, rows):
     config = tfrl.BDQConfig.from_dict(settings | {"memory_capacity": rows})
     with tfrl.BDQ(task, config) as agent:
         agent.learn(config.learning_starts + 1)
-        memory = agent._locals.values[0].experience.memory
+        memory = agent._engine.local.values[0].state.experience.memory
         while len(memory) < rows:
             memory.add(memory[:])
         before, wall, cpu = agent.steps, time.perf_counter(), time.process_time()

@@ -52,7 +52,7 @@ def measure_trees():
         started = time.process_time()
         tfrl.exploitability(policy, game)
         measured = time.process_time() - started
-        print(f"A tree of {len(game._tree.parent):,} states: {built:.2f} s to build, {measured:.3f} s to measure")
+        print(f"A tree of {len(game.tree.parent):,} states: {built:.2f} s to build, {measured:.3f} s to measure")
 
 
 if sys.argv[1:] == ["trees"]:

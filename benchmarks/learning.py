@@ -12,8 +12,8 @@ import time
 from pathlib import Path
 
 import tfrl
+from tfrl.agent.config import presets
 from tfrl.cli.catalog import find_task
-from tfrl.training.config import presets
 
 PETTINGZOO = "pettingzoo:"
 EPISODES, GAMES, EVALUATION_SEED = 20, 2_000, 500
@@ -21,7 +21,7 @@ EPISODES, GAMES, EVALUATION_SEED = 20, 2_000, 500
 
 def task_of(name, compiled=False):
     if not name.startswith(PETTINGZOO):
-        return find_task(flags.agent, name, compiled=compiled)
+        return find_task(getattr(tfrl, f"{flags.agent.upper()}Config"), name, compiled=compiled)
     import pettingzoo
 
     return functools.partial(pettingzoo.make, "aec", name.removeprefix(PETTINGZOO))

@@ -12,9 +12,9 @@ import numpy as np
 import scipy.linalg
 
 import tfrl
+from tfrl.agent.config import presets
 from tfrl.math.seeds import make_seed
 from tfrl.problems.registry import PROBLEMS
-from tfrl.training.config import presets
 
 EPISODES, TEST_SEED = 1000, 12345
 

@@ -5,8 +5,8 @@ import json
 from pathlib import Path
 
 import tfrl
+from tfrl.agent.config import presets
 from tfrl.cli.catalog import find_task
-from tfrl.training.config import presets
 
 EPISODES = {"trpo-Pendulum-v1": 20, "bdq-Pendulum-v1": 20, "ppg-pendulum": 1000, "nfsp-leduc_poker": None}
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.agents import AGENTS, assert_identical, iterate, logged_steps, whole_state
+from support.agents import BUILT_IN, assert_identical, iterate, logged_steps, whole_state
 
 import tfrl
 
@@ -66,10 +66,10 @@ def response(policy):
     observation = np.ones(policy.observation_space.shape)
     if policy.action_space.shape:
         return policy.act(observation)
-    return policy.probabilities(observation, player=1 if policy._interface.players else None)
+    return policy.probabilities(observation, player=1 if policy.interface.players else None)
 
 
-@pytest.mark.parametrize("name", AGENTS)
+@pytest.mark.parametrize("name", BUILT_IN)
 def test_a_version_1_run_opens_whole_and_goes_on(tmp_path, name, eager):
     expected = json.loads((FIXTURES / "expected_v1.json").read_text())[name]
     run_dir, agent = shutil.copytree(FIXTURES / "run_v1" / name, tmp_path / "run"), stored_agent(name)

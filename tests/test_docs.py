@@ -2,15 +2,42 @@
 
 import re
 import shlex
+import types
 
+import numpy as np
 import pytest
 from support.processes import ROOT
 
+import tfrl
+from tfrl.agent.base import Agent
 from tfrl.cli.arguments import parse
 from tfrl.cli.overrides import make_plan
-from tfrl.training.agent import Agent
 
 PAGES = [ROOT / "README.md", ROOT / "saved_models/README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+#: What the names that a page's code leaves behind must satisfy, after a single iteration of any training.
+CLAIMS = {
+    "README": lambda page: acts_alike(tfrl.load_policy("exports/pendulum"), page.agent.policy),
+    "bdq": lambda page: page.agent.config == tfrl.BDQConfig.preset("Pendulum-v1") and page.config.bins == (9, 33),
+    "choosing": lambda page: 15 < page.history["episode_return"][-1] < 30,
+    "distribution": lambda page: page.agent.steps == 2048 * page.tf.distribute.MirroredStrategy().num_replicas_in_sync,
+    "environments": lambda page: page.Walk().step(np.float32([[4]]), np.ones(1), None).terminated,
+    "export": lambda page: acts_alike(page.same, page.policy) and page.action == page.policy.act(np.zeros(4)),
+    "games": lambda page: len(page.state.history()) == 3 and tfrl.exploitability(page.policy, "kuhn_poker") > 0.4,
+    "gradients": lambda page: np.allclose(page.trajectory(0.0), page.x0) and np.any(page.result.gradients[0]),
+    "nfsp": lambda page: tfrl.exploitability(tfrl.load_policy("exports/kuhn"), page.game) > 0.3,
+    "ppg": lambda page: acts_alike(tfrl.load_policy("exports/lqr"), page.agent.policy),
+    "replay": lambda page: len(page.memory) == 10 and page.memory.probabilities().std() > 0,
+    "runs": lambda page: np.isnan(page.history["evaluation_return"]).all() and page.evaluation.best_score is None,
+    "trpo": lambda page: np.allclose(page.fisher(page.natural_gradient), 1, atol=1e-4),
+    "writing-an-agent": lambda page: page.history["updates"] == 1 and page.history["gradient_norm"] > 0,
+}
+
+
+def acts_alike(first, second):
+    observation = np.ones(first.observation_space.shape)
+    return np.allclose(first.act(observation), second.act(observation))
 
 
 def blocks(page, language):
@@ -22,13 +49,24 @@ def each_page(pages):
 
 
 @each_page([page for page in PAGES if blocks(page, "python")])
-def test_python_blocks_run(page, tmp_path, monkeypatch):
+def test_python_blocks_run(page, tmp_path, monkeypatch, capsys):
     learn, names = Agent.learn, {"__name__": "__main__"}
-    monkeypatch.setattr(Agent, "learn", lambda agent, total, **options: learn(agent, min(total, 2), **options))
+    trained = []
+
+    def learn_briefly(agent, total, **options):
+        trained.append(learn(agent, min(total, 2), **options))
+        return trained[-1]
+
+    monkeypatch.setattr(Agent, "learn", learn_briefly)
     monkeypatch.chdir(tmp_path)
-    for block in blocks(page, "python"):
-        exec(compile(block, str(page), "exec"), names)
-    assert "tfrl" in names
+    code = "\n".join(blocks(page, "python"))
+    exec(compile(code, str(page), "exec"), names)
+    assert len(trained) == code.count(".learn(") and all(each["steps"][-1] >= 2 for each in trained)
+    for folder in re.findall(r'(?:\.export\(|run_dir=)"(.*?)"', code):
+        assert any((tmp_path / folder).rglob("tfrl.json")), folder
+    printed = capsys.readouterr().out
+    assert len(printed.splitlines()) >= code.count("print(") and not re.search(r"\b(nan|inf)\b", printed)
+    assert CLAIMS[page.stem](types.SimpleNamespace(**names))
 
 
 def test_commands_parse(tmp_path, monkeypatch):

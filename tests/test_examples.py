@@ -11,18 +11,19 @@ from support.processes import ROOT, finish, start
 SMALL = ["--steps", "2"]
 #: The arguments of each, and a pattern that its output must hold.
 EXAMPLES = {
-    "bdq_many_branches": (SMALL, r"\d"),
-    "bdq_pendulum": (SMALL, r"-\d+"),
+    "bdq_many_branches": (SMALL, r"Dials set right: [1-3]?\d% \(by chance"),
+    "bdq_pendulum": (SMALL, r"at rest: \[-?[0-2]\.\d*\]\nEvaluation\(mean=-\d{3,4}\b.*episodes=10"),
     "custom_network": (SMALL, "mean="),
-    "nfsp_own_game": (SMALL, r"\d"),
-    "nfsp_pettingzoo": (SMALL, r"\d"),
+    "nfsp_own_game": (SMALL, r"scissors: \[(0\.[234]\d? *){3}\]\nExploitability: 0\.\d{3}"),
+    "nfsp_pettingzoo": (SMALL, r"Won [3-5]\d%, drew [12]?\d%, lost [3-5]\d%"),
     "nfsp_poker": ([*SMALL, "--game", "kuhn_poker"], r"wins 0\.\d+ chips"),
     "own_compiled_env": (SMALL, "mean=-"),
-    "own_dynamics": (SMALL, r"\d"),
+    "own_dynamics": (SMALL, r"Step \d: cost \d+\.\d\d, ending -?\d+\.\d{3} m from the ground at -?\d+\.\d{3} m/s"),
     "own_gymnasium_env": (SMALL, "mean=-"),
     "play_poker": ([ROOT / "saved_models/nfsp-leduc_poker", "--hands", "3", "--seed", "0"], "You hold a"),
     "ppg_paper_pictures": ([*SMALL, "--points", "1"], ""),
-    "ppg_pendulum": (SMALL, r"\d"),
+    "ppg_pendulum": (SMALL, r"Mean cost: [1-4]\d\.\d\d\n(At .* s the pendulum is +\d+\.\d degrees from upright\n){3}"),
+    "ppo": (SMALL, r"Evaluation\(mean=\d{1,3}\b.*episodes=20"),
     "trpo_pendulum": (SMALL, "mean=-"),
     "use_export": ([], r"return: -[12]?\d?\d\."),
 }

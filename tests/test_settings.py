@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tfrl
-from tfrl.training.config import presets
+from tfrl.agent.config import presets
 
 CONFIGS = [tfrl.TRPOConfig, tfrl.BDQConfig, tfrl.NFSPConfig, tfrl.PPGConfig]
 scalars = (

@@ -6,16 +6,20 @@ Names load on first use, so `import tfrl` does not wait for TensorFlow.
 import os
 from typing import TYPE_CHECKING
 
-from tfrl._lazy import lazy_attributes
-from tfrl._version import __version__ as __version__
+from tfrl.lazy import lazy_attributes
+from tfrl.version import __version__ as __version__
 
 os.environ.setdefault("KERAS_BACKEND", "tensorflow")
 
 if TYPE_CHECKING:
-    from tfrl import bdq, envs, games, math, ppg, problems
+    from tfrl import bdq, envs, extend, games, math, ppg, problems
     from tfrl.bdq.agent import BDQ
     from tfrl.bdq.config import BDQConfig
+    from tfrl.engine.cluster import multi_worker_strategy
     from tfrl.errors import CheckpointError, NonFiniteError, SolverError
+    from tfrl.evaluation.callbacks import PeriodicEvaluation, StopAtScore
+    from tfrl.evaluation.episodes import Evaluation, evaluate
+    from tfrl.evaluation.exploitability import exploitability, nash_conv
     from tfrl.nfsp.agent import NFSP
     from tfrl.nfsp.config import NFSPConfig
     from tfrl.noise import OrnsteinUhlenbeck
@@ -25,10 +29,6 @@ if TYPE_CHECKING:
     from tfrl.ppg.config import PPGConfig
     from tfrl.problems import ControlProblem
     from tfrl.replay import Memory, PrioritizedMemory, Reservoir
-    from tfrl.training.callbacks import PeriodicEvaluation, StopAtScore
-    from tfrl.training.cluster import multi_worker_strategy
-    from tfrl.training.evaluation import Evaluation, evaluate
-    from tfrl.training.exploitability import exploitability, nash_conv
     from tfrl.trpo.agent import TRPO
     from tfrl.trpo.config import TRPOConfig
 
@@ -58,6 +58,7 @@ __all__ = [
     "envs",
     "evaluate",
     "exploitability",
+    "extend",
     "games",
     "load_policy",
     "math",
@@ -70,7 +71,7 @@ __all__ = [
 __getattr__ = lazy_attributes(
     __name__,
     {
-        "tfrl": ["bdq", "envs", "games", "math", "ppg", "problems"],
+        "tfrl": ["bdq", "envs", "extend", "games", "math", "ppg", "problems"],
         "tfrl.bdq.agent": ["BDQ"],
         "tfrl.bdq.config": ["BDQConfig"],
         "tfrl.errors": ["CheckpointError", "NonFiniteError", "SolverError"],
@@ -83,10 +84,10 @@ __getattr__ = lazy_attributes(
         "tfrl.ppg.config": ["PPGConfig"],
         "tfrl.problems": ["ControlProblem"],
         "tfrl.replay": ["Memory", "PrioritizedMemory", "Reservoir"],
-        "tfrl.training.callbacks": ["PeriodicEvaluation", "StopAtScore"],
-        "tfrl.training.cluster": ["multi_worker_strategy"],
-        "tfrl.training.evaluation": ["Evaluation", "evaluate"],
-        "tfrl.training.exploitability": ["exploitability", "nash_conv"],
+        "tfrl.evaluation.callbacks": ["PeriodicEvaluation", "StopAtScore"],
+        "tfrl.engine.cluster": ["multi_worker_strategy"],
+        "tfrl.evaluation.episodes": ["Evaluation", "evaluate"],
+        "tfrl.evaluation.exploitability": ["exploitability", "nash_conv"],
         "tfrl.trpo.agent": ["TRPO"],
         "tfrl.trpo.config": ["TRPOConfig"],
     },

@@ -25,12 +25,18 @@ class Flaw(enum.IntEnum):
     OBSERVATION = 1
     REWARD = 2
     MASK = 3
+    PLAYER = 4
 
-    def error(self, environment: int, step: int, field: str | None = None) -> Exception:
+    def error(self, environment: int, step: int, field: str | None = None, players: int = 0) -> Exception:
         """The exception for this flaw. `step` counts the steps of that environment."""
         where = f"of environment {environment} at step {step}"
         if self is Flaw.MASK:
             return ValueError(f"The action mask {where} is missing or leaves no legal action. Each branch needs one.")
+        if self is Flaw.PLAYER:
+            return ValueError(
+                f"The player to move {where} is not a seat from 0 to {players - 1}. "
+                "Play chance inside reset() and step()."
+            )
         return NonFiniteError(
             f"The {field or self.name.lower()} {where} is NaN or infinite. Nothing was learned from it. "
             "Mend the environment, or end its episode before its values blow up."

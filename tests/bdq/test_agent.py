@@ -7,19 +7,16 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium import spaces
-from support.agents import shared_state
+from support.agents import collect_once, halves, shared_state, update_once
 
 import tfrl
 from tfrl.bdq import EpsilonGreedy
-from tfrl.graphs import graph_function
-from tfrl.math.seeds import make_seed
-from tfrl.training.replicas import Shards
 
 TINY = tfrl.BDQConfig(trunk_sizes=(8,), head_sizes=(), batch_size=16, learning_starts=100, memory_capacity=1000)
 
 
 def memory_of(agent):
-    return agent._locals.values[0].experience.memory
+    return agent._engine.local.values[0].state.experience.memory
 
 
 class Menus(tfrl.envs.CompiledEnv):
@@ -160,14 +157,14 @@ def test_the_memory_holds_raw_values_and_images_as_bytes(panel):
 
 def test_normalising_scales_a_constant_reward_to_one_and_centres_observations(panel):
     agent, _, _ = panel
-    batch = agent._locals.values[0].experience.sample(4, 0)._replace(terminated=tf.ones(4, tf.bool))
-    np.testing.assert_allclose(agent._learner.targets(batch), 1, 1e-5)
+    batch = agent._engine.local.values[0].state.experience.sample(4, 0)._replace(terminated=tf.ones(4, tf.bool))
+    np.testing.assert_allclose(agent._targets(batch), 1, 1e-5)
     np.testing.assert_allclose(agent._encoder.normalizer.mean, [1.5, 7])
 
 
 def test_clipping_changes_the_rewards_that_are_learned_from_but_not_those_reported(eager):
     agent = tfrl.BDQ(Panel(), dataclasses.replace(TINY, bins=(3, 5), rollout_length=4, reward_clip=2, return_steps=2))
-    agent._rounds = 1
+    agent._engine.rounds = 1
     assert agent.learn(4)["episode_return"].tolist() == [4 * 50]
     np.testing.assert_allclose(memory_of(agent)["reward"], [2 + 2 * TINY.discount] * 3 + [2], rtol=1e-6)
 
@@ -235,7 +232,7 @@ def test_a_custom_network_learns_bits_and_compiled_faults_leave_it_whole():
 def test_no_compiled_operation_passes_over_the_whole_memory():
     config = dataclasses.replace(TINY, rollout_length=2, prioritized=True, memory_capacity=16 * 7777 - 1)
     agent = tfrl.BDQ(Switches(), config)
-    program = agent._program.experimental_get_compiler_ir()(stage="optimized_hlo")
+    program = agent._engine.program.experimental_get_compiler_ir()(stage="optimized_hlo")
     # Rows are [16 * 7777, ...] and priorities [7777, 16]. Scatters work in place; a copy or a selection would not.
     operations = set(re.findall(rf"= \w+\[(?:{16 * 7777}|7777)\b\S* ([\w-]+)\(", program))
     assert "parameter" in operations
@@ -252,15 +249,9 @@ def test_updates_on_two_devices_equal_those_on_one(mirrored, monkeypatch):
     config = dataclasses.replace(TINY, head_sizes=(4,), normalize_rewards=True, **options)
     one = tfrl.BDQ(tfrl.envs.Pendulum(), dataclasses.replace(config, num_envs=4, batch_size=32, updates_per_step=1 / 8))
     two = tfrl.BDQ(tfrl.envs.Pendulum(), dataclasses.replace(config, num_envs=2), strategy=mirrored)
-    seed = make_seed(0)
-    steps, report = graph_function(lambda: one._collect(one._locals.values[0], lambda: seed)(), xla=True)()
-    halves = Shards([tf.nest.map_structure(lambda each, at=at: each[:, at : at + 2], steps) for at in (0, 2)])
-    for agent in (one, two):
-        agent._steps.assign(32)
-    expected = graph_function(lambda: one._update(Shards([steps]), report, seed), xla=True)()
-    with mirrored.scope():
-        actual = graph_function(lambda: two._update(halves, report, seed), xla=False)()
-    assert two._learner.optimizer.learning_rate.value.numpy() == pytest.approx(0.01)
+    steps, report = collect_once(one)
+    expected, actual = update_once(one, [steps], report, xla=True), update_once(two, halves(steps), report)
+    assert two._trainer.optimizer.learning_rate.value.numpy() == pytest.approx(0.01)
     assert expected["updates"] == 4 and expected.pop("memory_size") == 2 * actual["memory_size"]
     for name, value in (shared_state(one) | expected).items():
         np.testing.assert_allclose((shared_state(two) | actual)[name], value, rtol=1e-3, atol=1e-5, err_msg=name)

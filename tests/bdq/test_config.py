@@ -2,9 +2,9 @@ import json
 
 import pytest
 
+from tfrl.agent.config import presets
 from tfrl.bdq import GaussianNoise, OrnsteinUhlenbeckNoise
 from tfrl.bdq.config import BDQConfig
-from tfrl.training.config import presets
 
 
 def test_settings_survive_json():

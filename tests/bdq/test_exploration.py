@@ -17,10 +17,10 @@ def choices(exploration, sizes, best, *, chance=0.0, mask=None, firsts=(False,))
     explorer = Explorer(exploration, actions, ENVS)
     values = tf.where(actions.legal(), tf.one_hot([best] * ENVS, actions.widest), 9.0)
     legal = actions.legal(None if mask is None else tf.constant([mask] * ENVS, tf.int32) == 1)
-    luck = explorer.luck(tf.fill([len(firsts)], chance), make_seed(0))
+    noise = explorer.draw(tf.fill([len(firsts)], chance), make_seed(0))
     return np.array(
         [
-            explorer.choose(values, legal, tf.fill([ENVS], first), luck._make(each[time] for each in luck))
+            explorer.choose(values, legal, tf.fill([ENVS], first), noise._make(each[time] for each in noise))
             for time, first in enumerate(firsts)
         ]
     )

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.parametrize("name", COMPILED_TWINS)
 
 
 def test_each_step_matches_gymnasium(name):
-    ours, theirs = find_task("trpo", name, compiled=True), gymnasium.make(name)
+    ours, theirs = find_task(tfrl.TRPOConfig, name, compiled=True), gymnasium.make(name)
     assert (ours.observation_space, ours.action_space) == (theirs.observation_space, theirs.action_space)
     assert ours.max_episode_steps == theirs.spec.max_episode_steps
     theirs.action_space.seed(0)
@@ -46,11 +46,11 @@ def test_each_step_matches_gymnasium(name):
 
 
 def test_start_states_have_the_same_law(name):
-    ours, theirs = find_task("trpo", name, compiled=True), gymnasium.make(name)
+    ours, theirs = find_task(tfrl.TRPOConfig, name, compiled=True), gymnasium.make(name)
     expected = np.array([theirs.reset(seed=seed)[0] for seed in range(500)])
     assert stats.ks_2samp(ours.observe(ours.reset(500, make_seed(0))), expected).pvalue.min() > 0.001
 
 
 def test_passes_the_checker(name):
-    env = find_task("trpo", name, compiled=True)
+    env = find_task(tfrl.TRPOConfig, name, compiled=True)
     assert tfrl.envs.check(env, steps=60) is None

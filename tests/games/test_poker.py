@@ -37,8 +37,8 @@ def test_rules_match_openspiel_at_every_node(root, name, size):
 
 @pytest.mark.parametrize(("game", "name"), [(KuhnPoker, "kuhn_poker"), (LeducPoker, "leduc_poker")])
 def test_arrays_equal_those_of_the_enumerated_openspiel_game(game, name):
-    theirs = vars(open_tree(pyspiel.load_game(name))._tree)
-    for field, array in vars(game()._tree).items():
+    theirs = vars(open_tree(pyspiel.load_game(name)).tree)
+    for field, array in vars(game().tree).items():
         np.testing.assert_allclose(array, theirs[field], err_msg=field)
 
 

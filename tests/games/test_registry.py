@@ -7,14 +7,14 @@ import pytest
 from support.games import ZooRelay
 
 from tfrl.games import KuhnPoker, LeducPoker, openspiel
-from tfrl.games.registry import named_game, open_hands
+from tfrl.games.registry import named_game, open_games
 
 
 def test_poker_needs_no_openspiel_and_other_names_say_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "pyspiel", None)
     openspiel.load_game.cache_clear()
     assert isinstance(named_game("leduc_poker"), LeducPoker)
-    assert open_hands("kuhn_poker", 2).compiled
+    assert open_games("kuhn_poker", 2).compiled
     with pytest.raises(ImportError, match=r'pip install "\.\[games\]"'):
         named_game("liars_dice")
 
@@ -33,7 +33,7 @@ def test_poker_needs_no_openspiel_and_other_names_say_what_to_install(monkeypatc
     ids=str,
 )
 def test_only_games_that_can_be_enumerated_compile(task, compiled):
-    assert open_hands(task, 2).compiled == compiled
+    assert open_games(task, 2).compiled == compiled
 
 
 def zoo(**changes):
@@ -63,4 +63,4 @@ SHARED = ZooRelay()
 )
 def test_an_unsupported_game_is_refused_with_the_reason(task, error, message):
     with pytest.raises(error, match=message):
-        open_hands(task, 2)
+        open_games(task, 2)

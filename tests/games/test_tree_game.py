@@ -79,7 +79,7 @@ def test_rewards_during_play_come_with_their_moves():
 
 
 def test_positions_that_look_alike_share_a_view_but_not_an_information_set():
-    nim = open_tree("nim(pile_sizes=1;2;2)")._tree
+    nim = open_tree("nim(pile_sizes=1;2;2)").tree
     assert len(nim.seats) < len(set(nim.information_set)) == np.sum(nim.player >= 0)
 
 

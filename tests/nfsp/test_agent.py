@@ -6,19 +6,18 @@ import numpy as np
 import pettingzoo
 import pytest
 import tensorflow as tf
-from support.agents import shared_state
+from support.agents import shared_state, update_once
 from support.games import CompiledRelay, ZooRelay
 
 import tfrl
 from tfrl import NFSP, NFSPConfig
+from tfrl.agent.config import presets
+from tfrl.engine.reports import Report
+from tfrl.extend import GameTransition
 from tfrl.games import KuhnPoker
-from tfrl.graphs import graph_function
 from tfrl.math.seeds import make_seed
-from tfrl.nfsp.experience import Choice, Transition
-from tfrl.training.config import presets
-from tfrl.training.events import read_curves
-from tfrl.training.replicas import Shards
-from tfrl.training.reports import Report
+from tfrl.nfsp.memories import Choice
+from tfrl.runs.events import read_curves
 
 SMALL = NFSPConfig(
     num_envs=16,
@@ -147,7 +146,7 @@ def test_a_nan_reward_raises_and_reaches_neither_weights_nor_memory(eager):
     with pytest.raises(tfrl.NonFiniteError, match="reward of environment 7 at step 3"):
         agent.learn(16)
     assert agent.steps == 0 and same_weights(weights, agent.policy.model.get_weights())
-    assert np.isfinite(agent._locals.values[0].experience[0].memory["reward"]).all()
+    assert np.isfinite(agent._engine.local.values[0].state.memories[0].memory["reward"]).all()
 
 
 def test_an_update_on_two_devices_equals_the_update_on_one(mirrored):
@@ -155,17 +154,14 @@ def test_an_update_on_two_devices_equals_the_update_on_one(mirrored):
     two = NFSP("kuhn_poker", small(updates_per_step=2 / 16, average_updates_per_step=2 / 16), strategy=mirrored)
     start, seed, report = shared_state(one), make_seed(0), Report.of(32, episodes=32)
     views, actions = tf.range(16) % 12, tf.range(16) // 3 % 2
-    batches = Transition(views, actions, tf.range(16.0), views[::-1], views % 3 == 0), Choice(views, actions)
+    batches = GameTransition(views, actions, tf.range(16.0), views[::-1], views % 3 == 0), Choice(views, actions)
     for agent, parts in [(one, [slice(16)]), (two, [slice(8), slice(8, 16)])]:
-        agent._steps.assign(32)
-        for local, part in zip(agent._locals.values, parts, strict=True):
-            [own], (transitions, choices) = local.experience, tf.nest.map_structure(itemgetter(part), batches)
+        for local, part in zip(agent._engine.local.values, parts, strict=True):
+            [own], (transitions, choices) = local.state.memories, tf.nest.map_structure(itemgetter(part), batches)
             own.add_transitions(transitions, tf.ones_like(transitions.terminated))
             own.add_choices(choices, tf.ones_like(transitions.terminated), seed)
             own.transitions, own.choices = (lambda *_, rows=rows: rows for rows in (transitions, choices))
-    expected = graph_function(lambda: one._update(Shards([None]), report, seed), xla=False)()
-    with mirrored.scope():
-        actual = graph_function(lambda: two._update(Shards([None] * 2), report, seed), xla=False)()
+    expected, actual = update_once(one, [()], report), update_once(two, [()] * 2, report)
     assert expected["updates"] == expected["average_updates"] == 2
     assert (shared_state(one)["average_policy/0/network/0"] != start["average_policy/0/network/0"]).any()
     for name in ("memory_size", "reservoir_size"):
@@ -181,8 +177,8 @@ def test_closing_the_agent_closes_its_environments():
 
 
 def test_default_capacities_shrink_for_large_observations(monkeypatch):
-    monkeypatch.setattr("tfrl.nfsp.experience.DEFAULT_BYTES", 2**20)
-    [experience] = NFSP("chess", NFSPConfig(num_envs=1))._locals.values[0].experience
+    monkeypatch.setattr("tfrl.nfsp.memories.DEFAULT_BYTES", 2**20)
+    [experience] = NFSP("chess", NFSPConfig(num_envs=1))._engine.local.values[0].state.memories
     assert experience.reservoir.capacity == 2**20 // (4 + 4 * 1280 + 4674 + 4)
 
 

@@ -1,15 +1,13 @@
-import types
-
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from tfrl import NFSPConfig
-from tfrl.games.registry import open_hands
+from tfrl.collect.self_play import SelfPlay
+from tfrl.games.registry import open_games
 from tfrl.math.seeds import make_seed
-from tfrl.nfsp.experience import Experience
+from tfrl.nfsp.memories import Memories
 from tfrl.nfsp.players import AnticipatoryPlayers
-from tfrl.nfsp.self_play import SelfPlay
 
 pytestmark = pytest.mark.usefixtures("eager")
 HANDS = 4000
@@ -18,23 +16,23 @@ PASS, BET = [99.0, 0], [0.0, 99]
 
 def play(game, *, values, logits, anticipation, epsilon=0.0):
     """The experience of players whose networks give constants: one row of each for every seat, or one for all."""
-    hands = open_hands(game, HANDS)
+    games = open_games(game, HANDS)
     config = NFSPConfig(memory_capacity=40_000, reservoir_capacity=40_000)
-    experience = [Experience(hands.record_specs(), config) for _ in values]
+    experience = [Memories(games.record_specs(), config) for _ in values]
     networks = [
-        [types.SimpleNamespace(outputs=lambda turn, row=row: tf.tile([row], [len(turn.player), 1])) for row in rows]
+        [lambda inputs, training, row=row: tf.tile([row], [len(inputs[-1]), 1]) for row in rows]
         for rows in (values, logits)
     ]
     players = AnticipatoryPlayers(
-        hands, *networks, experience, anticipation=anticipation, epsilon=epsilon, seed=make_seed(0)
+        games, *networks, experience, anticipation=anticipation, epsilon=epsilon, seed=make_seed(0)
     )
-    SelfPlay(hands).play(players, make_seed(1))
-    return hands, experience
+    SelfPlay(games).play(players, make_seed(1))
+    return games, experience
 
 
 def test_each_player_draws_its_policy_once_a_hand_and_only_best_responses_reach_the_reservoir():
-    hands, [own] = play("kuhn_poker", values=[PASS], logits=[BET], anticipation=0.3)
-    observation, action = hands.turn(own.memory["record"]).observation[0].numpy(), own.memory["action"]
+    games, [own] = play("kuhn_poker", values=[PASS], logits=[BET], anticipation=0.3)
+    observation, action = games.turn(own.memory["record"]).observation[0].numpy(), own.memory["action"]
     first_move, after_own_pass = ~observation[:, 5:].any(axis=1), observation[:, [5, 8]].all(axis=1)
     assert np.mean(action[first_move] == 0) == pytest.approx(0.3, abs=0.02)
     # Only the best response opens with a pass, so it must still be playing. The other seat draws by itself.
@@ -50,14 +48,14 @@ def test_exploring_is_uniform_and_stays_out_of_the_reservoir():
 
 
 def test_no_policy_plays_an_illegal_action():
-    hands, [own] = play("leduc_poker", values=[[9.0, 0, 5]], logits=[[5.0, 0, 300]], anticipation=0.5, epsilon=0.5)
+    games, [own] = play("leduc_poker", values=[[9.0, 0, 5]], logits=[[5.0, 0, 300]], anticipation=0.5, epsilon=0.5)
     for table in (own.memory, own.reservoir):
-        mask = hands.turn(table["record"]).action_mask.numpy()
+        mask = games.turn(table["record"]).action_mask.numpy()
         assert not mask.all() and mask[np.arange(len(table)), table["action"]].all()
 
 
 def test_seats_with_networks_of_their_own_keep_their_own_experience():
-    hands, experience = play("kuhn_poker", values=[PASS, BET], logits=[PASS, BET], anticipation=0.5)
+    games, experience = play("kuhn_poker", values=[PASS, BET], logits=[PASS, BET], anticipation=0.5)
     for seat, own in enumerate(experience):
         for table in (own.memory, own.reservoir):
-            assert set(hands.turn(table["record"]).player.numpy()) == set(table["action"]) == {seat}
+            assert set(games.turn(table["record"]).player.numpy()) == set(table["action"]) == {seat}

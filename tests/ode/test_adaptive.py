@@ -30,15 +30,15 @@ def in_graph(function, *arguments):
 
 
 @functools.cache
-def traced(room):
+def traced(capacity):
     def solve(tolerance):
-        return dormand_prince(van_der_pol(1), tf.constant(START), 3.0, Accuracy(tolerance, tolerance, 2000), room)
+        return dormand_prince(van_der_pol(1), tf.constant(START), 3.0, Accuracy(tolerance, tolerance, 2000), capacity)
 
     return in_graph(solve, tf.TensorSpec([], tf.float64))
 
 
-def solved(tolerance, room=1000):
-    return traced(room)(tf.constant(tolerance, tf.float64))
+def solved(tolerance, capacity=1000):
+    return traced(capacity)(tf.constant(tolerance, tf.float64))
 
 
 def test_dense_output_matches_scipy_between_the_steps():
@@ -71,7 +71,7 @@ def test_few_steps_are_rejected():
 
 
 def test_a_solve_without_enough_room_counts_on_to_the_end():
-    cramped, roomy = solved(1e-6, room=3), solved(1e-6)
+    cramped, roomy = solved(1e-6, capacity=3), solved(1e-6)
     assert int(cramped.status) == Status.FULL
     assert int(cramped.steps) == int(roomy.steps)
 

@@ -4,27 +4,34 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium import spaces
-from support.agents import flip_bit, tiny_trpo, truncate
+from support.agents import flip_bit, tiny_ppo, tiny_trpo, truncate
 from support.tasks import Sampler
 
 import tfrl
-from tfrl.folders import FolderFormat
 from tfrl.policies.export import write_tflite
+from tfrl.storage.folders import FolderFormat
 
 
-def trained(env):
+def trained(env, make):
     tf.config.run_functions_eagerly(True)
     try:
-        agent = tiny_trpo(env, max_kl=1.0)
+        agent = make(env)
         agent.learn(12)
     finally:
         tf.config.run_functions_eagerly(False)
     return agent.policy
 
 
+@pytest.fixture(scope="module", params=["trpo", "ppo"])
+def make(request):
+    if request.param == "ppo":
+        return lambda env: tiny_ppo(env, num_envs=1, learning_rate=0.1)
+    return lambda env: tiny_trpo(env, max_kl=1.0)
+
+
 @pytest.fixture(scope="module")
-def gaussian():
-    return trained(Sampler(spaces.Box(50, 60, (3,), np.float64), spaces.Box(-0.1, 0.1, (2,)), reward=np.sum))
+def gaussian(make):
+    return trained(Sampler(spaces.Box(50, 60, (3,), np.float64), spaces.Box(-0.1, 0.1, (2,)), reward=np.sum), make)
 
 
 def in_tf2(folder, inputs):
@@ -57,10 +64,12 @@ def test_a_normalised_gaussian_acts_alike_everywhere(gaussian, tmp_path, serve):
 
 
 @pytest.fixture(scope="module")
-def categorical():
+def categorical(make):
     parts = spaces.Tuple([spaces.Discrete(3, start=5), spaces.Box(0, 255, (8, 9, 3), np.uint8)])
     space = spaces.Dict(Goal=spaces.Box(-1, 1, (2,)), parts=parts)
-    return trained(Sampler(space, spaces.MultiDiscrete([2, 3], start=[-2, 1]), mask=[1, 1, 0, 1, 1], reward=np.sum))
+    return trained(
+        Sampler(space, spaces.MultiDiscrete([2, 3], start=[-2, 1]), mask=[1, 1, 0, 1, 1], reward=np.sum), make
+    )
 
 
 @pytest.mark.parametrize("serve", [in_tf2, in_session, in_tflite])

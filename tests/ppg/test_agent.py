@@ -9,11 +9,11 @@ import tensorflow as tf
 from scipy.linalg import solve_continuous_are
 
 import tfrl
+from tfrl.agent.config import presets
 from tfrl.math.seeds import make_seed
 from tfrl.ppg import Backsolve, Euler, Interpolating, Quadrature
 from tfrl.problems import LQR, CartPoleSwingUp
 from tfrl.problems.registry import PROBLEMS
-from tfrl.training.config import presets
 
 QUICK = tfrl.PPGConfig(method=Euler(step=0.25), batch_size=4, hidden_sizes=(3,))
 
@@ -67,14 +67,14 @@ def test_two_replicas_update_as_one_does_on_the_same_start_states(mirrored):
         quick(strategy=mirrored, batch_size=5)
 
 
-def test_a_solve_that_outgrows_its_room_is_repeated_and_counted_once(eager, monkeypatch):
+def test_a_solve_that_outgrows_its_capacity_is_repeated_and_counted_once(eager, monkeypatch):
     method = Interpolating(rtol=1e-2, atol=1e-2)
     roomy = quick(method=method)
     roomy.learn(1)
-    monkeypatch.setattr("tfrl.ppg.agent.first_room", lambda *_: 2)
+    monkeypatch.setattr("tfrl.agent.problem_agent.first_capacity", lambda *_: 2)
     cramped = quick(method=method)
     assert cramped.learn(1)["steps"].tolist() == [1]
-    assert cramped._sizes.room > 2
+    assert cramped._capacity > 2
     np.testing.assert_array_equal(weights(cramped), weights(roomy))
 
 

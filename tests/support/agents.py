@@ -1,11 +1,18 @@
 """Tiny agents, and ways to compare and inspect runs."""
 
+import runpy
+from pathlib import Path
+
 import numpy as np
+import tensorflow as tf
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import tfrl
+from tfrl.graph.functions import graph_function
+from tfrl.math.seeds import make_seed
 
-AGENTS = ("trpo", "bdq", "nfsp", "ppg")
+BUILT_IN = ("trpo", "bdq", "nfsp", "ppg")
+AGENTS = (*BUILT_IN, "ppo")
 TINY = {"rollout_length": 6, "hidden_sizes": (5,), "cg_iterations": 2, "value_epochs": 1}
 
 
@@ -15,14 +22,46 @@ def tiny_trpo(task, *, seed=0, network=None, strategy=None, **settings):
     return tfrl.TRPO(task, config, seed=seed, network=network, strategy=strategy)
 
 
+def tiny_ppo(task, *, seed=0, network=None, strategy=None, **settings):
+    """The agent of examples/ppo.py, which stands for every agent that is written on the kit."""
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples/ppo.py"))
+    config = example["PPOConfig"](**{"num_envs": 3, "rollout_length": 6, "hidden_sizes": (5,), "epochs": 2} | settings)
+    return example["PPO"](task, config, seed=seed, network=network, strategy=strategy)
+
+
+def collect_once(agent):
+    """A round's data and report from an agent on a compiled task."""
+    engine = agent._engine
+    return graph_function(lambda: engine.collect(engine.local.values[0], lambda: make_seed(0))(), xla=True)()
+
+
+def update_once(agent, parts, report, *, xla=False):
+    """The metrics of an update on one part of the data for each replica."""
+    engine = agent._engine
+    with engine.replicas.scope():
+        data = engine.replicas.distribute(parts)
+        metrics = graph_function(lambda: engine.update(data, report, make_seed(0)), xla=xla)()
+    return {name: as_number(each) for name, each in metrics.items()}
+
+
+def as_number(metric):
+    total, count = (*tf.nest.flatten(metric), 1)[:2]
+    return float(total) / (float(count) or np.nan)
+
+
+def halves(steps):
+    """A rollout of four environments as two of two."""
+    return [tf.nest.map_structure(lambda each, at=at: each[:, at : at + 2], steps) for at in (0, 2)]
+
+
 def shared_state(agent):
-    return {name: variable.numpy() for name, variable in agent._shared.items()}
+    return {name: variable.numpy() for name, variable in agent._engine.shared.items()}
 
 
 def whole_state(agent):
     own = {
         f"{i}/{name}": each.numpy()
-        for i, local in enumerate(agent._locals.values)
+        for i, local in enumerate(agent._engine.local.values)
         for name, each in local.variables.items()
     }
     return shared_state(agent) | own
@@ -53,6 +92,8 @@ def tiny_agent(name, *, seed=0, strategy=None, **settings):
     """An agent with as many kinds of state as it can have."""
     if name == "trpo":
         return tiny_trpo("CartPole-v1", seed=seed, strategy=strategy, adaptive_kl=True, **settings)
+    if name == "ppo":
+        return tiny_ppo("Pendulum-v1", seed=seed, strategy=strategy, **settings)
     if name == "bdq":
         sizes = {"num_envs": 2, "rollout_length": 70, "memory_capacity": 300, "trunk_sizes": (5,), "head_sizes": (3,)}
         rates = {"batch_size": 8, "learning_starts": 20, "updates_per_step": 0.05, "target_period": 4}

@@ -8,17 +8,21 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium import spaces
-from support.agents import assert_identical, iterate, shared_state, tiny_trpo
+from support.agents import (
+    assert_identical,
+    collect_once,
+    halves,
+    iterate,
+    shared_state,
+    tiny_trpo,
+    update_once,
+)
 from support.processes import finish, start
 from support.tasks import Counter, Sampler
 
 import tfrl
-from tfrl.graphs import graph_function
 from tfrl.math.seeds import make_seed
-from tfrl.training.replicas import Shards
-from tfrl.training.reports import Report
 from tfrl.trpo.adaptive_kl import AdaptiveKL
-from tfrl.trpo.critic import minibatches
 
 PLAY_WITHOUT_TFRL = """
 import sys, gymnasium, numpy as np, tensorflow as tf
@@ -60,8 +64,8 @@ def test_five_hundred_iterations_are_one_xla_program_traced_once_in_flat_memory(
         kept = tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()
-    assert Counted.traces == agent._program.experimental_get_tracing_count() == 1 and kept < 200_000
-    assert agent._program.get_concrete_function().function_def.attr["_XlaMustCompile"].b
+    assert Counted.traces == agent._engine.program.experimental_get_tracing_count() == 1 and kept < 200_000
+    assert agent._engine.program.get_concrete_function().function_def.attr["_XlaMustCompile"].b
 
 
 def test_it_learns_the_best_legal_choice_of_each_branch():
@@ -82,11 +86,11 @@ class TestEagerly:
         agent.policy.model.set_weights([0 * each for each in agent.policy.model.get_weights()])
 
         def draw_three(observation, mask, *_):
-            return agent._actor.distribution(agent._encoder(observation), mask)._perturbed(3.0)
+            return agent.act(observation, mask, None, 3.0, None)
 
-        steps, _ = agent._locals.values[0].source.collect(draw_three, tf.zeros([1]), lambda: make_seed(0))()
-        batch = agent._estimate(steps)
-        log_prob = agent._actor.distribution(batch.features, batch.action_mask).log_prob(batch.action)
+        steps, _ = agent._engine.local.values[0].source.collect(draw_three, tf.zeros([1]), lambda: make_seed(0))()
+        batch = agent._estimate_advantages(steps)
+        log_prob = agent._spec.distribution(agent._actor(batch.features), batch.action_mask).log_prob(batch.action)
         assert env.actions == [1] and float(log_prob[0]) == pytest.approx(-5.41894, abs=1e-5)
 
     @pytest.mark.parametrize("length", [1, 6])
@@ -182,7 +186,7 @@ def test_the_adaptive_bound_follows_the_returns_within_its_limits():
     bound = AdaptiveKL()
 
     def after_window(mean_return):
-        return [float(bound.update(Report.of(1, episodes=2, total_return=2 * mean_return))) for _ in range(10)][-1]
+        return [float(bound.update(2, 2 * mean_return)) for _ in range(10)][-1]
 
     assert [after_window(each) for each in (-5, -6, -7, 0, 1, 2)] == pytest.approx([1, 0.95, 0.9, 0.95, 1, 1])
     assert [after_window(0) for _ in range(20)][-1] == pytest.approx(0.1)
@@ -194,17 +198,10 @@ def test_the_agent_uses_the_adaptive_bound():
     assert history["max_kl"][[0, -1]] == pytest.approx([0.01, 0.0095])
 
 
-@pytest.mark.parametrize("size", [1, 12, 13])
-def test_each_epoch_covers_every_row(size):
-    epochs = minibatches(size, min(size, 4), 5, make_seed(0)).numpy().reshape(5, -1)
-    assert all(set(epoch) == set(range(size)) for epoch in epochs)
-    assert size == 1 or len(set(map(tuple, epochs))) > 2
-
-
 def test_images_train_compiled():
     space = spaces.Dict(image=spaces.Box(0, 255, (2, 8, 10), np.uint8), speed=spaces.Box(0, 1))
     agent = tiny_trpo(Sampler(space, spaces.MultiBinary(2), reward=lambda action: float(action.sum())))
-    convolution = next(each for each in agent._actor.model.layers if isinstance(each, keras.layers.Conv2D))
+    convolution = next(each for each in agent._actor.layers if isinstance(each, keras.layers.Conv2D))
     before, history = convolution.get_weights()[0], iterate(agent, 2)
     assert history["kl"].max() > 0 and (convolution.get_weights()[0] != before).any()
 
@@ -213,12 +210,9 @@ def test_an_update_on_two_devices_equals_the_update_on_one(mirrored):
     settings = {"value_epochs": 3, "cg_iterations": 4, "entropy_bonus": 0.1, "rollout_length": 30}
     one = tiny_trpo(tfrl.envs.CartPole(), num_envs=4, **settings)
     two = tiny_trpo(tfrl.envs.CartPole(), num_envs=2, strategy=mirrored, **settings)
-    start, seed = shared_state(one), make_seed(0)
-    steps, report = graph_function(lambda: one._collect(one._locals.values[0], lambda: seed)(), xla=True)()
-    halves = Shards([tf.nest.map_structure(lambda each, at=at: each[:, at : at + 2], steps) for at in (0, 2)])
-    expected = graph_function(lambda: one._update(Shards([steps]), report, seed), xla=True)()
-    with mirrored.scope():
-        actual = graph_function(lambda: two._update(halves, report, seed), xla=False)()
+    start = shared_state(one)
+    steps, report = collect_once(one)
+    expected, actual = update_once(one, [steps], report, xla=True), update_once(two, halves(steps), report)
     assert expected["kl"] > 0 and (shared_state(one)["critic/0"] != start["critic/0"]).any()
     for name, value in (shared_state(one) | expected).items():
         np.testing.assert_allclose((shared_state(two) | actual)[name], value, rtol=1e-3, atol=2e-5, err_msg=name)

@@ -1,154 +1,135 @@
-"""The branching dueling Q-network agent."""
+"""The branching dueling Q-network (Tavakoli et al. 2018). Values for all choices are [batch, branch, widest]."""
 
 import dataclasses
-import math
 import warnings
 from typing import Any
 
+import keras
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl import RunningNormalizer
 from tfrl.bdq.config import BDQConfig
-from tfrl.bdq.experience import Experience
-from tfrl.bdq.exploration import Explorer, Luck, epsilon
-from tfrl.bdq.learner import Learner, Scores
-from tfrl.envs.batches import EnvBatch
-from tfrl.errors import closed_on_error
-from tfrl.graphs import Deferred
-from tfrl.math.moments import Moments
-from tfrl.math.seeds import fold
-from tfrl.policies.encoder import Encoder
-from tfrl.policies.interface import Interface
-from tfrl.policies.networks import MAX_BATCH_NUMBERS, Network, with_encoder
-from tfrl.policies.policy import Policy
-from tfrl.spaces.actions import DiscreteActions
-from tfrl.training.agent import Agent
-from tfrl.training.replicas import Shards
-from tfrl.training.reports import Report
-from tfrl.training.rollout import Rollout, Transition, merge_time, observation_moments, open_rollout
-from tfrl.training.state import Local
-
-DEFAULT_NUM_ENVS = 8
-ITERATION_STEPS = 128
+from tfrl.bdq.exploration import Explorer, Noise, epsilon
+from tfrl.bdq.network import q_network
+from tfrl.bdq.replay import Replay, Sample
+from tfrl.extend import Distributed, EnvAgent, Parts, Round, Schedule, TargetNetwork, TaskSpec, Trainer, Transition
+from tfrl.math.q_learning import greedy_value, td_target
+from tfrl.math.tensors import entries
 
 
 @dataclasses.dataclass
-class _Local(Local):
-    source: Rollout
+class _Local:
     explorer: Explorer
-    experience: Experience
-
-    optional = ("experience/rows/extra_return_steps",)
+    experience: Replay
 
 
-class BDQ(Agent[BDQConfig, _Local]):
+class BDQ(EnvAgent[BDQConfig]):
     """Q-learning with a branch for each dimension of the action (Tavakoli et al. 2018).
 
     The task is a Gymnasium id, a function that returns an environment, a `gymnasium.Env`, a `VectorEnv`, or a compiled
     environment. `steps` counts environment steps.
     """
 
-    _config_class = BDQConfig
+    config_class = BDQConfig
+    default_num_envs = 8
+    default_rollout_steps = 128
+    iteration_steps = 128
 
-    def _open(self, task: Any, seed: Tensor) -> _Local:
+    @property
+    def bins(self) -> int | tuple[int, ...]:
+        return self.config.bins
+
+    def build(self, spec: TaskSpec) -> Parts:
         config = self.config
-        rollout = open_rollout(
-            task, config, seed, default_num_envs=DEFAULT_NUM_ENVS, default_steps=ITERATION_STEPS, bins=config.bins
-        )
-        with closed_on_error(rollout):
-            if config.return_steps > rollout.length:
-                message = f"return_steps={config.return_steps} is cut short by rollouts of {rollout.length}."
-                warnings.warn(f"{message} Raise rollout_length.", stacklevel=2)
-            self._actions = _checked_actions(rollout.envs, config)
-            explorer = Explorer(config.exploration, self._actions, rollout.envs.num_envs)
-            return _Local(rollout, explorer, Experience(rollout, config))
+        actions = spec.actions
+        if actions.bins is None and config.bins != BDQConfig.bins:
+            message = f"bins={config.bins} has no effect: only a Box is cut into bins, not {actions.space}."
+            warnings.warn(message, stacklevel=3)
+        units = sum(config.trunk_sizes) + len(actions.sizes) * (actions.widest + sum(config.head_sizes))
+        spec.check_batch("batch_size", config.batch_size, units)
 
-    def _build(self, network: Network | None) -> Policy:
-        rollout = self._locals.values[0].source
-        # Short rollouts share a call of the graph, whose cost would otherwise outweigh theirs.
-        self._rounds = max(1, ITERATION_STEPS // (rollout.length * rollout.envs.num_envs))
-        interface = Interface(rollout.envs.observations, self._actions, stochastic=False, masked=rollout.masked)
-        self._encoder = Encoder(interface.observations, normalize=self.config.normalize_observations)
-        self._learner = Learner(self._encoder, self._actions, network, self.config)
-        return Policy(interface, with_encoder(self._encoder, self._learner.model))
-
-    def _shared_parts(self) -> dict[str, Any]:
-        return {
+        self._spec = spec
+        self._encoder = spec.encoder(normalize=config.normalize_observations)
+        self._q, self._advantages = q_network(spec, self._encoder, config)
+        self._target = None
+        if config.target_period:
+            copy, _ = q_network(spec, self._encoder, config)
+            self._target = TargetNetwork(self._q, copy, period=config.target_period, rate=config.target_rate)
+        optimizer = keras.optimizers.Adam(config.learning_rate)
+        self._trainer = Trainer(self._q, optimizer, max_gradient_norm=config.max_gradient_norm, target=self._target)
+        self._reward_scaler = RunningNormalizer(center=False, clip=None) if config.normalize_rewards else None
+        state = {
             "encoder": self._encoder,
-            "q_network": self._learner.model,
-            "target_network": self._learner.target,
-            "optimizer": self._learner.optimizer,
-            "reward_scaler": self._learner.reward_scaler,
+            "q_network": self._q,
+            "target_network": self._target,
+            "optimizer": self._trainer,
+            "reward_scaler": self._reward_scaler,
         }
+        policy = spec.policy(self._q, self._encoder, stochastic=False)
+        return Parts(policy, state, added_later=("experience/rows/extra_return_steps",))
 
-    def _collect(self, local: _Local, seed: Deferred[Tensor]) -> Deferred[tuple[Transition, Report]]:
+    def build_local(self, num_envs: int, rollout_length: int) -> _Local:
         config = self.config
-        rollout = local.source
+        if config.return_steps > rollout_length:
+            message = f"return_steps={config.return_steps} is cut short by rollouts of {rollout_length}."
+            warnings.warn(f"{message} Raise rollout_length.", stacklevel=2)
+        return _Local(Explorer(config.exploration, self._spec.actions, num_envs), Replay(self._spec, config))
 
-        def draw() -> Luck:
-            stride = rollout.envs.num_envs * self._replicas.count
-            steps = self._steps + stride * tf.range(rollout.length, dtype=tf.int64)
-            return local.explorer.luck(epsilon(config.exploration, steps, config.learning_starts), fold(seed(), 0))
+    def draw_noise(self, steps: Tensor, num_envs: int, seed: Tensor, local: _Local) -> Noise:
+        return local.explorer.draw(epsilon(self.config.exploration, steps, self.config.learning_starts), seed)
 
-        def act(observation: tuple[Tensor, ...], action_mask: Tensor, first: Tensor, luck: Luck) -> Tensor:
-            values = self._learner.advantages(observation)
-            return local.explorer.choose(values, self._actions.legal(action_mask), first, luck)
+    def act(
+        self, observation: tuple[Tensor, ...], action_mask: Tensor, first: Tensor, noise: Noise, local: _Local
+    ) -> Tensor:
+        advantages = self._advantages(self._encoder(observation), training=False)
+        return local.explorer.choose(advantages, self._spec.actions.legal(action_mask), first, noise)
 
-        return rollout.collect(act, draw, lambda: fold(seed(), 1))
-
-    def _update(self, data: Shards[Transition], report: Report, seed: Tensor) -> dict[str, Tensor]:
+    def update(self, data: Distributed[Transition], round: Round) -> dict[str, Any]:
         config = self.config
-        replicas = self._replicas
-        learner = self._learner
-        experience = Shards([local.experience for local in self._locals.values])
         if limit := config.reward_clip:
-            data = replicas.map(lambda each: each._replace(reward=tf.clip_by_value(each.reward, -limit, limit)), data)
-        replicas.map(Experience.add, experience, data)
-        if self._encoder.normalizer:
-            self._encoder.absorb(replicas.moments(observation_moments, self._encoder, data))
-        if learner.reward_scaler:
-            learner.reward_scaler._absorb(replicas.moments(_reward_moments, data))
+            data = data.map(lambda steps: steps._replace(reward=tf.clip_by_value(steps.reward, -limit, limit)))
+        round.local.map(lambda local, steps: local.experience.add(steps), data)
+        self._encoder.update(data)
+        if self._reward_scaler:
+            # Moments about zero, so that rewards are scaled by their root mean square: a constant one has no deviation.
+            self._reward_scaler.absorb(data.moments(lambda steps: (steps.reward, steps.valid)).about_zero())
 
-        steps = self._steps.read_value()
-        due = self._updates_by(steps) - self._updates_by(steps - tf.cast(tf.round(report.steps), tf.int64))
-        updates = due * tf.cast(report.fault.code == 0, tf.int64)
-        learner.anneal(steps)
-        scores = learner.fit(replicas, experience, updates, seed)
-        return scores._asdict() | {
-            "updates": updates,
-            "epsilon": epsilon(config.exploration, steps, config.learning_starts),
-            "memory_size": replicas.mean(lambda own: tf.cast(own.memory.size, tf.float64), experience),
-        }
-
-    def _on_metrics(self, metrics: dict[str, float]) -> None:
-        for name in Scores._fields:
-            metrics[name] /= metrics["updates"] or math.nan
-        metrics["updates"] = round(metrics["updates"] * self._rounds)
-
-    def _updates_by(self, steps: Tensor) -> Tensor:
-        """How many updates fall in the first `steps` steps. Fractions of one carry over between iterations."""
-        own_steps = tf.cast(tf.maximum(steps - self.config.learning_starts, 0), tf.float64) / self._replicas.count
-        return tf.cast(own_steps * self.config.updates_per_step + 1e-6, tf.int64)
-
-
-def _reward_moments(steps: Transition) -> Moments:
-    """Moments about zero, so that rewards are scaled by their root mean square: a constant one has no deviation."""
-    size, mean, variance = Moments.of(*merge_time((steps.reward, steps.valid)))
-    return Moments(size, tf.zeros_like(mean), variance + tf.square(mean))
-
-
-def _checked_actions(envs: EnvBatch, config: BDQConfig) -> DiscreteActions:
-    actions = envs.actions
-    assert isinstance(actions, DiscreteActions)
-    if actions.bins is None and config.bins != BDQConfig.bins:
-        warnings.warn(
-            f"bins={config.bins} has no effect: only a Box is cut into bins, not {actions.space}.", stacklevel=2
+        metrics = self._trainer.fit(
+            self._loss,
+            round.local,
+            updates=round.updates_due(config.updates_per_step, after=config.learning_starts),
+            seed=round.seed,
+            learning_rate=Schedule("exponential", config.learning_rate, config.learning_rate_half_life)(round.steps),
         )
-    row = sum(leaf.size for leaf in envs.observations.leaves) + sum(config.trunk_sizes)
-    numbers = config.batch_size * (row + len(actions.sizes) * (actions.widest + sum(config.head_sizes)))
-    if numbers > MAX_BATCH_NUMBERS:
-        raise ValueError(
-            f"A batch of {config.batch_size:,} rows takes about {numbers:,} numbers through the network; the limit is "
-            f"{MAX_BATCH_NUMBERS:,}. Lower batch_size, bins or the sizes of the layers."
-        )
-    return actions
+        metrics["epsilon"] = epsilon(config.exploration, round.steps, config.learning_starts)
+        metrics["memory_size"] = round.local.mean(lambda local: tf.cast(local.experience.memory.size, tf.float64))
+        return metrics
+
+    def _loss(self, local: _Local, seed: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """The mean over branches of the squared TD errors of a sample, which gets its new priorities on the way."""
+        sample = local.experience.sample(self.config.batch_size, seed)
+        targets = self._targets(sample)
+        chosen = entries(self._values(self._q, self._encoder(sample.observation)), sample.action)
+        errors = targets[:, None] - chosen
+        # Absolute errors, since those of opposite sign must not cancel.
+        local.experience.prioritize(sample, tf.reduce_sum(tf.abs(errors), axis=-1))
+        loss = tf.reduce_mean(sample.weight * tf.reduce_mean(tf.square(errors), axis=-1))
+        return loss, {"q_value": tf.reduce_mean(chosen)}
+
+    def _targets(self, sample: Sample) -> Tensor:
+        """One TD target for all branches, [batch], from the mean of their next values."""
+        actions = self._spec.actions
+        features = self._encoder(sample.next_observation)
+        values = self._values(self._target.model if self._target else self._q, features)
+        online = self._advantages(features, training=False) if self.config.double_q and self._target else None
+        legal = actions.legal(sample.next_action_mask)
+        # The step that meets a time limit need not come with a mask, but it must bootstrap.
+        legal |= actions.legal() & ~tf.reduce_any(legal, axis=-1, keepdims=True)
+        next_value = tf.reduce_mean(greedy_value(values, legal, online), axis=-1)
+        reward = self._reward_scaler(sample.reward) if self._reward_scaler else sample.reward
+        discount = self.config.discount ** (1 + tf.cast(sample.extra_return_steps, tf.float32))
+        return td_target(reward, sample.terminated, next_value, discount)
+
+    def _values(self, model: keras.Model, features: Any) -> Tensor:
+        return self._spec.actions.pad(model(features, training=False))

@@ -1,8 +1,10 @@
 """BDQ's settings."""
 
 import dataclasses
+from pathlib import Path
 from typing import Annotated
 
+from tfrl.extend import EnvConfig
 from tfrl.settings import (
     Activation,
     BatchSize,
@@ -17,9 +19,8 @@ from tfrl.settings import (
     Sizes,
     UpdateRate,
 )
-from tfrl.training.config import Config, RolloutSettings
 
-Bins = Annotated[int, Range(2, 2**20)]
+BinCount = Annotated[int, Range(2, 2**20)]
 Rate = Annotated[float, Range(0, 1, above=True)]
 
 
@@ -54,10 +55,10 @@ Exploration = EpsilonGreedy | GaussianNoise | OrnsteinUhlenbeckNoise
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class BDQConfig(RolloutSettings, Config):
+class BDQConfig(EnvConfig):
     """Settings for `BDQ`. docs/bdq.md explains each."""
 
-    bins: Bins | tuple[Bins, ...] = 17
+    bins: BinCount | tuple[BinCount, ...] = 17
     exploration: Exploration = EpsilonGreedy()
 
     discount: Fraction = 0.99
@@ -87,7 +88,7 @@ class BDQConfig(RolloutSettings, Config):
     normalize_rewards: bool = False
     reward_clip: Positive | None = None
 
-    _fixed = (
+    fixed_settings = (
         "bins",
         "memory_capacity",
         "prioritized",
@@ -98,6 +99,8 @@ class BDQConfig(RolloutSettings, Config):
         "normalize_observations",
         "normalize_rewards",
     )
+    default_steps = 100_000
+    presets_path = Path(__file__).with_name("presets.toml")
 
     def __post_init__(self) -> None:
         super().__post_init__()

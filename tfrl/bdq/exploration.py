@@ -1,19 +1,19 @@
 """From Q-values to the choices that are tried in training."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl import OrnsteinUhlenbeck
 from tfrl.bdq.config import EpsilonGreedy, Exploration, OrnsteinUhlenbeckNoise
-from tfrl.bdq.values import best_choice
+from tfrl.extend import Schedule
+from tfrl.math.q_learning import greedy_choice
 from tfrl.math.seeds import fold, split, uniform
-from tfrl.noise import OrnsteinUhlenbeck
-from tfrl.spaces.actions import DiscreteActions
 
 
-class Luck(NamedTuple):
+class Noise(NamedTuple):
     """The random part of one step's choices, or with a leading time axis, of a rollout's."""
 
     at_random: Tensor  # [batch, branch], true where a branch ignores its Q-values
@@ -25,15 +25,14 @@ def epsilon(exploration: Exploration, steps: Tensor, learning_starts: int) -> Te
     """The chance that a branch chooses at random after `steps` steps. Until learning starts, it always does."""
     chance = 0.0
     if isinstance(exploration, EpsilonGreedy):
-        progress = tf.minimum(tf.cast(steps, tf.float32) / exploration.steps, 1.0)
-        chance = (1 - progress) * exploration.start + progress * exploration.end
+        chance = Schedule("linear", exploration.start, exploration.steps, exploration.end)(steps)
     return tf.where(steps < learning_starts, 1.0, chance)
 
 
 class Explorer:
     """Explores in one batch of environments."""
 
-    def __init__(self, exploration: Exploration, actions: DiscreteActions, num_envs: int) -> None:
+    def __init__(self, exploration: Exploration, actions: Any, num_envs: int) -> None:
         self._actions = actions
         self._shape = (num_envs, len(actions.sizes))
         self._adds_noise = not isinstance(exploration, EpsilonGreedy)
@@ -42,24 +41,24 @@ class Explorer:
             raise ValueError(f"sigma needs one entry for each of the {len(actions.sizes)} branches, not {sigma}.")
         # Gaussian noise is the process that forgets all in one step. With one state for all kinds, a run may switch.
         theta = exploration.theta if isinstance(exploration, OrnsteinUhlenbeckNoise) else 1.0
-        self._noise = OrnsteinUhlenbeck(self._shape, theta=theta, sigma=sigma)
-        self.variables = self._noise.variables
+        self._process = OrnsteinUhlenbeck(self._shape, theta=theta, sigma=sigma)
+        self.variables = self._process.variables
 
-    def luck(self, epsilons: Tensor, seed: Tensor) -> Luck:
+    def draw(self, epsilons: Tensor, seed: Tensor) -> Noise:
         """The draws for a rollout whose steps have the chances `epsilons`, [time]."""
         length = epsilons.shape[0]
         coin_seed, score_seed, noise_seed = split(seed, 3)
-        return Luck(
+        return Noise(
             uniform([length, *self._shape], coin_seed) < epsilons[:, None, None],
             uniform([length, *self._shape, self._actions.widest], score_seed),
             fold(noise_seed, tf.range(length)),
         )
 
-    def choose(self, values: Tensor, legal: Tensor, first: Tensor, luck: Luck) -> Tensor:
+    def choose(self, values: Tensor, legal: Tensor, first: Tensor, noise: Noise) -> Tensor:
         """A legal choice, [batch, branch], for padded values. `first`, [batch], is true where an episode starts."""
         if self._adds_noise:
-            self._noise.reset(first)
+            self._process.reset(first)
             half_ranges = (np.array(self._actions.sizes, np.float32) - 1) / 2
-            aim = tf.cast(best_choice(values, legal), tf.float32) + half_ranges * self._noise.sample(luck.seed)
+            aim = tf.cast(greedy_choice(values, legal), tf.float32) + half_ranges * self._process.sample(noise.seed)
             values = -tf.abs(tf.range(self._actions.widest, dtype=tf.float32) - aim[..., None])
-        return best_choice(tf.where(luck.at_random[..., None], luck.scores, values), legal)
+        return greedy_choice(tf.where(noise.at_random[..., None], noise.scores, values), legal)

@@ -3,16 +3,14 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import keras
+import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl.bdq.config import BDQConfig
-from tfrl.bdq.values import dueling_values, scale_gradient
-from tfrl.policies.encoder import Encoder
-from tfrl.policies.networks import Network, dense, hidden_layers, torso
-from tfrl.spaces.actions import DiscreteActions
+from tfrl.extend import TaskSpec
 
 MAX_HEAD_WEIGHTS = 2**27
 _OUTPUT_GAIN = 0.1
@@ -25,24 +23,44 @@ class QNetwork(NamedTuple):
     advantages: keras.Model  # gives [batch, branch, widest], which ranks choices as Q does, with one head less
 
 
-def q_network(encoder: Encoder, actions: DiscreteActions, network: Network | None, config: BDQConfig) -> QNetwork:
+def q_network(spec: TaskSpec, encoder: keras.Layer, config: BDQConfig) -> QNetwork:
     """A new network."""
+    actions = spec.actions
 
     def combine(heads: Sequence[Tensor]) -> Tensor:
         return actions.unpad(dueling_values(heads[0][:, 0], heads[1], actions.legal()))
 
     features = encoder.feature_inputs()
-    trunk = hidden_layers(torso(encoder, features, network), config.trunk_sizes, config.activation)
+    trunk = spec.trunk(features, config.trunk_sizes, config.activation)
     if config.scale_trunk_gradient:
         scale = 1 / (len(actions.sizes) + 1)
         trunk = keras.layers.Lambda(lambda each: scale_gradient(each, scale), trunk.shape[1:], dtype="float32")(trunk)
-    value = dense(1, gain=_OUTPUT_GAIN)(hidden_layers(trunk, config.head_sizes, config.activation))
+    value = spec.head(trunk, 1, config.head_sizes, config.activation, gain=_OUTPUT_GAIN)
     advantages = _advantages(trunk, actions, config)
     q = keras.layers.Lambda(combine, (actions.size,), dtype="float32")([value, advantages])
     return QNetwork(keras.Model(features, q, name="q"), keras.Model(features, advantages, name="advantages"))
 
 
-def _advantages(trunk: keras.KerasTensor, actions: DiscreteActions, config: BDQConfig) -> keras.KerasTensor:
+def dueling_values(value: Tensor, advantages: Tensor, real: Tensor) -> Tensor:
+    """Q = V + A - mean(A), with each branch's mean taken over its real choices.
+
+    Args:
+        value: [batch].
+        advantages: [batch, branch, widest].
+        real: [branch, widest], false for the padding.
+    """
+    total = tf.reduce_sum(tf.where(real, advantages, 0.0), axis=-1, keepdims=True)
+    size = tf.reduce_sum(tf.cast(real, tf.float32), axis=-1, keepdims=True)
+    return value[:, None, None] + advantages - total / size
+
+
+def scale_gradient(features: Tensor, scale: float) -> Tensor:
+    """`features` unchanged, with the gradient that flows back through them multiplied by `scale`."""
+    constant = tf.stop_gradient(features)
+    return constant + scale * (features - constant)
+
+
+def _advantages(trunk: keras.KerasTensor, actions: Any, config: BDQConfig) -> keras.KerasTensor:
     """[batch, branch, widest]. Each branch has its own weights, but a layer is one product for all of them."""
     branches = len(actions.sizes)
     sizes = (*config.head_sizes, actions.widest)

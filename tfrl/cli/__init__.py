@@ -17,9 +17,10 @@ _MISTAKES = (ValueError, TypeError, OSError, ImportError, CheckpointError, NonFi
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command, and returns the exit code."""
-    arguments = parse(sys.argv[1:] if argv is None else argv)
+    words = sys.argv[1:] if argv is None else argv
     prepare_process()
     try:
+        arguments = parse(words)  # It imports the module of a user's own agent.
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: print(f"tfrl: {message}", file=sys.stderr)
             return importlib.import_module(f"tfrl.cli.{arguments.command}").run(arguments) or 0
@@ -27,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("tfrl: interrupted.", file=sys.stderr)
         return 130
     except _MISTAKES as error:
-        if arguments.traceback:
+        if "--traceback" in words:
             raise
         notes = [note for note in getattr(error, "__notes__", ()) if "\n" not in note]
         print("tfrl: error:", *str(error).split(), *notes, file=sys.stderr)

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import tfrl
-from tfrl.cli.catalog import AGENTS, config_class
+from tfrl.agent.config import EnvConfig
+from tfrl.cli.catalog import AGENTS, AgentEntry, find_agent, is_reference
 from tfrl.errors import suggestion
 from tfrl.settings import annotations, describe
 
@@ -37,11 +38,14 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("--version", action="version", version=f"tfrl {tfrl.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
 
-    agents = commands.add_parser("train", help="train a policy, or resume its run").add_subparsers(
-        dest="agent", required=True
-    )
-    for agent, purpose in AGENTS.items():
-        _add_training(_command(agents, agent, purpose), agent)
+    purpose = "train a policy, or resume its run"
+    epilog = "An agent of your own is module:Class."
+    agents = commands.add_parser("train", help=purpose, epilog=epilog).add_subparsers(dest="agent", required=True)
+    purposes = {name.lower(): purpose for name, purpose in AGENTS.items()}
+    if len(argv) > 1 and argv[0] == "train" and is_reference(argv[1]):
+        purposes[argv[1]] = "your own agent"
+    for name, purpose in purposes.items():
+        _add_training(_command(agents, name, purpose), find_agent(name))
 
     evaluate = _command(commands, "evaluate", "play a policy and print its score")
     evaluate.add_argument("source", type=Path, help=_SOURCE)
@@ -75,7 +79,8 @@ def _add_scoring(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--episodes", type=int, help="how many make the score (default: 20, or 2000 hands of a game)")
 
 
-def _add_training(parser: argparse.ArgumentParser, agent: str) -> None:
+def _add_training(parser: argparse.ArgumentParser, entry: AgentEntry) -> None:
+    parser.set_defaults(entry=entry, compiled=False)
     parser.add_argument("task", help=_TASK)
     parser.add_argument("--steps", type=_count, help="the total to train to (default: the preset's budget)")
     parser.add_argument("--seed", type=int, help="default: 0")
@@ -84,12 +89,12 @@ def _add_training(parser: argparse.ArgumentParser, agent: str) -> None:
     parser.add_argument("--config", type=Path, help="a TOML or JSON file of settings, or a run's settings.json")
     parser.add_argument("--strategy", choices=["one-device", "mirrored", "multi-worker"], help="from tf.distribute")
     parser.add_argument("--local-cluster", type=_count, metavar="N", help="train in N workers on 127.0.0.1")
-    if agent in ("trpo", "bdq"):
+    if issubclass(entry.config, EnvConfig):
         parser.add_argument("--compiled", action="store_true", help="train on the compiled twin of a Gymnasium task")
     _add_scoring(parser)
     settings = parser.add_argument_group("settings", "Flags override --config, which overrides the preset.")
-    defaults = config_class(agent)().to_dict()
-    for name, annotation in annotations(config_class(agent)).items():
+    defaults = entry.config().to_dict()
+    for name, annotation in annotations(entry.config).items():
         text = f"{describe(annotation)}; default: {defaults[name]}"
         settings.add_argument(f"--{name.replace('_', '-')}", dest=f"setting_{name}", nargs="*", metavar="X", help=text)
 

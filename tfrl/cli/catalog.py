@@ -4,41 +4,69 @@ import importlib
 import sys
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import tfrl
+from tfrl.agent.config import Config, EnvConfig, GameConfig, ProblemConfig, presets
 from tfrl.errors import suggestion
-from tfrl.folders import MANIFEST, stored_format
-from tfrl.training.config import Config, presets
+from tfrl.storage.folders import MANIFEST, stored_format
 
+#: What each of tfrl's own agents is for. Its class and its config are attributes of `tfrl`.
 AGENTS = {
-    "trpo": "trust region policy optimisation, for continuous or discrete control",
-    "bdq": "branching DQN, for Q-learning with many action dimensions",
-    "nfsp": "neural fictitious self-play, for imperfect-information games",
-    "ppg": "policy gradients through ODE adjoints, for known dynamics",
+    "TRPO": "trust region policy optimisation, for continuous or discrete control",
+    "BDQ": "branching DQN, for Q-learning with many action dimensions",
+    "NFSP": "neural fictitious self-play, for imperfect-information games",
+    "PPG": "policy gradients through ODE adjoints, for known dynamics",
 }
 COMPILED_TWINS = ("Acrobot-v1", "CartPole-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Pendulum-v1")
 
 
-def config_class(agent: str) -> type[Config]:
-    """The config of the agent with this name."""
-    return getattr(tfrl, f"{agent.upper()}Config")
+class AgentEntry(NamedTuple):
+    """An agent, known by its config until its class is needed, since that loads TensorFlow."""
+
+    name: str
+    config: type[Config]
+    module: Any = tfrl
+
+    def load(self) -> Any:
+        return getattr(self.module, self.name)
 
 
-def find_task(agent: str, name: str, *, compiled: bool = False) -> Any:
-    """What an agent takes for a name that the user typed. Never pass a name from a file: it may be imported."""
+def is_reference(name: str) -> bool:
+    """Whether `name` has the form module:attribute."""
+    module, colon, attribute = name.partition(":")
+    return bool(colon) and all(part.isidentifier() for part in [*module.split("."), attribute])
+
+
+def find_agent(typed: str) -> AgentEntry:
+    """One of tfrl's agents in lower case, or module:Class. Never pass a name from a file: it may be imported."""
+    if not is_reference(typed):
+        name = next(each for each in AGENTS if each.lower() == typed)
+        return AgentEntry(name, getattr(tfrl, f"{name}Config"))
+    module, name = _resolve(typed)
+    config = getattr(getattr(module, name), "config_class", None)
+    if not (isinstance(config, type) and issubclass(config, Config)):
+        raise TypeError(f"{typed} is not an agent. Subclass one from tfrl.extend, and set its config_class.")
+    return AgentEntry(name, config, module)
+
+
+def find_task(kind: type[Config], name: str, *, compiled: bool = False) -> Any:
+    """What an agent with such a config takes for a name that the user typed. Never pass a name from a file."""
     if compiled:
         if name not in COMPILED_TWINS:
             raise ValueError(f"{name!r} has no compiled twin. {suggestion(name, COMPILED_TWINS)}")
         return getattr(tfrl.envs, name.partition("-")[0])()
-    module, colon, attribute = name.partition(":")
-    if colon and all(part.isidentifier() for part in [*module.split("."), attribute]):
-        return _from_factory(agent, module, attribute)
-    if agent == "nfsp":
+    if is_reference(name):
+        factory = getattr(*_resolve(name))
+        if not callable(factory) or issubclass(kind, EnvConfig):
+            return factory
+        made = factory()
+        return factory if hasattr(made, "agent_iter") else made  # Each hand needs its own PettingZoo environment.
+    if issubclass(kind, GameConfig):
         from tfrl.games.registry import named_game
 
         return named_game(name)
-    if agent == "ppg":
+    if issubclass(kind, ProblemConfig):
         from tfrl.problems.registry import PROBLEMS
 
         if name not in PROBLEMS:
@@ -53,47 +81,47 @@ def open_policy(source: Path, task: str | None) -> Any:
         return tfrl.load_policy(source)
     if not (source / MANIFEST).exists() and not (source / "checkpoints").is_dir():
         raise ValueError(f"{source} is not an export, a checkpoint or a run folder with checkpoints.")
-    from tfrl.training.run_folder import open_checkpoint
+    from tfrl.runs.run_folder import open_checkpoint
 
     folder, manifest = open_checkpoint(source)
-    name = manifest["agent"].lower()
-    config = config_class(name).from_dict(manifest["config"])
-    found = find_task(name, task) if task else _stored_task(name, manifest["task"])
-    with getattr(tfrl, name.upper())(found, config) as agent, warnings.catch_warnings(action="ignore"):
+    entry = find_agent(manifest["agent"].lower())
+    found = find_task(entry.config, task) if task else _stored_task(entry.config, manifest["task"])
+    with (
+        entry.load()(found, entry.config.from_dict(manifest["config"])) as agent,
+        warnings.catch_warnings(action="ignore"),
+    ):
         agent.restore(folder)
     return agent.policy
 
 
-def agent_for(policy: Any) -> str:
-    """An agent that takes the same kind of task as the one that trained `policy`."""
-    interface = policy._interface
+def task_kind(policy: Any) -> type[Config]:
+    """The config base of the agents that take the kind of task that `policy` was trained on."""
+    interface = policy.interface
     if interface.players:
-        return "nfsp"
-    return "trpo" if interface.stochastic or interface.actions.sizes else "ppg"
+        return GameConfig
+    return EnvConfig if interface.stochastic or interface.actions.discrete else ProblemConfig
 
 
-def _stored_task(agent: str, name: str) -> Any:
+def _stored_task(config: type[Config], name: str) -> Any:
     """The task that a checkpoint names, if finding it imports none of the user's code."""
     import gymnasium
 
     plain = name.replace("_", "").casefold()
-    for twin in COMPILED_TWINS if agent in ("trpo", "bdq") else ():
+    for twin in COMPILED_TWINS if issubclass(config, EnvConfig) else ():
         if name == twin.partition("-")[0]:
-            return find_task(agent, twin, compiled=True)
-    known = [each for each in presets(config_class(agent)) if each.replace("_", "").casefold() == plain]
-    if known or (agent in ("trpo", "bdq") and name in gymnasium.registry):
-        return find_task(agent, known[0] if known else name)
+            return find_task(config, twin, compiled=True)
+    known = [each for each in presets(config) if each.replace("_", "").casefold() == plain]
+    if known or (issubclass(config, EnvConfig) and name in gymnasium.registry):
+        return find_task(config, known[0] if known else name)
     raise ValueError(f"This run's task, {name}, is not built in. Name it with --task, as for `tfrl train`.")
 
 
-def _from_factory(agent: str, module_name: str, attribute: str) -> Any:
+def _resolve(reference: str) -> tuple[Any, str]:
+    """The module of module:attribute, and the name of the attribute, which it has."""
+    module_name, _, attribute = reference.partition(":")
     if "" not in sys.path:
         sys.path.insert(0, "")  # As `python -m tfrl` has it.
     module = importlib.import_module(module_name)
     if not hasattr(module, attribute):
         raise ValueError(f"{module_name} has no {attribute!r}. {suggestion(attribute, dir(module))}")
-    factory = getattr(module, attribute)
-    if not callable(factory) or agent in ("trpo", "bdq"):
-        return factory
-    made = factory()
-    return factory if hasattr(made, "agent_iter") else made  # NFSP makes its own PettingZoo environments.
+    return module, attribute

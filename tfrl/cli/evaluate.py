@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import tfrl
-from tfrl.cli.catalog import agent_for, find_task, open_policy
+from tfrl.agent.config import Config, GameConfig
+from tfrl.cli.catalog import find_task, open_policy, task_kind
 from tfrl.errors import missing_extra
 from tfrl.settings import Count, checked
 
@@ -16,9 +17,9 @@ from tfrl.settings import Count, checked
 def run(arguments: argparse.Namespace) -> None:
     """Plays a stored policy."""
     policy = open_policy(arguments.source, arguments.task)
-    agent = agent_for(policy)
-    episodes = episode_count(arguments.episodes, agent)
-    task = find_task(agent, arguments.task)
+    kind = task_kind(policy)
+    episodes = episode_count(arguments.episodes, kind)
+    task = find_task(kind, arguments.task)
     opponent = arguments.opponent and open_policy(arguments.opponent, arguments.task)
     if arguments.video is None:
         return print_score(policy, task, episodes, seed=arguments.seed, opponent=opponent)
@@ -27,15 +28,15 @@ def run(arguments: argparse.Namespace) -> None:
     print(f"Videos: {arguments.video}")
 
 
-def episode_count(given: int | None, agent: str) -> int:
+def episode_count(given: int | None, kind: type[Config]) -> int:
     """The checked value of --episodes."""
-    return (2000 if agent == "nfsp" else 20) if given is None else checked("--episodes", given, Count)
+    return (2000 if issubclass(kind, GameConfig) else 20) if given is None else checked("--episodes", given, Count)
 
 
 def print_score(policy: Any, task: Any, episodes: int, *, seed: int, opponent: Any = None) -> None:
     """Evaluates a policy, in a game also by its exploitability if the game is small enough."""
     result = tfrl.evaluate(policy, task, episodes=episodes, seed=seed, opponent=opponent)
-    if agent_for(policy) != "nfsp":
+    if not policy.interface.players:
         print(f"Score:  {result.mean:.5g} (standard deviation {result.std:.3g} over {episodes} episodes)")
         return
     low, high = result.confidence_interval

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from tfrl.cli.catalog import open_policy
-from tfrl.folders import stored_format
+from tfrl.storage.folders import stored_format
 
 
 def run(arguments: argparse.Namespace) -> None:

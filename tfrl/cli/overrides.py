@@ -8,12 +8,10 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from tfrl.cli.catalog import config_class
+from tfrl.agent.config import Config, presets
 from tfrl.errors import suggestion
 from tfrl.settings import Natural, annotations, checked
-from tfrl.training.config import Config, presets
 
-_DEFAULT_STEPS = {"trpo": 200_000, "bdq": 100_000, "nfsp": 1_000_000, "ppg": 500}
 _WORDS = {"true": True, "yes": True, "false": False, "no": False, "none": None}
 _LARGEST_FILE = 2**20
 
@@ -30,13 +28,13 @@ class Plan:
 
 def make_plan(arguments: argparse.Namespace) -> Plan:
     """Flags override the file, which overrides the preset."""
-    config = config_class(arguments.agent)
-    agent = arguments.agent
+    config = arguments.entry.config
+    agent = arguments.entry.name.lower()
     tables = presets(config)
     preset = arguments.preset or (arguments.task if arguments.task in tables else "none")
     if preset not in (*tables, "none"):
         raise ValueError(f"{agent} has no preset {preset!r}. {suggestion(preset, [*tables, 'none'])}")
-    values = {"steps": _DEFAULT_STEPS[agent], "seed": 0} | tables.get(preset, {})
+    values = {"steps": config.default_steps, "seed": 0} | tables.get(preset, {})
     values |= read_file(arguments.config, agent) if arguments.config else {}
     values |= {name: given for name in ("steps", "seed") if (given := getattr(arguments, name)) is not None}
     for name, annotation in annotations(config).items():

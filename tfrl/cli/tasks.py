@@ -2,14 +2,16 @@
 
 import argparse
 
-from tfrl.cli.catalog import AGENTS, COMPILED_TWINS, config_class
-from tfrl.training.config import presets
+from tfrl.agent.config import presets
+from tfrl.cli.catalog import AGENTS, COMPILED_TWINS, find_agent
 
 
 def run(arguments: argparse.Namespace) -> None:
     """Lists each agent's presets."""
     for agent, purpose in AGENTS.items():
-        print(f"{agent}: {purpose}")
-        for name, table in sorted(presets(config_class(agent)).items()):
-            print(f"  {name:<28}{table['steps']:>12,} steps{'   (also --compiled)' * (name in COMPILED_TWINS)}")
+        name = agent.lower()
+        print(f"{name}: {purpose}")
+        for task, table in sorted(presets(find_agent(name).config).items()):
+            twin = "   (also --compiled)" if task in COMPILED_TWINS else ""
+            print(f"  {task:<28}{table['steps']:>12,} steps{twin}")
     print("\nThese have presets. Any other Gymnasium id, OpenSpiel game or module:factory starts from the defaults.")

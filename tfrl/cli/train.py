@@ -16,24 +16,24 @@ from tfrl.cli.overrides import make_plan
 def run(arguments: argparse.Namespace) -> int:
     """Trains or resumes, exports, and prints the score."""
     plan = make_plan(arguments)
-    agent_name = arguments.agent
-    episodes = episode_count(arguments.episodes, agent_name)
-    compiled = getattr(arguments, "compiled", False)
+    entry = arguments.entry
+    episodes = episode_count(arguments.episodes, entry.config)
+    compiled = arguments.compiled
     if arguments.local_cluster:
         if arguments.strategy not in (None, "multi-worker"):
             raise ValueError(f"--local-cluster uses the multi-worker strategy, not {arguments.strategy}.")
         if not follow_launcher():
             return run_local_cluster([sys.executable, "-m", "tfrl", *arguments.argv], arguments.local_cluster)
-    label = re.sub(r"[^\w.-]+", "_", arguments.task) + "-compiled" * compiled
-    run_dir = arguments.run_dir or Path("runs", f"{agent_name}-{label}-seed{plan.seed}")
+    label = re.sub(r"[^\w.-]+", "_", arguments.task) + ("-compiled" if compiled else "")
+    run_dir = arguments.run_dir or Path("runs", f"{entry.name.lower()}-{label}-seed{plan.seed}")
 
     strategy = _strategy("multi-worker" if arguments.local_cluster else arguments.strategy)
-    task = find_task(agent_name, arguments.task, compiled=compiled)
-    with getattr(tfrl, agent_name.upper())(task, plan.config, seed=plan.seed, strategy=strategy) as agent:
-        chief = agent._replicas.is_chief
+    task = find_task(entry.config, arguments.task, compiled=compiled)
+    with entry.load()(task, plan.config, seed=plan.seed, strategy=strategy) as agent:
+        chief = agent.policy.writes_exports
         if chief:
             settings = f"the preset {plan.preset}" if plan.preset else "default settings"
-            print(f"Training {agent_name.upper()} on {arguments.task} to {plan.steps:,} steps, from {settings}.")
+            print(f"Training {entry.name} on {arguments.task} to {plan.steps:,} steps, from {settings}.")
             print(f"Compiling first. Watch the run with: tensorboard --logdir {run_dir}", flush=True)
         try:
             agent.learn(plan.steps, run_dir=run_dir)
@@ -42,7 +42,9 @@ def run(arguments: argparse.Namespace) -> int:
             raise
     if chief:
         agent.policy.export(run_dir / "export")
-        print_score(agent.policy, find_task(agent_name, arguments.task) if compiled else task, episodes, seed=plan.seed)
+        print_score(
+            agent.policy, find_task(entry.config, arguments.task) if compiled else task, episodes, seed=plan.seed
+        )
         print(f"Run:    {run_dir} ({agent.steps:,} steps)\nExport: {run_dir / 'export'}")
     return 0
 

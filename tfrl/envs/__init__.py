@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from tfrl._lazy import lazy_attributes
+from tfrl.lazy import lazy_attributes
 
 if TYPE_CHECKING:
     from tfrl.envs.checker import check

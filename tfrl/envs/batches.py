@@ -7,38 +7,39 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl.bridge import call_packed, pack, unpack
 from tfrl.envs.compiled import CompiledEnv, Step
-from tfrl.envs.groups import Group, Outcome, Sight, Snapshot, widen
+from tfrl.envs.groups import Group, MaskedObservation, Snapshot, StepResult, widen
 from tfrl.errors import Flaw
-from tfrl.graphs import Deferred, compiled, select, specs_of
+from tfrl.graph.bridge import call_packed, pack, unpack
+from tfrl.graph.functions import Deferred, compiled
 from tfrl.math.seeds import fold, python_seeds, split
+from tfrl.math.tensors import select, specs_of
 from tfrl.spaces.actions import Actions, Bins, actions_of, native_actions
 from tfrl.spaces.checks import TracedBatch, require_finite
 from tfrl.spaces.masks import check_mask_width, without_legal_action
 from tfrl.spaces.observations import MASK_KEY, Observations
 
 
-class Position(NamedTuple):
+class BatchState(NamedTuple):
     """Where a batch of environments stands between two steps."""
 
-    sight: Sight
+    observed: MaskedObservation
     first: Tensor  # [batch], true at the start of an episode
     clock: Tensor  # the steps that each environment has taken since `reset`
     state: Any
 
 
 #: Gives a choice for each environment, from what they show, where an episode starts, and the number of the step.
-Chooser = Callable[[Sight, Tensor, Tensor], Tensor]
+Choose = Callable[[MaskedObservation, Tensor, Tensor], Tensor]
 
 
-class Play(NamedTuple):
+class Unroll(NamedTuple):
     """Steps in a row, [time, batch, ...], and where they end."""
 
-    sight: Sight
+    observed: MaskedObservation
     choice: Tensor
-    outcome: Outcome
-    end: Position
+    result: StepResult
+    end: BatchState
 
 
 class EnvBatch(Protocol):
@@ -50,17 +51,17 @@ class EnvBatch(Protocol):
     actions: Actions
     compiled: bool
 
-    def reset(self, seed: Tensor) -> Position:
+    def reset(self, seed: Tensor) -> BatchState:
         """Begins new episodes everywhere. Call it eagerly."""
 
-    def step(self, position: Position, action: Tensor, seed: Tensor) -> tuple[Outcome, Position]:
+    def step(self, current: BatchState, action: Tensor, seed: Tensor) -> tuple[StepResult, BatchState]:
         """Takes decoded actions."""
 
-    def play(self, position: Position, choose: Chooser, length: int, seed: Deferred[Tensor]) -> Deferred[Play]:
+    def play(self, current: BatchState, choose: Choose, length: int, seed: Deferred[Tensor]) -> Deferred[Unroll]:
         """Takes `length` steps in a graph. `choose` runs under XLA."""
 
     def snapshot(self) -> Snapshot | None:
-        """The state that a `Position` leaves out, or None if it cannot be saved."""
+        """The state that a `BatchState` leaves out, or None if it cannot be saved."""
 
     def resume(self, snapshot: Snapshot) -> bool:
         """The inverse of `snapshot`. Returns False, and changes nothing, if the state does not fit."""
@@ -85,32 +86,32 @@ class CompiledBatch:
         self.actions = actions_of(env.action_space, bins)
         self._batch = TracedBatch(self.name, num_envs)
 
-    def reset(self, seed: Tensor) -> Position:
+    def reset(self, seed: Tensor) -> BatchState:
         state = self._begin(seed)
         elapsed = tf.zeros([self.num_envs], tf.int64)
-        return Position(self._see(state), elapsed == 0, tf.zeros([], tf.int64), (state, elapsed))
+        return BatchState(self._see(state), elapsed == 0, tf.zeros([], tf.int64), (state, elapsed))
 
-    def step(self, position: Position, action: Tensor, seed: Tensor) -> tuple[Outcome, Position]:
-        state, elapsed = position.state
+    def step(self, current: BatchState, action: Tensor, seed: Tensor) -> tuple[StepResult, BatchState]:
+        state, elapsed = current.state
         step_seed, reset_seed = split(seed, 2)
         state, reward, terminated = self._checked_step(state, self._env.step(state, action, step_seed))
         truncated = elapsed + 1 >= (self._env.max_episode_steps or tf.int64.max)
-        outcome = Outcome(self._see(state), reward, terminated, truncated, tf.ones_like(terminated))
+        result = StepResult(self._see(state), reward, terminated, truncated, tf.ones_like(terminated))
         ended = terminated | truncated
         state = select(ended, self._begin(reset_seed), state)
         elapsed = tf.where(ended, tf.zeros_like(elapsed), elapsed + 1)
-        return outcome, Position(self._see(state), ended, position.clock + 1, (state, elapsed))
+        return result, BatchState(self._see(state), ended, current.clock + 1, (state, elapsed))
 
-    def play(self, position: Position, choose: Chooser, length: int, seed: Deferred[Tensor]) -> Deferred[Play]:
-        def advance(time: Tensor, position: Position) -> tuple[Any, Position]:
-            choice = choose(position.sight, position.first, time)
-            outcome, following = self.step(position, self.actions.decode(choice), fold(play_seed, time))
-            return (position.sight, choice, outcome), following
+    def play(self, current: BatchState, choose: Choose, length: int, seed: Deferred[Tensor]) -> Deferred[Unroll]:
+        def advance(time: Tensor, current: BatchState) -> tuple[Any, BatchState]:
+            choice = choose(current.observed, current.first, time)
+            result, following = self.step(current, self.actions.decode(choice), fold(play_seed, time))
+            return (current.observed, choice, result), following
 
         play_seed = seed()
-        specs = (position.sight, _choice_spec(self), _outcome_specs(self, position.sight))
-        (sights, choices, outcomes), end = compiled(_record, advance, position, specs, length)
-        return lambda: Play(sights, choices, outcomes, end)
+        specs = (current.observed, _choice_spec(self), _result_specs(self, current.observed))
+        (seen, choices, results), end = compiled(_record, advance, current, specs, length)
+        return lambda: Unroll(seen, choices, results, end)
 
     def snapshot(self) -> Snapshot:
         return {}
@@ -133,7 +134,7 @@ class CompiledBatch:
             raise TypeError(f"terminated of {self.name} must be bool, not {terminated.dtype.name}.")
         return Step(state, self._batch.shaped("The reward", step[1], (), tf.float32), terminated)
 
-    def _see(self, state: Any) -> Sight:
+    def _see(self, state: Any) -> MaskedObservation:
         observation = self._env.observe(state)
         leaves = []
         for leaf, value in zip(self.observations.leaves, self.observations.split(observation), strict=True):
@@ -143,10 +144,10 @@ class CompiledBatch:
             leaves.append(tf.cast(value, leaf.dtype))
         mask = observation[MASK_KEY] if self.observations.holds_mask else self._env.action_mask(state)
         if mask is None:
-            return Sight(tuple(leaves), tf.zeros([self.num_envs, 0], tf.bool))
+            return MaskedObservation(tuple(leaves), tf.zeros([self.num_envs, 0], tf.bool))
         mask = tf.concat([tf.cast(each, tf.bool) for each in tf.nest.flatten(mask)], axis=-1)
         check_mask_width([mask.shape[-1] or self.actions.size], self.actions.sizes)
-        return Sight(tuple(leaves), self._batch.shaped("The action mask", mask, [self.actions.size]))
+        return MaskedObservation(tuple(leaves), self._batch.shaped("The action mask", mask, [self.actions.size]))
 
 
 class PythonBatch:
@@ -162,42 +163,42 @@ class PythonBatch:
         self.actions = actions_of(group.action_space, bins)
         self._mask_width: int | None = None
 
-    def reset(self, seed: Tensor) -> Position:
-        sight = self._playable(self._group.reset(python_seeds(seed.numpy(), self.num_envs)), clock=0)
-        self._specs = _outcome_specs(self, specs_of(sight)), specs_of(sight)
-        sight = tf.nest.map_structure(tf.constant, sight)
-        return Position(sight, tf.ones([self.num_envs], tf.bool), tf.zeros([], tf.int64), ())
+    def reset(self, seed: Tensor) -> BatchState:
+        observed = self._playable(self._group.reset(python_seeds(seed.numpy(), self.num_envs)), clock=0)
+        self._specs = _result_specs(self, specs_of(observed)), specs_of(observed)
+        observed = tf.nest.map_structure(tf.constant, observed)
+        return BatchState(observed, tf.ones([self.num_envs], tf.bool), tf.zeros([], tf.int64), ())
 
-    def step(self, position: Position, action: Tensor, seed: Tensor) -> tuple[Outcome, Position]:
-        clock = position.clock + 1
+    def step(self, current: BatchState, action: Tensor, seed: Tensor) -> tuple[StepResult, BatchState]:
+        clock = current.clock + 1
         return self._arrive(self._packed_step(action, clock), clock)
 
-    def play(self, position: Position, choose: Chooser, length: int, seed: Deferred[Tensor]) -> Deferred[Play]:
+    def play(self, current: BatchState, choose: Choose, length: int, seed: Deferred[Tensor]) -> Deferred[Unroll]:
         """Each operation outside XLA costs the loop microseconds, so it carries and records only the packed results."""
 
-        def decide(time: Tensor, position: Position) -> tuple[Tensor, Tensor]:
-            choice = choose(position.sight, position.first, time)
+        def decide(time: Tensor, current: BatchState) -> tuple[Tensor, Tensor]:
+            choice = choose(current.observed, current.first, time)
             return choice, self.actions.decode(choice)
 
         def advance(time: Tensor, carried: tuple[Tensor, Tensor]) -> tuple[Any, Any]:
             previous = carried[0]
             clock = carried[1] + 1
-            choice, action = compiled(lambda: decide(time, self._arrive(previous, position.clock)[1]))
+            choice, action = compiled(lambda: decide(time, self._arrive(previous, current.clock)[1]))
             packed = self._packed_step(action, clock)
             return (choice, packed), (packed, clock)
 
-        def unpacked(choices: Tensor, results: Tensor) -> Play:
-            outcomes, later = unpack(results, self._specs)
-            sights = tf.nest.map_structure(lambda now, rest: tf.concat([[now], rest[:-1]], 0), position.sight, later)
-            return Play(sights, choices, outcomes, self._arrive(results[-1], position.clock + length)[1])
+        def unpacked(choices: Tensor, packed: Tensor) -> Unroll:
+            results, later = unpack(packed, self._specs)
+            seen = tf.nest.map_structure(lambda now, rest: tf.concat([[now], rest[:-1]], 0), current.observed, later)
+            return Unroll(seen, choices, results, self._arrive(packed[-1], current.clock + length)[1])
 
         if length == 1:  # Setting up the loop would cost more than the step.
-            choice, action = compiled(decide, 0, position)
-            packed = self._packed_step(action, position.clock + 1)
+            choice, action = compiled(decide, 0, current)
+            packed = self._packed_step(action, current.clock + 1)
             return lambda: unpacked(choice[None], packed[None])
         no = tf.zeros([self.num_envs], tf.bool)
-        start = pack((Outcome(position.sight, tf.zeros(no.shape), position.first, no, ~no), position.sight))
-        records, _ = _record(advance, (start, position.clock), (_choice_spec(self), start), length)
+        start = pack((StepResult(current.observed, tf.zeros(no.shape), current.first, no, ~no), current.observed))
+        records, _ = _record(advance, (start, current.clock), (_choice_spec(self), start), length)
         return lambda: unpacked(*records)
 
     def snapshot(self) -> Snapshot | None:
@@ -222,38 +223,38 @@ class PythonBatch:
     def _packed_step(self, action: Tensor, clock: Tensor) -> Tensor:
         return call_packed(self._step, [action, clock], self._specs)
 
-    def _arrive(self, packed: Tensor, clock: Tensor) -> tuple[Outcome, Position]:
-        outcome, sight = unpack(packed, self._specs)
-        return outcome, Position(sight, outcome.terminated | outcome.truncated | ~outcome.valid, clock, ())
+    def _arrive(self, packed: Tensor, clock: Tensor) -> tuple[StepResult, BatchState]:
+        result, observed = unpack(packed, self._specs)
+        return result, BatchState(observed, result.terminated | result.truncated | ~result.valid, clock, ())
 
     def _step(self, action: np.ndarray, clock: int) -> tuple[np.ndarray, ...]:
-        """The outcome and the next sight, flattened."""
-        outcome, sight = self._group.step(native_actions(self.actions.space, action))
-        require_finite(Flaw.REWARD, outcome.reward, clock)
-        if outcome.sight is sight:
-            successor = sight = self._playable(sight, clock)
+        """The step's result and the next observation, flattened."""
+        result, observed = self._group.step(native_actions(self.actions.space, action))
+        require_finite(Flaw.REWARD, result.reward, clock)
+        if result.observed is observed:
+            successor = observed = self._playable(observed, clock)
         else:
-            successor = self._checked(outcome.sight, clock)
-            sight = self._playable(sight, clock)
-        return *successor.observation, successor.action_mask, *outcome[1:], *sight.observation, sight.action_mask
+            successor = self._checked(result.observed, clock)
+            observed = self._playable(observed, clock)
+        return *successor.observation, successor.action_mask, *result[1:], *observed.observation, observed.action_mask
 
-    def _checked(self, sight: Sight, clock: int) -> Sight:
-        for leaf, values in zip(self.observations.leaves, sight.observation, strict=True):
+    def _checked(self, observed: MaskedObservation, clock: int) -> MaskedObservation:
+        for leaf, values in zip(self.observations.leaves, observed.observation, strict=True):
             require_finite(Flaw.OBSERVATION, values, clock, leaf.name)
         if self._mask_width is None:
-            self._mask_width = sight.action_mask.shape[1]
-        mask = widen(sight.action_mask, self._mask_width)
+            self._mask_width = observed.action_mask.shape[1]
+        mask = widen(observed.action_mask, self._mask_width)
         if mask.shape[1] and not self._mask_width:
             raise ValueError("step() gave an action mask, but reset() gave none. Put one in the info of both.")
         if mask.shape[1]:
             check_mask_width(mask.shape[1:], self.actions.sizes)
-        return Sight(sight.observation, mask)
+        return MaskedObservation(observed.observation, mask)
 
-    def _playable(self, sight: Sight, clock: int) -> Sight:
-        sight = self._checked(sight, clock)
-        if self._mask_width and (stuck := without_legal_action(sight.action_mask, self.actions.sizes)).any():
+    def _playable(self, observed: MaskedObservation, clock: int) -> MaskedObservation:
+        observed = self._checked(observed, clock)
+        if self._mask_width and (stuck := without_legal_action(observed.action_mask, self.actions.sizes)).any():
             raise Flaw.MASK.error(int(stuck.argmax()), clock)
-        return sight
+        return observed
 
 
 def _record(advance: Callable[..., Any], start: Any, specs: Any, length: int) -> tuple[Any, Any]:
@@ -270,9 +271,11 @@ def _record(advance: Callable[..., Any], start: Any, specs: Any, length: int) ->
 
 
 def _choice_spec(envs: EnvBatch) -> tf.TensorSpec:
-    return tf.TensorSpec([envs.num_envs, envs.actions.noise_shape[0]], tf.int32 if envs.actions.sizes else tf.float32)
+    return tf.TensorSpec(
+        [envs.num_envs, envs.actions.noise_shape[0]], tf.int32 if envs.actions.discrete else tf.float32
+    )
 
 
-def _outcome_specs(envs: EnvBatch, sight: Sight) -> Outcome:
+def _result_specs(envs: EnvBatch, observed: MaskedObservation) -> StepResult:
     flag = tf.TensorSpec([envs.num_envs], tf.bool)
-    return Outcome(sight, tf.TensorSpec([envs.num_envs]), flag, flag, flag)
+    return StepResult(observed, tf.TensorSpec([envs.num_envs]), flag, flag, flag)

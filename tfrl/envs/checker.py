@@ -6,11 +6,11 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl.envs.batches import CompiledBatch, Position
+from tfrl.envs.batches import BatchState, CompiledBatch
 from tfrl.envs.compiled import CompiledEnv
-from tfrl.envs.groups import Sight
+from tfrl.envs.groups import MaskedObservation
 from tfrl.errors import Flaw
-from tfrl.graphs import graph_function
+from tfrl.graph.functions import graph_function
 from tfrl.math import Categorical, Gaussian
 from tfrl.math.seeds import fold, make_seed, split
 from tfrl.spaces.actions import DiscreteActions
@@ -30,36 +30,36 @@ def check(env: CompiledEnv, *, steps: int = 250, seed: int = 0) -> None:
     batch = CompiledBatch(env, _NUM_ENVS)
     root = make_seed(seed)
 
-    def play(position: Position, seed: Tensor) -> Any:
+    def play(current: BatchState, seed: Tensor) -> Any:
         action_seed, step_seed = split(seed, 2)
-        return batch.step(position, _random_action(batch, position.sight, action_seed), step_seed)
+        return batch.step(current, _random_action(batch, current.observed, action_seed), step_seed)
 
-    position = batch.reset(root)
-    _require_same(position, batch.reset(root), "reset()")
-    _require_same(play(position, root), play(position, root), "step()")
+    current = batch.reset(root)
+    _require_same(current, batch.reset(root), "reset()")
+    _require_same(play(current, root), play(current, root), "step()")
     compiled_play = graph_function(play, xla=True)
     for step in range(steps):
-        _check_sight(batch, position.sight, step)
-        mask = position.sight.action_mask.numpy()
+        _check_observed(batch, current.observed, step)
+        mask = current.observed.action_mask.numpy()
         if mask.size and (stuck := without_legal_action(mask, batch.actions.sizes)).any():
             raise Flaw.MASK.error(int(stuck.argmax()), step)
         try:
-            outcome, position = compiled_play(position, fold(root, step))
+            result, current = compiled_play(current, fold(root, step))
         except (tf.errors.OpError, AttributeError, NotImplementedError, TypeError) as error:
             raise ValueError(
                 f"{type(env).__name__} runs eagerly but does not compile with XLA. Use only TensorFlow operations of "
                 "fixed shape, and tf.where in place of `if`."
             ) from error
-        if not np.isfinite(outcome.reward).all():
-            raise Flaw.REWARD.error(int(np.isfinite(outcome.reward).argmin()), step + 1)
-        _check_sight(batch, outcome.sight, step + 1)
+        if not np.isfinite(result.reward).all():
+            raise Flaw.REWARD.error(int(np.isfinite(result.reward).argmin()), step + 1)
+        _check_observed(batch, result.observed, step + 1)
 
 
-def _random_action(batch: CompiledBatch, sight: Sight, seed: Tensor) -> Tensor:
+def _random_action(batch: CompiledBatch, observed: MaskedObservation, seed: Tensor) -> Tensor:
     actions = batch.actions
     zeros = tf.zeros([batch.num_envs, *batch.actions.noise_shape])
     if isinstance(actions, DiscreteActions):
-        legal = actions.legal(sight.action_mask)
+        legal = actions.legal(observed.action_mask)
         return actions.decode(Categorical(zeros, legal | ~tf.reduce_any(legal, -1, keepdims=True)).sample(seed))
     bounds = np.stack([actions.space.low.ravel(), actions.space.high.ravel()])
     low, high = np.where(np.abs(bounds) < 1e6, bounds, [[-1.0], [1.0]])
@@ -76,8 +76,8 @@ def _require_same(first: Any, second: Any, method: str) -> None:
         )
 
 
-def _check_sight(batch: CompiledBatch, sight: Sight, step: int) -> None:
-    arrays = batch.observations.arrays(sight.observation, (batch.num_envs,))
+def _check_observed(batch: CompiledBatch, observed: MaskedObservation, step: int) -> None:
+    arrays = batch.observations.arrays(observed.observation, (batch.num_envs,))
     for leaf, rows in zip(batch.observations.leaves, arrays, strict=True):
         for index, row in enumerate(rows):
             if not np.isfinite(row).all():

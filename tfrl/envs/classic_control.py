@@ -167,8 +167,8 @@ def _park(count: int, seed: Tensor) -> Tensor:
 
 
 def _drive(state: Tensor, push: Tensor, goal: float) -> tuple[Tensor, Tensor]:
-    position, velocity = tf.unstack(state, axis=1)
-    velocity = tf.clip_by_value(velocity + push - 0.0025 * tf.cos(3 * position), -0.07, 0.07)
-    position = tf.clip_by_value(position + velocity, -1.2, 0.6)
-    velocity = tf.where((position <= -1.2) & (velocity < 0), 0.0, velocity)
-    return tf.stack([position, velocity], axis=1), (position >= goal) & (velocity >= 0)
+    current, velocity = tf.unstack(state, axis=1)
+    velocity = tf.clip_by_value(velocity + push - 0.0025 * tf.cos(3 * current), -0.07, 0.07)
+    current = tf.clip_by_value(current + velocity, -1.2, 0.6)
+    velocity = tf.where((current <= -1.2) & (velocity < 0), 0.0, velocity)
+    return tf.stack([current, velocity], axis=1), (current >= goal) & (velocity >= 0)

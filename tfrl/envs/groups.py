@@ -14,17 +14,17 @@ from tfrl.spaces.observations import MASK_KEY, Observations
 Snapshot = dict[str, np.ndarray]
 
 
-class Sight(NamedTuple):
+class MaskedObservation(NamedTuple):
     """What a batch of environments shows, as arrays or tensors with a leading batch axis."""
 
     observation: tuple[Any, ...]  # the leaves
     action_mask: Any  # bool and flat. It has no columns if the environments have no masks.
 
 
-class Outcome(NamedTuple):
+class StepResult(NamedTuple):
     """What a step led to, before any environment began a new episode."""
 
-    sight: Sight
+    observed: MaskedObservation
     reward: Any
     terminated: Any
     truncated: Any
@@ -38,11 +38,11 @@ class Group(Protocol):
     observations: Observations
     action_space: gymnasium.Space
 
-    def reset(self, seeds: Sequence[int]) -> Sight:
+    def reset(self, seeds: Sequence[int]) -> MaskedObservation:
         """Begins new episodes everywhere."""
 
-    def step(self, actions: np.ndarray) -> tuple[Outcome, Sight]:
-        """The outcome of the actions, and what to act on next."""
+    def step(self, actions: np.ndarray) -> tuple[StepResult, MaskedObservation]:
+        """The result of the actions, and what to act on next."""
 
     def snapshot(self) -> list[Snapshot | None]:
         """The state of each environment, or None where it cannot be saved."""
@@ -74,19 +74,19 @@ class EnvList:
             if (env.observation_space, env.action_space) != (envs[0].observation_space, self.action_space):
                 raise ValueError("The task function returned environments with different spaces. All must agree.")
 
-    def reset(self, seeds: Sequence[int]) -> Sight:
+    def reset(self, seeds: Sequence[int]) -> MaskedObservation:
         return self._stack([self._reset(index, seed) for index, seed in enumerate(seeds)])
 
-    def step(self, actions: np.ndarray) -> tuple[Outcome, Sight]:
-        outcome = self.step_without_reset(actions)
-        ended = np.flatnonzero(outcome.terminated | outcome.truncated)
+    def step(self, actions: np.ndarray) -> tuple[StepResult, MaskedObservation]:
+        result = self.step_without_reset(actions)
+        ended = np.flatnonzero(result.terminated | result.truncated)
         if not ended.size:
-            return outcome, outcome.sight
-        return outcome, replace_rows(
-            outcome.sight, ended, self._stack([self._reset(int(i), None) for i in ended], ended)
+            return result, result.observed
+        return result, replace_rows(
+            result.observed, ended, self._stack([self._reset(int(i), None) for i in ended], ended)
         )
 
-    def step_without_reset(self, actions: np.ndarray) -> Outcome:
+    def step_without_reset(self, actions: np.ndarray) -> StepResult:
         """Steps each environment and leaves it where it ends up."""
         results = []
         scalar = isinstance(self.action_space, gymnasium.spaces.Discrete)
@@ -99,7 +99,7 @@ class EnvList:
         if any(len(result) != 5 for result in results):
             raise TypeError(f"step() must return observation, reward, terminated, truncated and info. {OLD_GYM}")
         observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
-        return Outcome(
+        return StepResult(
             self._stack(list(zip(observations, infos, strict=True))),
             scalars("reward", rewards, np.float32, self.num_envs),
             scalars("terminated", terminated, bool, self.num_envs),
@@ -125,9 +125,9 @@ class EnvList:
             raise TypeError(f"reset() must return an observation and an info dict. {OLD_GYM}")
         return result
 
-    def _stack(self, seen: list[tuple[Any, Any]], indices: Any = None) -> Sight:
+    def _stack(self, seen: list[tuple[Any, Any]], indices: Any = None) -> MaskedObservation:
         try:
-            return stack_sights(self.observations, self.action_space, seen)
+            return stack_observations(self.observations, self.action_space, seen)
         except (ValueError, TypeError):
             for index, (observation, _) in zip(range(len(seen)) if indices is None else indices, seen, strict=True):
                 with self._blaming(index, "the observation"):
@@ -146,30 +146,32 @@ class EnvList:
 OLD_GYM = "For an environment written for the old Gym, see Gymnasium's migration guide or the shimmy package."
 
 
-def stack_sights(observations: Observations, action_space: gymnasium.Space, seen: Sequence[tuple[Any, Any]]) -> Sight:
+def stack_observations(
+    observations: Observations, action_space: gymnasium.Space, seen: Sequence[tuple[Any, Any]]
+) -> MaskedObservation:
     """One checked batch from pairs of an observation and its info."""
     raw = [observation for observation, _ in seen]
     leaves = list(zip(*map(observations.split, raw), strict=True)) if observations.leaves[0].path else [raw]
     arrays = observations.arrays(leaves, (len(seen),))
     masks = [(observation if observations.holds_mask else info).get(MASK_KEY) for observation, info in seen]
     if all(mask is None for mask in masks):
-        return Sight(arrays, np.zeros((len(seen), 0), bool))
+        return MaskedObservation(arrays, np.zeros((len(seen), 0), bool))
     flat = [np.zeros(0, bool) if mask is None else flat_mask(mask, action_space).ravel() for mask in masks]
     width = max(map(len, flat))
     if any(0 < len(mask) < width for mask in flat):
         raise ValueError(f"The action masks have different sizes: {sorted(set(map(len, flat)))}. All must agree.")
     # A missing mask allows nothing. That is an error, unless the episode is over.
     mask = np.array([mask if len(mask) == width else np.zeros(width, bool) for mask in flat])
-    return Sight(arrays, mask)
+    return MaskedObservation(arrays, mask)
 
 
-def replace_rows(sight: Sight, rows: np.ndarray, new: Sight) -> Sight:
-    """A copy of `sight` with `new` in the given rows."""
-    width = max(sight.action_mask.shape[1], new.action_mask.shape[1])
-    arrays = [each.copy() for each in (*sight.observation, widen(sight.action_mask, width))]
+def replace_rows(observed: MaskedObservation, rows: np.ndarray, new: MaskedObservation) -> MaskedObservation:
+    """A copy of `observed` with `new` in the given rows."""
+    width = max(observed.action_mask.shape[1], new.action_mask.shape[1])
+    arrays = [each.copy() for each in (*observed.observation, widen(observed.action_mask, width))]
     for array, values in zip(arrays, (*new.observation, widen(new.action_mask, width)), strict=True):
         array[rows] = values
-    return Sight(tuple(arrays[:-1]), arrays[-1])
+    return MaskedObservation(tuple(arrays[:-1]), arrays[-1])
 
 
 def widen(mask: np.ndarray, width: int) -> np.ndarray:

@@ -75,7 +75,7 @@ def open_env(task: Any) -> tuple[Env, Callable[[], Any] | None]:
         old = any(each.__module__.partition(".")[0] == "gym" for each in type(env).__mro__) or hasattr(env, "step")
         raise TypeError(
             "The task must be a Gymnasium id, a gymnasium.Env, a VectorEnv, a tfrl.envs.CompiledEnv, or a function "
-            f"that returns an environment, not a {type(env).__name__}." + f" {OLD_GYM}" * old
+            f"that returns an environment, not a {type(env).__name__}." + (f" {OLD_GYM}" if old else "")
         )
     return env, make
 

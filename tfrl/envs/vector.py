@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
-from tfrl.envs.groups import Outcome, Sight, Snapshot, replace_rows, scalars, stack_sights
+from tfrl.envs.groups import MaskedObservation, Snapshot, StepResult, replace_rows, scalars, stack_observations
 from tfrl.spaces.masks import flat_mask
 from tfrl.spaces.observations import MASK_KEY, Observations
 
@@ -25,12 +25,12 @@ class VectorGroup:
         self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
         self._resetting = np.zeros(env.num_envs, bool)
 
-    def reset(self, seeds: Sequence[int]) -> Sight:
+    def reset(self, seeds: Sequence[int]) -> MaskedObservation:
         self._resetting = np.zeros(self.num_envs, bool)
         seed: Any = list(seeds) if type(self._env) in (SyncVectorEnv, AsyncVectorEnv) else seeds[0]
-        return self._sight(*self._env.reset(seed=seed))
+        return self._observed(*self._env.reset(seed=seed))
 
-    def step(self, actions: np.ndarray) -> tuple[Outcome, Sight]:
+    def step(self, actions: np.ndarray) -> tuple[StepResult, MaskedObservation]:
         try:
             observation, reward, terminated, truncated, info = self._env.step(actions)
         except (EOFError, ConnectionError) as error:
@@ -40,20 +40,20 @@ class VectorGroup:
         terminated = scalars("terminated", terminated, bool, count) & valid
         truncated = scalars("truncated", truncated, bool, count) & valid
         reward = np.where(valid, scalars("reward", reward, np.float32, count), np.float32(0))
-        successor = current = self._sight(observation, info)
+        successor = current = self._observed(observation, info)
         ended = terminated | truncated
         rows = np.flatnonzero(ended)
         if self._mode is AutoresetMode.NEXT_STEP:
             self._resetting = ended
-            current = Sight(current.observation, current.action_mask | ended[:, None])
+            current = MaskedObservation(current.observation, current.action_mask | ended[:, None])
         elif rows.size and self._mode is AutoresetMode.SAME_STEP:
             final = [(info["final_obs"][row], _mask_info(info.get("final_info", {}), row)) for row in rows]
-            successor = replace_rows(current, rows, stack_sights(self.observations, self.action_space, final))
+            successor = replace_rows(current, rows, stack_observations(self.observations, self.action_space, final))
         elif rows.size:
-            fresh = self._sight(*self._env.reset(options={"reset_mask": ended}))
-            fresh = Sight(tuple(leaf[rows] for leaf in fresh.observation), fresh.action_mask[rows])
+            fresh = self._observed(*self._env.reset(options={"reset_mask": ended}))
+            fresh = MaskedObservation(tuple(leaf[rows] for leaf in fresh.observation), fresh.action_mask[rows])
             current = replace_rows(successor, rows, fresh)
-        return Outcome(successor, reward, terminated, truncated, valid), current
+        return StepResult(successor, reward, terminated, truncated, valid), current
 
     def snapshot(self) -> list[Snapshot | None]:
         return [None] * self.num_envs
@@ -65,17 +65,17 @@ class VectorGroup:
         if self._owned:
             self._env.close()
 
-    def _sight(self, observation: Any, info: dict[str, Any]) -> Sight:
+    def _observed(self, observation: Any, info: dict[str, Any]) -> MaskedObservation:
         batch = (self.num_envs,)
         leaves = self.observations.arrays(self.observations.split(observation), batch)
         mask = (observation if self.observations.holds_mask else info).get(MASK_KEY)
         if mask is None:
-            return Sight(leaves, np.zeros((*batch, 0), bool))
+            return MaskedObservation(leaves, np.zeros((*batch, 0), bool))
         if isinstance(mask, np.ndarray) and mask.dtype == object:
             rows = [None if each is None else flat_mask(each, self.action_space) for each in mask]
             missing = np.zeros_like(next(each for each in rows if each is not None))
             mask = np.stack([missing if each is None else each for each in rows])
-        return Sight(leaves, flat_mask(mask, self.action_space, batch).reshape(*batch, -1))
+        return MaskedObservation(leaves, flat_mask(mask, self.action_space, batch).reshape(*batch, -1))
 
 
 def _mask_info(info: dict[str, Any], row: np.integer) -> dict[str, Any]:

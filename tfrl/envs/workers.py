@@ -22,7 +22,7 @@ import cloudpickle
 import gymnasium
 import numpy as np
 
-from tfrl.envs.groups import EnvList, Outcome, Sight, Snapshot, widen
+from tfrl.envs.groups import EnvList, MaskedObservation, Snapshot, StepResult, widen
 from tfrl.spaces.observations import Observations
 
 _STARTUP_SECONDS = 120.0
@@ -47,13 +47,13 @@ class WorkerGroup:
         observation_space, self.action_space = self._start()[0]
         self.observations = Observations(observation_space)
 
-    def reset(self, seeds: Sequence[int]) -> Sight:
-        return _join_sights(self._ask("reset", seeds))
+    def reset(self, seeds: Sequence[int]) -> MaskedObservation:
+        return _join_observations(self._ask("reset", seeds))
 
-    def step(self, actions: np.ndarray) -> tuple[Outcome, Sight]:
-        outcomes, sights = zip(*self._ask("step", actions), strict=True)
-        successors, *rest = zip(*outcomes, strict=True)
-        return Outcome(_join_sights(successors), *map(np.concatenate, rest)), _join_sights(sights)
+    def step(self, actions: np.ndarray) -> tuple[StepResult, MaskedObservation]:
+        results, seen = zip(*self._ask("step", actions), strict=True)
+        successors, *rest = zip(*results, strict=True)
+        return StepResult(_join_observations(successors), *map(np.concatenate, rest)), _join_observations(seen)
 
     def snapshot(self) -> list[Snapshot | None]:
         return [state for states in self._ask("snapshot") for state in states]
@@ -161,8 +161,8 @@ def _stop(workers: list[tuple[subprocess.Popen[bytes], Connection]]) -> None:
             process.wait()
 
 
-def _join_sights(sights: Sequence[Sight]) -> Sight:
-    leaves, masks = zip(*sights, strict=True)
+def _join_observations(seen: Sequence[MaskedObservation]) -> MaskedObservation:
+    leaves, masks = zip(*seen, strict=True)
     width = max(mask.shape[1] for mask in masks)
     observation = tuple(map(np.concatenate, zip(*leaves, strict=True)))
-    return Sight(observation, np.concatenate([widen(mask, width) for mask in masks]))
+    return MaskedObservation(observation, np.concatenate([widen(mask, width) for mask in masks]))

@@ -16,7 +16,7 @@ from tfrl.spaces.observations import Observations
 T = TypeVar("T")
 
 
-class Hands(abc.ABC):
+class GameBatch(abc.ABC):
     """A batch of hands that are dealt together and played to the end. Observations are tuples of leaves.
 
     A *record* is what memories keep of a batch of turns: the turns themselves, unless less will do.
@@ -66,7 +66,7 @@ class Hands(abc.ABC):
         """Releases the games."""
 
 
-class CompiledHands(Hands):
+class CompiledGameBatch(GameBatch):
     """Hands of a `Game`. Shapes and dtypes are checked while tracing."""
 
     compiled = True
@@ -74,7 +74,7 @@ class CompiledHands(Hands):
 
     def __init__(self, game: Game, num_envs: int) -> None:
         self.game = game
-        self.name = getattr(game, "_name", type(game).__name__)
+        self.name = getattr(game, "registered_name", type(game).__name__)
         self.num_envs = num_envs
         for name in ("num_players", "num_actions", "observation_space"):
             if not hasattr(game, name):
@@ -110,7 +110,7 @@ class CompiledHands(Hands):
         )
 
 
-class TreeHands(CompiledHands):
+class TreeGameBatch(CompiledGameBatch):
     """Hands of an enumerated game. A record is the number of a view, so memories are small.
 
     When there are fewer views than rows, a network runs once on all views and its results are looked up.
@@ -120,14 +120,14 @@ class TreeHands(CompiledHands):
     checked = True
 
     def record(self, state: Tensor) -> Tensor:
-        return tf.gather(self.game._tables.view, state)
+        return tf.gather(self.game.tables.view, state)
 
     def record_specs(self) -> tf.TensorSpec:
         return tf.TensorSpec([], tf.int32)
 
     def of_records(self, function: Callable[[Turn], T], rows: int) -> Callable[[Tensor], T]:
         views = self._views()
-        if len(self.game._tree.seats) > rows:
+        if len(self.game.tree.seats) > rows:
             return lambda record: function(_gather(views, record))
         results = function(views)
         return lambda record: _gather(results, record)
@@ -136,7 +136,7 @@ class TreeHands(CompiledHands):
         return _gather(self._views(), record)
 
     def _views(self) -> Turn:
-        views = self.game._tables.turns
+        views = self.game.tables.turns
         return views._replace(observation=(views.observation,))
 
 

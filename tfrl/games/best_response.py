@@ -26,7 +26,7 @@ class BestResponses:
     """Works out how much each player could gain by deviating alone. All that depends only on the tree is kept."""
 
     def __init__(self, tree: Tree) -> None:
-        self._tree = tree
+        self.tree = tree
         self._levels = tree.levels()
         self._endings = np.flatnonzero(tree.player < 0)
         self._num_sequences, self._final_sequences, self._stages = self._find_sequences()
@@ -36,7 +36,7 @@ class BestResponses:
         reach = self._reach(probabilities)
         gains = []
         for player, stages in enumerate(self._stages):
-            payoffs = self._tree.returns[self._endings, player] * np.delete(reach, player, axis=0).prod(axis=0)
+            payoffs = self.tree.returns[self._endings, player] * np.delete(reach, player, axis=0).prod(axis=0)
             values = np.bincount(self._final_sequences[player], payoffs, self._num_sequences)
             for stage in reversed(stages):
                 np.add.at(values, stage.parents, np.maximum.reduceat(values[stage.sequences], stage.starts))
@@ -45,7 +45,7 @@ class BestResponses:
 
     def _reach(self, probabilities: np.ndarray) -> np.ndarray:
         """[player + 1, ending]: each player's factor in the probability of an ending, and lastly that of chance."""
-        tree = self._tree
+        tree = self.tree
         reach = np.ones((len(self._stages) + 1, len(tree.parent)))
         reach[-1] = tree.chance
         for level in self._levels[1:]:
@@ -57,7 +57,7 @@ class BestResponses:
 
     def _find_sequences(self) -> tuple[int, np.ndarray, list[list[_Stage]]]:
         """Numbers the sequences, with 0 for the empty one, and groups each player's information sets into stages."""
-        tree = self._tree
+        tree = self.tree
         decisions = np.flatnonzero(tree.player >= 0)
         examples = decisions[np.unique(tree.information_set[decisions], return_index=True)[1]]
         sizes = tree.masks.sum(axis=-1)[tree.view[examples]]

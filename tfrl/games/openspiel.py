@@ -61,7 +61,7 @@ def enumerated(game: Any) -> TreeGame:
     return result
 
 
-class OpenSpielTable:
+class OpenSpielGame:
     """Plays one hand of an OpenSpiel game at a time, and draws its chance."""
 
     def __init__(self, game: Any) -> None:
@@ -131,7 +131,7 @@ def _enumerate(key: _Identity) -> TreeGame | str:
 class _OpenSpielTree(TreeGame):
     def __init__(self, game: Any) -> None:
         kind = game.get_type()
-        self._name = _name(game)
+        self.registered_name = _name(game)
         self._observe = operator.methodcaller(f"{_features(game)}_tensor")
         if not kind.provides_information_state_string:
             perfect = kind.information.name == "PERFECT_INFORMATION"

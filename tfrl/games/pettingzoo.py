@@ -15,7 +15,7 @@ def is_pettingzoo(env: Any, kind: str) -> bool:
     return any(each.__name__ == kind and each.__module__.startswith("pettingzoo.") for each in type(env).__mro__)
 
 
-class PettingZooTable:
+class PettingZooGame:
     """Plays one episode at a time. Seats follow `possible_agents`, and a truncation ends a hand as a result does."""
 
     max_turns = Game.max_turns

@@ -21,7 +21,7 @@ class KuhnPoker(TreeGame):
 
     def __init__(self, num_players: int = 2) -> None:
         num_players = checked("num_players", num_players, Annotated[int, Range(2, 5)])
-        self._name = "kuhn_poker" if num_players == 2 else f"kuhn_poker(players={num_players})"
+        self.registered_name = "kuhn_poker" if num_players == 2 else f"kuhn_poker(players={num_players})"
         super().__init__(KuhnState(num_players), num_players=num_players, num_actions=2)
 
 
@@ -34,7 +34,7 @@ class LeducPoker(TreeGame):
     four moves in each round, a call or a raise (16).
     """
 
-    _name = "leduc_poker"
+    registered_name = "leduc_poker"
 
     def __init__(self) -> None:
         super().__init__(LeducState(), num_players=2, num_actions=3)

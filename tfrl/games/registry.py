@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from tfrl.games import openspiel
-from tfrl.games.batches import CompiledHands, Hands, TreeHands
+from tfrl.games.batches import CompiledGameBatch, GameBatch, TreeGameBatch
 from tfrl.games.game import Game
-from tfrl.games.pettingzoo import PettingZooTable, is_pettingzoo
+from tfrl.games.pettingzoo import PettingZooGame, is_pettingzoo
 from tfrl.games.poker import KuhnPoker, LeducPoker
-from tfrl.games.python_hands import PythonHands
+from tfrl.games.python_batch import PythonGameBatch
 from tfrl.games.tree import NoTreeError
 from tfrl.games.tree_game import TreeGame
 
@@ -30,7 +30,7 @@ def is_game(task: Any) -> bool:
     return isinstance(task, Game) or openspiel.is_openspiel_game(task) or is_pettingzoo(task, "AECEnv")
 
 
-def open_hands(task: GameTask, num_envs: int, *, python_limit: int | None = None) -> Hands:
+def open_games(task: GameTask, num_envs: int, *, python_limit: int | None = None) -> GameBatch:
     """`num_envs` hands of a game, compiled if it is written in TensorFlow or can be enumerated.
 
     A game that must be stepped in Python gets no more than `python_limit`.
@@ -40,15 +40,15 @@ def open_hands(task: GameTask, num_envs: int, *, python_limit: int | None = None
     if is_pettingzoo(game, "AECEnv"):
         if game is task:
             raise TypeError("Pass a function that returns the PettingZoo environment: each hand of a batch needs one.")
-        tables = [PettingZooTable(game), *(PettingZooTable(task()) for _ in range(count - 1))]
-        if len({id(table.env.unwrapped) for table in tables}) < count:
+        games = [PettingZooGame(game), *(PettingZooGame(task()) for _ in range(count - 1))]
+        if len({id(each.env.unwrapped) for each in games}) < count:
             raise ValueError("The task must return a new PettingZoo environment each time that it is called.")
-        return PythonHands(game, tables)
+        return PythonGameBatch(game, games)
     if openspiel.is_openspiel_game(game):
         with contextlib.suppress(NoTreeError):
-            return TreeHands(openspiel.enumerated(game), num_envs)
-        return PythonHands(game, [openspiel.OpenSpielTable(game) for _ in range(count)])
-    return TreeHands(game, num_envs) if isinstance(game, TreeGame) else CompiledHands(game, num_envs)
+            return TreeGameBatch(openspiel.enumerated(game), num_envs)
+        return PythonGameBatch(game, [openspiel.OpenSpielGame(game) for _ in range(count)])
+    return TreeGameBatch(game, num_envs) if isinstance(game, TreeGame) else CompiledGameBatch(game, num_envs)
 
 
 def open_tree(task: GameTask) -> TreeGame:

@@ -48,44 +48,45 @@ class TreeGame(Game):
         self.num_actions = checked("num_actions", num_actions, Count)
         tree = enumerate_tree(initial_state, self.num_players, self.num_actions, self._observe, self._identify)
         self.initial_state = initial_state
-        self._tree = tree
+        self.tree = tree
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, tree.observations.shape[1:], np.float32)
         self.max_turns = int(tree.depth[-1])
         tables = _tabulate(tree)
         self._search_steps = int(np.diff(tables.first_child).max() - 1).bit_length()
+        self.best_responses = functools.cache(functools.partial(_best_responses, tree, self._identify is not None))
         with tf.init_scope():
-            self._tables = tf.nest.map_structure(tf.constant, tables)
+            self.tables = tf.nest.map_structure(tf.constant, tables)
 
     def reset(self, count: int, seed: Tensor) -> Tensor:
         return self._follow(tf.zeros([count], tf.int32), seed)
 
     def observe(self, state: Tensor) -> Turn:
-        view = tf.gather(self._tables.view, state)
-        return Turn(*(tf.gather(table, view) for table in self._tables.turns))
+        view = tf.gather(self.tables.view, state)
+        return Turn(*(tf.gather(table, view) for table in self.tables.turns))
 
     def step(self, state: Tensor, action: Tensor, seed: Tensor) -> Outcome:
-        tables = self._tables
+        tables = self.tables
         rank = tf.gather_nd(tables.rank, tf.stack([tf.gather(tables.view, state), action], axis=-1))
         # A finished hand is dealt again, which keeps every index in range.
         edge = tf.where(tf.gather(tables.terminal, state), 0, tf.gather(tables.first_edge, state) + rank)
         node = self._follow(edge, seed)
         return Outcome(node, tf.gather(tables.rewards, node), tf.gather(tables.terminal, node))
 
-    @functools.cached_property
-    def _best_responses(self) -> BestResponses:
-        if self._identify is None:
-            raise NoBestResponseError("it does not tell what its players know (no information-state string)")
-        return BestResponses(self._tree)
-
     def _follow(self, edge: Tensor, seed: Tensor) -> Tensor:
         """Draws one of each edge's outcomes, by binary search of their thresholds."""
         draw = uniform(tf.shape(edge), seed)
-        node = tf.gather(self._tables.first_child, edge)
-        last = tf.gather(self._tables.first_child, edge + 1) - 1
+        node = tf.gather(self.tables.first_child, edge)
+        last = tf.gather(self.tables.first_child, edge + 1) - 1
         for bit in reversed(range(self._search_steps)):
             ahead = tf.minimum(node + 2**bit, last)
-            node = tf.where(tf.gather(self._tables.threshold, ahead) <= draw, ahead, node)
+            node = tf.where(tf.gather(self.tables.threshold, ahead) <= draw, ahead, node)
         return node
+
+
+def _best_responses(tree: Tree, identified: bool) -> BestResponses:
+    if not identified:
+        raise NoBestResponseError("it does not tell what its players know (no information-state string)")
+    return BestResponses(tree)
 
 
 def _tabulate(tree: Tree) -> _Tables:

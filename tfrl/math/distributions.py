@@ -1,4 +1,4 @@
-"""The distributions that policies act by. Both are named tuples, so they pass through `tf.function` and loops."""
+"""The distributions that policies act by. They are named tuples, so they pass through `tf.function` and loops."""
 
 import math
 from typing import NamedTuple
@@ -6,8 +6,8 @@ from typing import NamedTuple
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl.graphs import entries
 from tfrl.math.seeds import normal, uniform
+from tfrl.math.tensors import entries
 
 _LOG_TWO_PI = math.log(2 * math.pi)
 
@@ -40,22 +40,8 @@ class Gaussian(NamedTuple):
 
     def sample(self, seed: Tensor) -> Tensor:
         """One draw for a stateless seed."""
-        return self._perturbed(tf.cast(self._noise(tf.shape(self.mean), seed), tf.convert_to_tensor(self.mean).dtype))
-
-    @staticmethod
-    def _noise(shape: Tensor, seed: Tensor) -> Tensor:
-        return normal(shape, seed)
-
-    def _perturbed(self, noise: Tensor) -> Tensor:
-        """The draw that goes with `noise`. Zero noise gives the mode."""
-        return self.mean + tf.exp(self.log_std) * noise
-
-    def _coordinates(self) -> list[Tensor]:
-        return [self.mean, self.log_std + tf.zeros_like(self.mean)]
-
-    def _fisher_product(self, tangents: list[Tensor]) -> list[Tensor]:
-        """The Fisher matrix of the coordinates, times a change of them."""
-        return [tangents[0] * tf.exp(-2 * self.log_std), 2 * tangents[1]]
+        noise = normal(tf.shape(self.mean), seed)
+        return sample_with(self, tf.cast(noise, tf.convert_to_tensor(self.mean).dtype))
 
 
 class Categorical(NamedTuple):
@@ -73,64 +59,87 @@ class Categorical(NamedTuple):
 
     def probabilities(self) -> Tensor:
         """[..., size]."""
-        return self._only_legal(tf.exp(self._log_probabilities()), 0.0)
+        return _only_legal(self, tf.exp(log_probabilities(self)), 0.0)
 
     def log_prob(self, value: Tensor) -> Tensor:
         """The log-probability of the entries numbered `value`, which is [...]."""
-        return entries(self._only_legal(self._log_probabilities(), -math.inf), tf.cast(value, tf.int32))
+        return entries(_only_legal(self, log_probabilities(self), -math.inf), tf.cast(value, tf.int32))
 
     def kl(self, other: "Categorical") -> Tensor:
         """KL(self || other)."""
-        return self._expectation(self._log_probabilities() - other._only_legal(other._log_probabilities(), -math.inf))
+        return _expectation(self, log_probabilities(self) - _only_legal(other, log_probabilities(other), -math.inf))
 
     def entropy(self) -> Tensor:
         """The entropy, in nats."""
-        return -self._expectation(self._log_probabilities())
+        return -_expectation(self, log_probabilities(self))
 
     def sample(self, seed: Tensor) -> Tensor:
         """One draw for a stateless seed, as int32 [...]."""
-        return self._perturbed(
-            tf.cast(self._noise(tf.shape(self.logits), seed), tf.convert_to_tensor(self.logits).dtype)
-        )
+        noise = gumbel(uniform(tf.shape(self.logits), seed))
+        return sample_with(self, tf.cast(noise, tf.convert_to_tensor(self.logits).dtype))
 
-    @staticmethod
-    def _noise(shape: Tensor, seed: Tensor) -> Tensor:
-        return gumbel(uniform(shape, seed))
 
-    def _perturbed(self, noise: Tensor) -> Tensor:
-        """The draw that goes with Gumbel `noise`. Zero noise gives the mode."""
-        return tf.argmax(self._only_legal(self.logits + noise), axis=-1, output_type=tf.int32)
+class MultiCategorical(Categorical):
+    """Independent choices, [..., branch, size]. Log-probability, KL and entropy sum over the branches."""
 
-    def _coordinates(self) -> list[Tensor]:
-        return [self.logits]
+    __slots__ = ()
 
-    def _fisher_product(self, tangents: list[Tensor]) -> list[Tensor]:
-        return [self.probabilities() * (tangents[0] - self._expectation(tangents[0])[..., None])]
+    def log_prob(self, value: Tensor) -> Tensor:
+        return tf.reduce_sum(super().log_prob(value), axis=-1)
 
-    def _log_probabilities(self) -> Tensor:
-        return tf.nn.log_softmax(self._only_legal(self.logits))
+    def kl(self, other: Categorical) -> Tensor:
+        return tf.reduce_sum(super().kl(other), axis=-1)
 
-    def _expectation(self, values: Tensor) -> Tensor:
-        probabilities = self.probabilities()
-        # Select before multiplying: 0 * inf would be NaN, in the value and in its gradient.
-        return tf.reduce_sum(probabilities * tf.where(probabilities == 0, tf.zeros_like(values), values), axis=-1)
-
-    def _only_legal(self, values: Tensor, otherwise: float | None = None) -> Tensor:
-        """`values` where legal. Elsewhere `otherwise`, or else a finite number so low that it never counts."""
-        values = tf.convert_to_tensor(values)
-        if self.mask is None:
-            return values
-        mask = tf.cast(self.mask, tf.bool)
-        if tf.executing_eagerly() and not tf.reduce_all(tf.reduce_any(mask, axis=-1)):
-            raise ValueError("The mask leaves no legal action. Every row of it needs at least one true entry.")
-        return tf.where(
-            mask, values, tf.constant(values.dtype.min / 2 if otherwise is None else otherwise, values.dtype)
-        )
+    def entropy(self) -> Tensor:
+        return tf.reduce_sum(super().entropy(), axis=-1)
 
 
 Distribution = Gaussian | Categorical
 
 
+def sample_with(distribution: Distribution, noise: Tensor) -> Tensor:
+    """The draw that goes with standard normal or Gumbel `noise`. Zero noise gives the mode."""
+    if isinstance(distribution, Gaussian):
+        return distribution.mean + tf.exp(distribution.log_std) * noise
+    return tf.argmax(_only_legal(distribution, distribution.logits + noise), axis=-1, output_type=tf.int32)
+
+
+def coordinates(distribution: Distribution) -> list[Tensor]:
+    """The tensors that `fisher_product` takes changes of."""
+    if isinstance(distribution, Gaussian):
+        return [distribution.mean, distribution.log_std + tf.zeros_like(distribution.mean)]
+    return [distribution.logits]
+
+
+def fisher_product(distribution: Distribution, tangents: list[Tensor]) -> list[Tensor]:
+    """The Fisher matrix of the coordinates, times a change of them."""
+    if isinstance(distribution, Gaussian):
+        return [tangents[0] * tf.exp(-2 * distribution.log_std), 2 * tangents[1]]
+    return [distribution.probabilities() * (tangents[0] - _expectation(distribution, tangents[0])[..., None])]
+
+
+def log_probabilities(distribution: Categorical) -> Tensor:
+    """The log-probability of every entry. That of an illegal one is very low, but finite."""
+    return tf.nn.log_softmax(_only_legal(distribution, distribution.logits))
+
+
 def gumbel(noise: Tensor) -> Tensor:
     """Standard Gumbel noise from noise that is uniform on [0, 1)."""
     return -tf.math.log(-tf.math.log(tf.maximum(noise, 1e-20)))
+
+
+def _expectation(distribution: Categorical, values: Tensor) -> Tensor:
+    probabilities = distribution.probabilities()
+    # Select before multiplying: 0 * inf would be NaN, in the value and in its gradient.
+    return tf.reduce_sum(probabilities * tf.where(probabilities == 0, tf.zeros_like(values), values), axis=-1)
+
+
+def _only_legal(distribution: Categorical, values: Tensor, otherwise: float | None = None) -> Tensor:
+    """`values` where legal. Elsewhere `otherwise`, or else a finite number so low that it never counts."""
+    values = tf.convert_to_tensor(values)
+    if distribution.mask is None:
+        return values
+    mask = tf.cast(distribution.mask, tf.bool)
+    if tf.executing_eagerly() and not tf.reduce_all(tf.reduce_any(mask, axis=-1)):
+        raise ValueError("The mask leaves no legal action. Every row of it needs at least one true entry.")
+    return tf.where(mask, values, tf.constant(values.dtype.min / 2 if otherwise is None else otherwise, values.dtype))

@@ -27,6 +27,10 @@ class Moments(NamedTuple):
         mean = tf.reduce_sum(share * self.mean, axis=0)
         return Moments(total, mean, tf.reduce_sum(share * (self.variance + tf.square(self.mean - mean)), axis=0))
 
+    def about_zero(self) -> "Moments":
+        """The same with the mean square in place of the variance, and no mean."""
+        return Moments(self.size, tf.zeros_like(self.mean), self.variance + tf.square(self.mean))
+
     def merged(self, other: "Moments") -> "Moments":
         """The moments of both samples together."""
         return Moments(*(tf.stack(pair) for pair in zip(self, other, strict=True))).pooled()

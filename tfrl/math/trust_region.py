@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl.math.distributions import Distribution
+from tfrl.math.distributions import Distribution, coordinates, fisher_product
 from tfrl.settings import Count, checked
 
 
@@ -39,7 +39,7 @@ def fisher_vector_product(
     with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
         tape.watch(parameters)
         current = distribution(parameters, data)
-        outputs = current._coordinates()
+        outputs = coordinates(current)
 
     def transposed_jacobian(cotangents: list[Tensor]) -> Tensor:
         return tape.gradient(outputs, parameters, cotangents, unconnected_gradients="zero")
@@ -51,7 +51,7 @@ def fisher_vector_product(
         pulled = transposed_jacobian(anywhere)
     tangents = linear.gradient(pulled, anywhere, tf.convert_to_tensor(vector), unconnected_gradients="zero")
 
-    products = current._fisher_product(tangents)
+    products = fisher_product(current, tangents)
     if weights is not None:
         products = [each * tf.reshape(weights, [-1] + [1] * (each.shape.rank - 1)) for each in products]
     return transposed_jacobian(products) / tf.cast(tf.shape(outputs[0])[0], parameters.dtype)

@@ -1,162 +1,162 @@
-"""Neural fictitious self-play."""
+"""Neural fictitious self-play (Heinrich and Silver 2016).
+
+A best response is learned by Q-learning, and the average policy by imitating all its choices over the run.
+"""
 
 import dataclasses
-import math
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable
 from typing import Any
 
-import gymnasium
+import keras
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl.errors import closed_on_error
-from tfrl.games.batches import Hands
-from tfrl.games.registry import open_hands
-from tfrl.graphs import Deferred, compiled
-from tfrl.math.seeds import fold, split
+from tfrl.extend import Distributed, GameAgent, GameBatch, Parts, Round, Schedule, TargetNetwork, TaskSpec, Trainer
+from tfrl.games import Turn
+from tfrl.math.distributions import Categorical, log_probabilities
+from tfrl.math.q_learning import greedy_value, td_target
+from tfrl.math.seeds import fold
+from tfrl.math.tensors import entries
 from tfrl.nfsp.config import NFSPConfig
-from tfrl.nfsp.experience import Experience
-from tfrl.nfsp.learners import AveragePolicy, BestResponse, Learner, Scores
-from tfrl.nfsp.networks import joint_network
+from tfrl.nfsp.memories import Memories
+from tfrl.nfsp.networks import action_network, joint_network, outputs
 from tfrl.nfsp.players import AnticipatoryPlayers
-from tfrl.nfsp.self_play import BAD_PLAYER, SelfPlay
-from tfrl.policies.interface import Interface
-from tfrl.policies.networks import MAX_BATCH_NUMBERS, Network
-from tfrl.policies.policy import Policy
-from tfrl.spaces.actions import DiscreteActions
-from tfrl.training.agent import Agent
-from tfrl.training.exploitability import exploitability, solvable_game
-from tfrl.training.replicas import Shards
-from tfrl.training.reports import Fault, Report
-from tfrl.training.state import Local
 
-DEFAULT_NUM_ENVS = 256
-#: By default exploitability is logged every so many hands, or less often where it would slow training.
-EXPLOITABILITY_PERIOD = 50_000
+MOMENTUM = 0.9
 
 
 @dataclasses.dataclass
-class _Local(Local):
-    source: SelfPlay
-    experience: list[Experience]  # for each seat, or one that all share
+class _Learner:
+    network: keras.Model
+    optimizer: Trainer
+    target: Any = None
 
 
-class NFSP(Agent[NFSPConfig, _Local]):
+class _Local:
+    def __init__(self, games: GameBatch, memories: list[Memories]) -> None:
+        self.games = games
+        self.memories = memories
+        self.variables = {"experience": memories}
+
+
+class NFSP(GameAgent[NFSPConfig]):
     """Self-play towards a Nash equilibrium in games of imperfect information (Heinrich and Silver 2016).
 
     The task is a `tfrl.games.Game`, an OpenSpiel game or its name, or a function that returns a PettingZoo AEC
     environment. `steps` counts hands, and `policy` is the average policy of all seats.
     """
 
-    _config_class = NFSPConfig
-    _reports_episodes = False
+    config_class = NFSPConfig
 
-    def _open(self, task: Any, seed: Tensor) -> _Local:
+    def build(self, spec: TaskSpec) -> Parts:
         config = self.config
-        hands = open_hands(task, config.num_envs or DEFAULT_NUM_ENVS)
-        with closed_on_error(hands):
-            _require_room(hands, config)
-            self._exploitability_period = _exploitability_period(hands, config)
-            owners = 1 if config.share_networks else hands.num_players
-            return _Local(SelfPlay(hands), [Experience(hands.record_specs(), config) for _ in range(owners)])
-
-    def _build(self, network: Network | None) -> Policy:
-        local = self._locals.values[0]
-        self._hands = hands = local.source.hands
-        self._best_responses = [BestResponse(hands, network, self.config) for _ in local.experience]
-        self._averages = [AveragePolicy(hands, network, self.config) for _ in local.experience]
-        actions = DiscreteActions(gymnasium.spaces.Discrete(hands.num_actions))
-        interface = Interface(hands.observations, actions, stochastic=True, masked=True, players=hands.num_players)
-        return Policy(interface, joint_network([each.model for each in self._averages]))
-
-    def _shared_parts(self) -> dict[str, Any]:
-        return {"best_response": self._best_responses, "average_policy": self._averages}
-
-    def _collect(self, local: _Local, seed: Deferred[Tensor]) -> Deferred[tuple[Tensor, Report]]:
-        hands = local.source.hands
-        players_seed, play_seed = split(compiled(seed), 2)
-        players = AnticipatoryPlayers(
-            hands,
-            self._best_responses,
-            self._averages,
-            local.experience,
-            anticipation=self.config.anticipation,
-            epsilon=self._epsilon(),
-            seed=players_seed,
-        )
-        decisions, fault = local.source.play(players, play_seed)
-        report = Report.of(hands.num_envs, episodes=hands.num_envs, total_length=decisions, fault=fault)
-        return lambda: (decisions, report)
-
-    def _update(self, data: Shards[Tensor], report: Report, seed: Tensor) -> dict[str, Tensor]:
-        steps = tf.cast(self._steps.read_value(), tf.float64)
-        span = tf.stack([steps - report.steps, steps])
-        best = self._fit(self._best_responses, span, fold(seed, 0))
-        average = self._fit(self._averages, span, fold(seed, 1))
-        return {
-            **_descent_metrics(best, prefix=""),
-            **_descent_metrics(average, prefix="average_"),
-            "memory_size": best.rows,
-            "reservoir_size": average.rows,
-            "epsilon": self._epsilon(),
-            "episode_length": report.total_length / report.episodes,
+        assert spec.players
+        rows = {
+            "batch_size": config.batch_size,
+            "average_batch_size": config.average_batch_size,
+            "num_envs": (config.num_envs or self.default_num_envs) * spec.players,
         }
+        for setting, count in rows.items():
+            spec.check_batch(setting, count, spec.actions.size + sum(config.hidden_sizes))
 
-    def _on_metrics(self, metrics: dict[str, float]) -> None:
-        for prefix in ("", "average_"):
-            if not metrics[f"{prefix}updates"]:
-                metrics[f"{prefix}loss"] = metrics[f"{prefix}gradient_norm"] = math.nan
-        if period := self._exploitability_period:
-            due = metrics["steps"] % period < metrics["new_steps"] or metrics["steps"] == metrics["new_steps"]
-            metrics["exploitability"] = exploitability(self.policy, self._hands.game) if due else math.nan
+        def learner(optimizer: keras.Optimizer, *, has_target: bool) -> _Learner:
+            network = action_network(spec, config)
+            target = None
+            if has_target:
+                target = TargetNetwork(network, action_network(spec, config), period=config.target_period)
+            trainer = Trainer(network, optimizer, max_gradient_norm=config.max_gradient_norm, target=target)
+            return _Learner(network, trainer, target)
 
-    def _explain(self, fault: Fault) -> Exception:
-        if fault.code != BAD_PLAYER:
-            return super()._explain(fault)
-        return ValueError(
-            f"The player to move in environment {fault.place:.0f} at step {fault.time:.0f} is not a seat from 0 to "
-            f"{self._hands.num_players - 1}. Play chance inside reset() and step()."
+        # One of each for every seat, or one that all seats share.
+        owners = range(1 if config.share_networks else spec.players)
+        self._best_responses = [learner(_optimizer(config.optimizer), has_target=True) for _ in owners]
+        self._averages = [learner(_optimizer("adam"), has_target=False) for _ in owners]
+        self._epsilon = Schedule("inverse_sqrt", config.epsilon, config.epsilon_decay_steps)
+        policy = spec.policy(joint_network([each.network for each in self._averages]), stochastic=True)
+        return Parts(policy, {"best_response": self._best_responses, "average_policy": self._averages})
+
+    def build_local(self, games: GameBatch) -> _Local:
+        return _Local(games, [Memories(games.record_specs(), self.config) for _ in self._averages])
+
+    def players(self, steps: Tensor, seed: Tensor, local: _Local) -> AnticipatoryPlayers:
+        return AnticipatoryPlayers(
+            local.games,
+            [each.network for each in self._best_responses],
+            [each.network for each in self._averages],
+            local.memories,
+            anticipation=self.config.anticipation,
+            epsilon=self._epsilon(steps),
+            seed=seed,
         )
 
-    def _fit(self, learners: Sequence[Learner], span: Tensor, seed: Tensor) -> Scores:
-        """Trains each seat's learner, and sums their scores."""
-        hands = Shards([local.source.hands for local in self._locals.values])
-        scores = []
-        for index, learner in enumerate(learners):
-            experience = Shards([local.experience[index] for local in self._locals.values])
-            scores.append(learner.fit(self._replicas, hands, experience, span, fold(seed, index)))
-        return Scores(*map(tf.add_n, zip(*scores, strict=True)))
+    def update(self, data: Distributed[Any], round: Round) -> dict[str, Any]:
+        owners = range(len(self._averages))
+        best = _summed([self._fit_best_response(owner, round) for owner in owners])
+        average = _summed([self._fit_average(owner, round) for owner in owners])
+        sizes = {"memory_size": best.pop("rows"), "reservoir_size": average.pop("rows")}
+        average = {f"average_{name}": value for name, value in average.items()}
+        return best | average | sizes | {"epsilon": self._epsilon(round.steps)}
 
-    def _epsilon(self) -> Tensor:
-        time = tf.cast(self._steps.read_value(), tf.float32) / (self.config.epsilon_decay_steps or math.inf)
-        return self.config.epsilon * tf.math.rsqrt(1 + time)
+    def _fit_best_response(self, owner: int, round: Round) -> dict[str, Any]:
+        config = self.config
+        learner = self._best_responses[owner]
+        size = config.batch_size
+
+        def next_value(turn: Turn) -> Tensor:
+            online = outputs(learner.network, turn) if config.double_q else None
+            return greedy_value(outputs(learner.target.model, turn), turn.action_mask, online)
+
+        def loss(local: _Local, seed: Tensor) -> Tensor:
+            batch = local.memories[owner].transitions(size, seed)
+            next_values = local.games.of_records(next_value, size)(batch.next_record)
+            # The discount applies once for each of the player's own decisions.
+            targets = td_target(batch.reward, batch.terminated, next_values, config.discount)
+            values = local.games.of_records(functools.partial(outputs, learner.network), size)(batch.record)
+            return tf.reduce_mean(tf.square(entries(values, batch.action) - targets))
+
+        rate = Schedule("inverse", config.learning_rate, config.learning_rate_decay_steps)(round.steps)
+        updates, rows = _updates(round, config.updates_per_step, config.learning_starts, lambda own: own[owner].memory)
+        seed = fold(fold(round.seed, 0), owner)
+        return learner.optimizer.fit(loss, round.local, updates=updates, seed=seed, learning_rate=rate) | {"rows": rows}
+
+    def _fit_average(self, owner: int, round: Round) -> dict[str, Any]:
+        config = self.config
+        learner = self._averages[owner]
+        size = config.average_batch_size
+
+        def log_policy(turn: Turn) -> Tensor:
+            return log_probabilities(Categorical(outputs(learner.network, turn), turn.action_mask))
+
+        def loss(local: _Local, seed: Tensor) -> Tensor:
+            batch = local.memories[owner].choices(size, seed)
+            return -tf.reduce_mean(entries(local.games.of_records(log_policy, size)(batch.record), batch.action))
+
+        rate = Schedule("inverse", config.average_learning_rate, config.average_learning_rate_decay_steps)(round.steps)
+        updates, rows = _updates(
+            round, config.average_updates_per_step, config.average_learning_starts, lambda own: own[owner].reservoir
+        )
+        seed = fold(fold(round.seed, 1), owner)
+        return learner.optimizer.fit(loss, round.local, updates=updates, seed=seed, learning_rate=rate) | {"rows": rows}
 
 
-def _descent_metrics(scores: Scores, prefix: str) -> dict[str, Tensor]:
-    count = tf.maximum(scores.updates, 1)
-    metrics = {"loss": scores.loss / count, "gradient_norm": scores.gradient_norm / count, "updates": scores.updates}
-    return {prefix + name: value for name, value in metrics.items()}
+def _optimizer(name: str) -> keras.Optimizer:
+    return keras.optimizers.SGD(momentum=MOMENTUM) if name == "sgd" else keras.optimizers.Adam()
 
 
-def _exploitability_period(hands: Hands, config: NFSPConfig) -> int:
-    """The hands between two measurements, or 0 for none."""
-    if config.exploitability_period == 0:
-        return 0
-    try:
-        game = solvable_game(hands.game)
-    except ValueError as error:
-        if config.exploitability_period is None:
-            return 0
-        raise ValueError(f"Leave exploitability_period at None. {error}") from None
-    return config.exploitability_period or max(EXPLOITABILITY_PERIOD, len(game._tree.parent))
+def _updates(
+    round: Round, per_step: float, starts: int, pick: Callable[[list[Memories]], Any]
+) -> tuple[Tensor, Tensor]:
+    """The gradient steps that are due, which are none until a memory has `starts` rows, and its rows."""
+
+    def fill(local: _Local) -> tuple[Tensor, Tensor]:
+        memory = pick(local.memories)
+        needed = min(max(starts, 1), memory.capacity)
+        return tf.cast(memory.size, tf.float32), tf.cast(memory.size < needed, tf.float32)
+
+    rows, lacking = round.local.mean(fill)
+    return round.updates_due(per_step) * tf.cast(lacking == 0, tf.int64), rows
 
 
-def _require_room(hands: Hands, config: NFSPConfig) -> None:
-    row = sum(leaf.size for leaf in hands.observations.leaves) + hands.num_actions + sum(config.hidden_sizes)
-    batches = {name: getattr(config, name) for name in ("batch_size", "average_batch_size")}
-    for name, rows in (batches | {"num_envs": hands.num_envs * hands.num_players}).items():
-        if rows * row > MAX_BATCH_NUMBERS:
-            raise ValueError(
-                f"{name} takes about {rows * row:,} numbers through the networks at once; the limit is "
-                f"{MAX_BATCH_NUMBERS:,}. Lower it, or hidden_sizes."
-            )
+def _summed(metrics: list[dict[str, Any]]) -> dict[str, Any]:
+    return tf.nest.map_structure(lambda *values: tf.add_n(values), *metrics)

@@ -1,20 +1,20 @@
 """NFSP's settings."""
 
 import dataclasses
+from pathlib import Path
 from typing import Annotated, Literal
 
-from tfrl.settings import BatchSize, Capacity, Count, EnvCount, Fraction, Natural, Positive, Range, Sizes, UpdateRate
-from tfrl.training.config import Config
+from tfrl.extend import GameConfig
+from tfrl.settings import BatchSize, Capacity, Count, Fraction, Natural, Positive, Range, Sizes, UpdateRate
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class NFSPConfig(Config):
+class NFSPConfig(GameConfig):
     """Settings for `NFSP`. docs/nfsp.md explains each.
 
     `batch_size` and the others beside it are the best response's; the average policy's begin with `average_`.
     """
 
-    num_envs: EnvCount | None = None
     anticipation: Annotated[float, Range(0, 1, above=True)] = 0.1
     epsilon: Fraction = 0.12
     epsilon_decay_steps: Count | None = 1_000_000
@@ -41,9 +41,8 @@ class NFSPConfig(Config):
     average_learning_starts: Natural = 1_000
     reservoir_capacity: Capacity | None = None
 
-    exploitability_period: Natural | None = None
-
-    _fixed = ("hidden_sizes", "share_networks", "optimizer", "memory_capacity", "reservoir_capacity")
+    fixed_settings = ("hidden_sizes", "share_networks", "optimizer", "memory_capacity", "reservoir_capacity")
+    presets_path = Path(__file__).with_name("presets.toml")
 
     def __post_init__(self) -> None:
         super().__post_init__()

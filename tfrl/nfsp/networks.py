@@ -7,22 +7,24 @@ import keras
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl.games.batches import Hands
+from tfrl.extend import TaskSpec
+from tfrl.games import Turn
 from tfrl.nfsp.config import NFSPConfig
-from tfrl.policies.encoder import Encoder
-from tfrl.policies.networks import Network, dense, hidden_layers, torso
 
 
-def action_network(hands: Hands, network: Network | None, config: NFSPConfig) -> keras.Model:
+def action_network(spec: TaskSpec, config: NFSPConfig) -> keras.Model:
     """A model of [*leaves, seat]. It is told the seat, after the user's layer, only if all seats share it."""
-    encoder = Encoder(hands.observations, normalize=False)
+    encoder = spec.encoder(normalize=False)
     leaves = encoder.inputs()
     seat = keras.Input((), dtype="int32", name="player")
-    features = WithSeat(hands.num_players if config.share_networks else 0)(
-        torso(encoder, encoder(leaves), network), seat
-    )
-    outputs = dense(hands.num_actions, gain=0.01)(hidden_layers(features, config.hidden_sizes, "relu"))
-    return keras.Model([*leaves, seat], outputs)
+    seats = spec.players if spec.players and config.share_networks else 0
+    features = WithSeat(seats)(spec.trunk(encoder(leaves)), seat)
+    return keras.Model([*leaves, seat], spec.head(features, spec.actions.size, config.hidden_sizes, "relu", gain=0.01))
+
+
+def outputs(model: keras.Model, turn: Turn) -> Tensor:
+    """What such a model gives for a batch of turns: [batch, action]."""
+    return model([*turn.observation, turn.player], training=False)
 
 
 def joint_network(models: Sequence[keras.Model]) -> keras.Model:

@@ -14,9 +14,10 @@ import tensorflow as tf
 from tensorflow import Tensor
 from tensorflow.compiler.tf2xla.python import xla
 
+from tfrl.math.tensors import all_finite
 from tfrl.ode.lagrange import through_points
 from tfrl.ode.methods import Accuracy
-from tfrl.ode.solution import Dense, Field, Solution, Status, all_finite, first_status, too_short
+from tfrl.ode.solution import Dense, Field, Solution, Status, first_status, too_short
 
 MAX_BDF_STATES = 512
 _BDF_STEPS_BETWEEN_CHECKS = 100
@@ -37,13 +38,13 @@ def dormand_prince(
     start: Tensor,
     horizon: float,
     accuracy: Accuracy,
-    room: int = 0,
+    capacity: int = 0,
     atol: Callable[[Tensor], Tensor] | None = None,
 ) -> Solution:
     """Solves with the Dormand-Prince 5(4) pair. Compiles with XLA.
 
     Args:
-        room: The steps of dense output to allocate. With 0 there is none.
+        capacity: The steps of dense output to allocate. With 0 there is none.
         atol: Replaces `accuracy.atol` with one for each entry, given the state.
     """
     from tensorflow_probability.python.math.ode import dormand_prince as tfp
@@ -75,7 +76,7 @@ def dormand_prince(
         # A trial that met a NaN proposes a NaN, where a shorter step may well succeed.
         proposal = tf.where(accepted | (after.step_size < step), after.step_size, 0.1 * step)
         # A rejected step is stored too, and then overwritten.
-        slot = tf.minimum(now.steps, room - 1)
+        slot = tf.minimum(now.steps, capacity - 1)
         piece = (target, tf.stack(after.interpolating_coefficients))
         return (
             _Stepping(
@@ -94,8 +95,8 @@ def dormand_prince(
 
     slope = stage(zero, start)
     sound = all_finite(start) & all_finite(slope)
-    shapes = [[], [5, *start.shape]] if room else []
-    stored = tuple(tf.TensorArray(start.dtype, room, element_shape=shape) for shape in shapes)
+    shapes = [[], [5, *start.shape]] if capacity else []
+    stored = tuple(tf.TensorArray(start.dtype, capacity, element_shape=shape) for shape in shapes)
     first = _Stepping(zero, start, slope, end / 100, tf.constant(0), tf.constant(0), stored)
     (last,) = tf.while_loop(going, attempt, (first,))
 
@@ -103,11 +104,11 @@ def dormand_prince(
         (~(sound & all_finite(last.state)), Status.NON_FINITE),
         ((last.time < end) & too_short(last.step, last.time, horizon), Status.STALLED),
         (last.time < end, Status.TOO_MANY_STEPS),
-        ((last.steps > room) & (room > 0), Status.FULL),
+        ((last.steps > capacity) & (capacity > 0), Status.FULL),
     )
     dense = None
-    if room:
-        ends = tf.where(tf.range(1, room + 1) < tf.minimum(last.steps, room), last.stored[0].stack(), end)
+    if capacity:
+        ends = tf.where(tf.range(1, capacity + 1) < tf.minimum(last.steps, capacity), last.stored[0].stack(), end)
         dense = Dense(tf.pad(ends, [[1, 0]]), last.stored[1].stack())
     return Solution(last.state, last.time, status, last.steps, 1 + 6 * last.attempts, tf.constant(0), dense)
 

@@ -10,7 +10,9 @@ from typing import NamedTuple
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl.math.tensors import all_finite
 from tfrl.ode.adaptive import bdf, dormand_prince
+from tfrl.ode.diagnostics import Diagnostics, Pass
 from tfrl.ode.euler import euler
 from tfrl.ode.methods import (
     Accuracy,
@@ -23,9 +25,8 @@ from tfrl.ode.methods import (
     forward_accuracy,
     quadrature_accuracy,
 )
-from tfrl.ode.outcome import Outcome, Pass
 from tfrl.ode.quadrature import integrate
-from tfrl.ode.solution import Dense, Field, Solution, Status, all_finite, first_status
+from tfrl.ode.solution import Dense, Field, Solution, Status, first_status
 from tfrl.ode.system import System
 
 
@@ -44,15 +45,15 @@ class Backward(NamedTuple):
     gradient: Tensor  # By the variables, joined, and averaged over the batch so that `atol` suits any batch size.
     error: Tensor | None
     evaluations: Evaluations
-    outcome: Outcome
+    diagnostics: Diagnostics
 
 
-def solve(system: System, x0: Tensor, method: Method, room: int) -> Solution:
+def solve(system: System, x0: Tensor, method: Method, capacity: int) -> Solution:
     """The forward pass. Its state is [batch, n + 1], with the cost last."""
     start = tf.pad(x0, [[0, 0], [0, 1]])
     if isinstance(method, Euler):
         return euler(system.field, start, system.horizon, method.step)
-    return _adaptive(system.field, start, system.horizon, method.solver, forward_accuracy(method), room)
+    return _adaptive(system.field, start, system.horizon, method.solver, forward_accuracy(method), capacity)
 
 
 def interpolating(system: System, path: Dense, adjoint: Tensor, weight: Tensor, method: Interpolating) -> Backward:
@@ -63,7 +64,7 @@ def interpolating(system: System, path: Dense, adjoint: Tensor, weight: Tensor, 
 
     adjoint, gradient, solution = _solve_with_gradient(system, rates, adjoint, backward_accuracy(method))
     evaluations = Evaluations(0, solution.evaluations, solution.evaluations)
-    return Backward(adjoint, gradient, None, evaluations, Outcome.backward(solution, system.horizon))
+    return Backward(adjoint, gradient, None, evaluations, Diagnostics.backward(solution, system.horizon))
 
 
 def backsolve(system: System, x0: Tensor, end: Tensor, adjoint: Tensor, weight: Tensor, method: Backsolve) -> Backward:
@@ -76,10 +77,12 @@ def backsolve(system: System, x0: Tensor, end: Tensor, adjoint: Tensor, weight: 
     both, gradient, solution = _solve_with_gradient(system, rates, tf.stack([end, adjoint]), backward_accuracy(method))
     miss = tf.reduce_max(tf.abs(both[0] - x0))
     evaluations = Evaluations(*[solution.evaluations] * 3)
-    return Backward(both[1], gradient, miss, evaluations, Outcome.backward(solution, system.horizon))
+    return Backward(both[1], gradient, miss, evaluations, Diagnostics.backward(solution, system.horizon))
 
 
-def quadrature(system: System, path: Dense, adjoint: Tensor, weight: Tensor, method: Quadrature, room: int) -> Backward:
+def quadrature(
+    system: System, path: Dense, adjoint: Tensor, weight: Tensor, method: Quadrature, capacity: int
+) -> Backward:
     """Solves for the adjoint alone, and then integrates the gradient along both solutions."""
     horizon = system.horizon
     batch = adjoint.shape[0]
@@ -87,7 +90,7 @@ def quadrature(system: System, path: Dense, adjoint: Tensor, weight: Tensor, met
     def field(remaining: Tensor, adjoint: Tensor) -> Tensor:
         return system.state_gradient(horizon - remaining, path.at(horizon - remaining)[:, :-1], adjoint, weight)
 
-    solution = _adaptive(field, adjoint, horizon, method.solver, backward_accuracy(method), room)
+    solution = _adaptive(field, adjoint, horizon, method.solver, backward_accuracy(method), capacity)
     adjoints = solution.dense
     assert adjoints is not None
 
@@ -96,12 +99,12 @@ def quadrature(system: System, path: Dense, adjoint: Tensor, weight: Tensor, met
         adjoint = adjoints.at(horizon - times)
         return system.summed_gradients(times, x, adjoint, weight, [rule / batch for rule in rules])
 
-    outcome = Outcome.backward(solution, horizon)
+    diagnostics = Diagnostics.backward(solution, horizon)
     meshes = [path.times, horizon - adjoints.times[::-1]]
-    integral = integrate(sums, outcome.spoil(system.zeros()), horizon, meshes, quadrature_accuracy(method))
+    integral = integrate(sums, diagnostics.nan_if_failed(system.zeros()), horizon, meshes, quadrature_accuracy(method))
     evaluations = Evaluations(0, solution.evaluations + solution.jacobian_rows, integral.evaluations)
-    outcome = outcome.then(Outcome.of(Pass.QUADRATURE, integral.status, integral.time))
-    return Backward(solution.state, integral.value, integral.error, evaluations, outcome)
+    diagnostics = diagnostics.then(Diagnostics.of(Pass.QUADRATURE, integral.status, integral.time))
+    return Backward(solution.state, integral.value, integral.error, evaluations, diagnostics)
 
 
 def backpropagate(system: System, path: Dense, adjoint: Tensor, weight: Tensor) -> Backward:
@@ -121,14 +124,16 @@ def backpropagate(system: System, path: Dense, adjoint: Tensor, weight: Tensor) 
         (tf.constant(count), adjoint, system.zeros()),
     )
     status = first_status((~(all_finite(adjoint) & all_finite(gradient)), Status.NON_FINITE))
-    outcome = Outcome.of(Pass.BACKWARD, status, tf.gather(path.times, index))
-    return Backward(adjoint, gradient / adjoint.shape[0], None, Evaluations(0, count - index, count - index), outcome)
+    diagnostics = Diagnostics.of(Pass.BACKWARD, status, tf.gather(path.times, index))
+    return Backward(
+        adjoint, gradient / adjoint.shape[0], None, Evaluations(0, count - index, count - index), diagnostics
+    )
 
 
-def _adaptive(field: Field, start: Tensor, horizon: float, solver: str, accuracy: Accuracy, room: int) -> Solution:
+def _adaptive(field: Field, start: Tensor, horizon: float, solver: str, accuracy: Accuracy, capacity: int) -> Solution:
     if solver == "bdf":
         return bdf(field, start, horizon, accuracy)
-    return dormand_prince(field, start, horizon, accuracy, room)
+    return dormand_prince(field, start, horizon, accuracy, capacity)
 
 
 def _solve_with_gradient(

@@ -4,8 +4,9 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl.math.tensors import all_finite
 from tfrl.ode.methods import step_count
-from tfrl.ode.solution import Dense, Field, Solution, Status, all_finite, first_status
+from tfrl.ode.solution import Dense, Field, Solution, Status, first_status
 
 
 def fixed_times(horizon: float, step: float, dtype: tf.DType) -> Tensor:

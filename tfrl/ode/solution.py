@@ -21,14 +21,14 @@ class Status(enum.IntEnum):
     NON_FINITE = 1
     STALLED = 2  # The step shrank to the resolution of the time axis.
     TOO_MANY_STEPS = 3
-    FULL = 4  # The pass succeeded, but took more steps than its dense output had room for.
+    FULL = 4  # The pass succeeded, but took more steps than the capacity of its dense output.
 
 
 class Dense(NamedTuple):
-    """A piecewise polynomial with a piece for each step, and perhaps unused room after the last."""
+    """A piecewise polynomial with a piece for each step, and perhaps unused capacity after the last."""
 
-    times: Tensor  # [room + 1], rising from 0. Unused entries hold the horizon.
-    coefficients: Tensor  # [room, degree + 1, ...], in the fraction of the step, highest power first.
+    times: Tensor  # [capacity + 1], rising from 0. Unused entries hold the horizon.
+    coefficients: Tensor  # [capacity, degree + 1, ...], in the fraction of the step, highest power first.
 
     def at(self, time: Tensor) -> Tensor:
         """The value at a scalar time, or [times, ...] at a vector of them."""
@@ -67,10 +67,6 @@ def count_below(rising: Tensor, values: Tensor) -> Tensor:
     blocks = tf.reshape(tf.pad(rising, [[0, -size % _SEARCH_FAN]], constant_values=np.inf), [-1, _SEARCH_FAN])
     block = count_below(blocks[:, -1], values)
     return block * _SEARCH_FAN + tf.reduce_sum(tf.cast(tf.gather(blocks, block) < values[..., None], tf.int32), axis=-1)
-
-
-def all_finite(values: Tensor) -> Tensor:
-    return tf.reduce_all(tf.math.is_finite(values))
 
 
 def first_status(*cases: tuple[Tensor, Status]) -> Tensor:

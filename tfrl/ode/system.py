@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl.math.flat import flatten, unflatten
+
 
 class System:
     """x' = f(t, x) with a running cost c(t, x), both of which may depend on variables.
@@ -27,7 +29,6 @@ class System:
         self.variables = list(variables)
         self.horizon = horizon
         self.dtype = dtype
-        self.sizes = [variable.shape.num_elements() for variable in variables]
 
     def field(self, time: Tensor, state: Tensor) -> Tensor:
         """The derivative of [batch, n + 1]: the state, and in the last column the cost so far."""
@@ -74,13 +75,12 @@ class System:
 
     def zeros(self) -> Tensor:
         """A joined gradient of zeros."""
-        return tf.zeros([sum(self.sizes)], self.dtype)
+        return tf.zeros([sum(each.shape.num_elements() for each in self.variables)], self.dtype)
 
     def join(self, gradients: Sequence[Tensor]) -> Tensor:
         """One vector from a gradient for each variable."""
-        return tf.concat([tf.reshape(each, [-1]) for each in gradients], axis=0) if gradients else self.zeros()
+        return flatten(gradients) if gradients else self.zeros()
 
     def separate(self, joined: Tensor) -> list[Tensor]:
         """The inverse of `join`."""
-        parts = tf.split(joined, self.sizes) if self.sizes else []
-        return [tf.reshape(part, variable.shape) for part, variable in zip(parts, self.variables, strict=True)]
+        return unflatten(joined, self.variables) if self.variables else []

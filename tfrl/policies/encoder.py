@@ -9,7 +9,6 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl.math.moments import Moments
 from tfrl.policies.normalizer import RunningNormalizer
 from tfrl.spaces.observations import Leaf, Observations
 
@@ -56,14 +55,10 @@ class Encoder(keras.layers.Layer):
             return encoded
         return tf.concat([tf.reshape(encoded[leaf.name], [-1, leaf.size]) for leaf in leaves], axis=1)
 
-    def moments(self, observation: Sequence[Tensor], where: Tensor | None = None) -> Moments:
-        """The statistics of a batch, for `absorb`. Needs a normaliser."""
-        return Moments.of(self._measurements(observation), where)
-
-    def absorb(self, moments: Moments) -> None:
-        """Adds the statistics of a batch to the normaliser's."""
-        assert self.normalizer
-        self.normalizer._absorb(moments)
+    def update(self, steps: Any) -> None:
+        """Adds what a `Distributed` rollout acted on to the normaliser's statistics, if there is a normaliser."""
+        if self.normalizer:
+            self.normalizer.absorb(steps.moments(self._valid_measurements))
 
     def compute_output_spec(self, observation: Any) -> Any:
         return self._features(lambda _, shape: keras.KerasTensor((None, *shape), "float32"))
@@ -75,6 +70,9 @@ class Encoder(keras.layers.Layer):
         if any(leaf.image_axes for leaf in leaves):
             return {leaf.name: make(leaf.name, _feature_shape(leaf)) for leaf in leaves}
         return make("features", (sum(leaf.size for leaf in leaves),))
+
+    def _valid_measurements(self, steps: Any) -> tuple[Tensor, Tensor]:
+        return self._measurements(steps.observation), tf.reshape(steps.valid, [-1])
 
     def _measurements(self, values: Sequence[Tensor]) -> Tensor:
         pairs = zip(self.observations.leaves, values, strict=True)

@@ -6,11 +6,11 @@ import keras
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl._version import __version__
-from tfrl.files import PathLike, atomic_file
-from tfrl.folders import FolderFormat
 from tfrl.math.distributions import gumbel
 from tfrl.policies.interface import Interface
+from tfrl.storage.files import PathLike, atomic_file
+from tfrl.storage.folders import FolderFormat
+from tfrl.version import __version__
 
 EXPORT = FolderFormat("export", version=1)
 

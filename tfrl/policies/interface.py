@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl.math.distributions import Categorical, Distribution, Gaussian
+from tfrl.math.distributions import Gaussian, sample_with
 from tfrl.spaces.actions import Actions, DiscreteActions, actions_of
 from tfrl.spaces.descriptions import build_space, describe_space
 from tfrl.spaces.observations import MASK_KEY, Observations
@@ -33,16 +33,10 @@ class Interface:
     masked: bool = False
     players: int | None = None
 
-    def distribution(self, outputs: Any, action_mask: Tensor | None) -> Distribution:
-        """The distribution over choices that a stochastic model's outputs stand for."""
-        if isinstance(self.actions, DiscreteActions):
-            return Categorical(self.actions.pad(outputs), self.actions.legal(action_mask))
-        return Gaussian(*outputs)
-
     def inputs(self, purpose: Literal["decide", "serve"]) -> list[tf.TensorSpec]:
         """The named inputs of `decide`, or those of them that an export's signature takes."""
         specs = [tf.TensorSpec([None, *leaf.shape], leaf.dtype, leaf.name) for leaf in self.observations.leaves]
-        if self.masked or (self.actions.sizes and purpose == "decide"):
+        if self.masked or (self.actions.discrete and purpose == "decide"):
             specs.append(tf.TensorSpec([None, self.actions.size], tf.bool, MASK_KEY))
         if self.players:
             specs.append(tf.TensorSpec([None], tf.int32, "player"))
@@ -52,14 +46,14 @@ class Interface:
 
     def decide(self, model: keras.Model, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         """`action`, with `probabilities` or `mean` and `std`. Without `noise`, the action is the most likely one."""
-        names = [leaf.name for leaf in self.observations.leaves] + ["player"] * bool(self.players)
+        names = [leaf.name for leaf in self.observations.leaves] + (["player"] if self.players else [])
         outputs = model([inputs[name] for name in names] if len(names) > 1 else inputs[names[0]], training=False)
         outputs = tf.nest.map_structure(lambda each: tf.cast(each, tf.float32), outputs)
         actions = self.actions
-        if not (self.stochastic or actions.sizes):
+        if not (self.stochastic or actions.discrete):
             return {"action": actions.decode(outputs)}
-        distribution = self.distribution(outputs, inputs.get(MASK_KEY))
-        choice = distribution._perturbed(inputs.get("noise", 0.0))
+        distribution = actions.distribution(outputs, inputs.get(MASK_KEY))
+        choice = sample_with(distribution, inputs.get("noise", 0.0))
         if isinstance(distribution, Gaussian):
             return {"action": actions.decode(choice), "mean": distribution.mean, "std": tf.exp(distribution.log_std)}
         assert isinstance(actions, DiscreteActions)

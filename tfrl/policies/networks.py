@@ -10,10 +10,7 @@ import keras
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl.policies.encoder import Encoder
-
-#: The most numbers that a batch may take through a network, which is 1 GiB.
-MAX_BATCH_NUMBERS = 2**28
+from tfrl.spaces.observations import Observations
 
 Network = Callable[[], keras.layers.Layer]
 
@@ -43,12 +40,12 @@ class NetworkMaker:
         return layer
 
 
-def torso(encoder: Encoder, features: Any, network: Network | None) -> keras.KerasTensor:
+def torso(observations: Observations, features: Any, network: Network | None) -> keras.KerasTensor:
     """Symbolic features as one vector: through a new layer of the user's, or else a small CNN for each image."""
     if network:
         parts = tf.nest.flatten(network()(features, training=False))
     else:
-        leaves = encoder.observations.leaves
+        leaves = observations.leaves
         named = features if isinstance(features, dict) else {leaves[0].name: features}
         parts = [
             _cnn(named[leaf.name]) if leaf.image_axes else named[leaf.name] for leaf in leaves if leaf.name in named
@@ -67,12 +64,6 @@ def hidden_layers(values: keras.KerasTensor, sizes: Sequence[int], activation: s
 def dense(size: int, *, gain: float, activation: str | None = None) -> keras.layers.Dense:
     """A float32 dense layer whose weights start orthogonal, times `gain`."""
     return keras.layers.Dense(size, activation, kernel_initializer=keras.initializers.Orthogonal(gain), dtype="float32")
-
-
-def with_encoder(encoder: Encoder, network: keras.Model) -> keras.Model:
-    """The model of raw observations that encodes them and applies `network`."""
-    inputs = encoder.inputs()
-    return keras.Model(inputs[0] if len(inputs) == 1 else inputs, network(encoder(inputs)), name="policy")
 
 
 class WithLogStd(keras.layers.Layer):

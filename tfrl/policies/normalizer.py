@@ -43,7 +43,7 @@ class RunningNormalizer(keras.layers.Layer):
     def call(self, values: Tensor) -> Tensor:
         """[..., *shape], standardised."""
         if values.dtype == tf.float64:
-            shift, scale = self._affine(self._moments())
+            shift, scale = self._affine(_moments(self))
         else:
             values = tf.cast(values, tf.float32)
             shift = self._shift.value
@@ -59,7 +59,7 @@ class RunningNormalizer(keras.layers.Layer):
         values = tf.convert_to_tensor(values, dtype_hint=tf.float64)
         if not values.shape.is_compatible_with([None, *self.shape]):
             raise ValueError(f"update takes a batch of values of shape {self.shape}, not one of shape {values.shape}.")
-        finite = self._absorb(Moments.of(values))
+        finite = self.absorb(Moments.of(values))
         if tf.executing_eagerly() and not finite:
             raise NonFiniteError("The normaliser was given a NaN or an infinity. Its statistics are unchanged.")
 
@@ -67,7 +67,7 @@ class RunningNormalizer(keras.layers.Layer):
         """Takes in all that `other` has seen."""
         if other.shape != self.shape:
             raise ValueError(f"A normaliser of shape {other.shape} cannot be merged into one of shape {self.shape}.")
-        self._absorb(other._moments())
+        self.absorb(_moments(other))
 
     def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
         return input_shape
@@ -75,9 +75,9 @@ class RunningNormalizer(keras.layers.Layer):
     def get_config(self) -> dict[str, Any]:
         return {"shape": self.shape, "center": self.center, "clip": self.clip, "name": self.name}
 
-    def _absorb(self, batch: Moments) -> Tensor:
-        """Takes in the moments of a batch if they are finite, and says whether they were."""
-        old = self._moments()
+    def absorb(self, batch: Moments) -> Tensor:
+        """Takes in the `size`, `mean` and `variance` of a batch if they are finite, and says whether they were."""
+        old = _moments(self)
         new = old.merged(batch)
         finite = tf.reduce_all(tf.math.is_finite(new.variance))
         new = Moments(*(tf.where(finite & (batch.size > 0), *pair) for pair in zip(new, old, strict=True)))
@@ -86,12 +86,14 @@ class RunningNormalizer(keras.layers.Layer):
             variable.value.assign(tf.cast(value, variable.dtype))
         return finite
 
-    def _moments(self) -> Moments:
-        return Moments(*(tf.convert_to_tensor(each.value) for each in (self.count, self.mean, self.variance)))
-
     def _affine(self, moments: Moments) -> tuple[Tensor, Tensor]:
         shift = moments.mean if self.center else tf.zeros_like(moments.mean)
         return shift, tf.math.rsqrt(moments.variance + _EPSILON)
 
     def _statistic(self, name: str, shape: tuple[int, ...], initializer: str, dtype: str) -> keras.Variable:
         return self.add_weight(shape, initializer, dtype, trainable=False, autocast=False, name=name)
+
+
+def _moments(normalizer: RunningNormalizer) -> Moments:
+    variables = (normalizer.count, normalizer.mean, normalizer.variance)
+    return Moments(*(tf.convert_to_tensor(each.value) for each in variables))

@@ -9,13 +9,13 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.errors import NonFiniteError
-from tfrl.files import PathLike
-from tfrl.graphs import graph_function, on_arrays
+from tfrl.graph.functions import graph_function, on_arrays
 from tfrl.policies.export import EXPORT, write_export
 from tfrl.policies.interface import Interface
 from tfrl.spaces.actions import native_actions
 from tfrl.spaces.masks import check_mask_width, flat_mask, without_legal_action
 from tfrl.spaces.observations import MASK_KEY
+from tfrl.storage.files import PathLike
 
 Seed = int | np.random.Generator | None
 
@@ -27,11 +27,11 @@ class Policy:
     """
 
     def __init__(self, interface: Interface, model: keras.Model | None, *, saved: Any = None) -> None:
-        self._interface = interface
+        self.interface = interface
         self._model = model
-        self._saved = saved
+        self.saved = saved
         self._graphs: dict[tuple[str, ...], Callable[..., np.ndarray]] = {}
-        self._exports = True  # False on the workers of a cluster that are not its chief.
+        self.writes_exports = True  # False on the workers of a cluster that are not its chief.
 
     @property
     def model(self) -> keras.Model:
@@ -43,12 +43,12 @@ class Policy:
     @property
     def observation_space(self) -> gymnasium.Space:
         """The space of one observation."""
-        return self._interface.observations.space
+        return self.interface.observations.space
 
     @property
     def action_space(self) -> gymnasium.Space:
         """The space of one action."""
-        return self._interface.actions.space
+        return self.interface.actions.space
 
     def act(
         self,
@@ -70,9 +70,9 @@ class Policy:
             player: In a game, the seat that acts, or a batch of seats.
         """
         if deterministic is None:
-            deterministic = not self._interface.players
+            deterministic = not self.interface.players
         inputs, batch = self._inputs(observation, action_mask, player)
-        if self._interface.stochastic and not deterministic:
+        if self.interface.stochastic and not deterministic:
             inputs["noise"] = self._noise(seed, batch[0] if batch else 1)
         actions = native_actions(self.action_space, self._run("action", inputs))
         if batch:
@@ -81,7 +81,7 @@ class Policy:
 
     def probabilities(self, observation: Any, *, action_mask: Any = None, player: Any = None) -> np.ndarray:
         """The probability of each choice of each branch, [..., sum of branch sizes]. It takes what `act` does."""
-        if not self._interface.actions.sizes:
+        if not self.interface.actions.discrete:
             raise TypeError(
                 f"Only a policy with discrete actions has probabilities; this one acts in {self.action_space}."
             )
@@ -91,17 +91,14 @@ class Policy:
 
     def export(self, path: PathLike) -> None:
         """Writes a SavedModel that needs only TensorFlow. It replaces an earlier export, but no other folder."""
-        self._export(path, {})
-
-    def _export(self, path: PathLike, notes: dict[str, Any]) -> None:
         if self._model is None:
             raise TypeError("This policy was loaded from an export. Copy that folder instead of exporting it again.")
-        if self._exports:
-            write_export(path, self._interface, self._model, notes)
+        if self.writes_exports:
+            write_export(path, self.interface, self._model, {})
 
     def _inputs(self, observation: Any, mask: Any, player: Any) -> tuple[dict[str, np.ndarray], tuple[int, ...]]:
         """Checked batches by name, and the batch shape that the caller used."""
-        observations = self._interface.observations
+        observations = self.interface.observations
         leaves = observations.split(observation)
         batch = np.shape(leaves[0])[:1] if np.ndim(leaves[0]) > len(observations.leaves[0].shape) else ()
         arrays = observations.arrays(leaves, batch)
@@ -115,36 +112,18 @@ class Policy:
             mask = observation.get(MASK_KEY)
         if mask is not None:
             inputs[MASK_KEY] = self._masks(mask, batch, count)
-        if player is not None or self._interface.players:
+        if player is not None or self.interface.players:
             inputs["player"] = self._seats(player, count)
         return inputs, batch
 
     def _run(self, output: str, inputs: dict[str, np.ndarray]) -> np.ndarray:
         key = (output, *inputs)
         if key not in self._graphs:
-            self._graphs[key] = on_arrays(self._specialize(output, list(inputs)))
+            self._graphs[key] = on_arrays(decision_graph(self, output, list(inputs)))
         return self._graphs[key](*inputs.values())
 
-    def _specialize(self, output: str, names: list[str]) -> tf.types.experimental.ConcreteFunction:
-        """A graph from just these inputs to just this output. It allows all actions and adds no noise by default."""
-        specs = {spec.name: spec for spec in self._interface.inputs("decide")}
-
-        def decide(*tensors: tf.Tensor) -> tf.Tensor:
-            given = dict(zip(names, tensors, strict=True))
-            count = tf.shape(tensors[0])[0]
-            for name in specs.keys() - given.keys():
-                given[name] = tf.fill([count, *specs[name].shape[1:]], True if name == MASK_KEY else 0.0)
-            return self._decide(given)[output]
-
-        return graph_function(decide, xla=False).get_concrete_function(*(specs[name] for name in names))
-
-    def _decide(self, inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-        if self._saved is None:
-            return self._interface.decide(self.model, inputs)
-        return self._saved.decide(*(inputs[spec.name] for spec in self._interface.inputs("decide")))
-
     def _masks(self, mask: Any, batch: tuple[int, ...], count: int) -> np.ndarray:
-        actions = self._interface.actions
+        actions = self.interface.actions
         mask = flat_mask(mask, actions.space, batch)
         check_mask_width(mask.shape, actions.sizes)
         if mask.shape[:-1] not in ((), batch):
@@ -154,7 +133,7 @@ class Policy:
         return np.broadcast_to(mask, (count, actions.size))
 
     def _seats(self, player: Any, count: int) -> np.ndarray:
-        players = self._interface.players
+        players = self.interface.players
         seats = np.asarray(player)
         if not players:
             raise TypeError("player= is for policies that play games, and this one does not.")
@@ -167,10 +146,26 @@ class Policy:
         return np.broadcast_to(seats.astype(np.int32), (count,))
 
     def _noise(self, seed: Seed, count: int) -> np.ndarray:
-        actions = self._interface.actions
+        actions = self.interface.actions
         generator = np.random.default_rng(seed)
-        draw = generator.gumbel if actions.sizes else generator.normal
+        draw = generator.gumbel if actions.discrete else generator.normal
         return draw(size=(count, *actions.noise_shape)).astype(np.float32)
+
+
+def decision_graph(policy: Policy, output: str, names: list[str]) -> tf.types.experimental.ConcreteFunction:
+    """A graph from just these inputs to just this output. It allows all actions and adds no noise by default."""
+    specs = {spec.name: spec for spec in policy.interface.inputs("decide")}
+
+    def decide(*tensors: tf.Tensor) -> tf.Tensor:
+        given = dict(zip(names, tensors, strict=True))
+        count = tf.shape(tensors[0])[0]
+        for name in specs.keys() - given.keys():
+            given[name] = tf.fill([count, *specs[name].shape[1:]], True if name == MASK_KEY else 0.0)
+        if policy.saved is None:
+            return policy.interface.decide(policy.model, given)[output]
+        return policy.saved.decide(*(given[name] for name in specs))[output]
+
+    return graph_function(decide, xla=False).get_concrete_function(*(specs[name] for name in names))
 
 
 def load_policy(path: PathLike) -> Policy:

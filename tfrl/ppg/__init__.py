@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from tfrl._lazy import lazy_attributes
+from tfrl.lazy import lazy_attributes
 
 if TYPE_CHECKING:
+    from tfrl.gradients.closed_loop import GradientResult
+    from tfrl.gradients.policy_gradient import PolicyGradient
+    from tfrl.gradients.trajectory import Trajectory
     from tfrl.ode.adjoints import Evaluations
     from tfrl.ode.methods import Backsolve, Euler, Interpolating, Quadrature
-    from tfrl.ppg.closed_loop import GradientResult
-    from tfrl.ppg.gradient import PolicyGradient
-    from tfrl.ppg.trajectory import Trajectory
 
 __all__ = [
     "Backsolve",
@@ -27,8 +27,8 @@ __getattr__ = lazy_attributes(
     {
         "tfrl.ode.adjoints": ["Evaluations"],
         "tfrl.ode.methods": ["Backsolve", "Euler", "Interpolating", "Quadrature"],
-        "tfrl.ppg.closed_loop": ["GradientResult"],
-        "tfrl.ppg.gradient": ["PolicyGradient"],
-        "tfrl.ppg.trajectory": ["Trajectory"],
+        "tfrl.gradients.closed_loop": ["GradientResult"],
+        "tfrl.gradients.policy_gradient": ["PolicyGradient"],
+        "tfrl.gradients.trajectory": ["Trajectory"],
     },
 )

@@ -1,5 +1,6 @@
 """The PPG agent's network: from a state to an action within the problem's bounds, in the problem's dtype."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -7,12 +8,11 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl.policies.networks import Network
+from tfrl import ControlProblem
 from tfrl.ppg.config import PPGConfig
-from tfrl.problems.problem import ControlProblem
 
 
-def policy_model(problem: ControlProblem, network: Network | None, config: PPGConfig) -> keras.Model:
+def policy_model(problem: ControlProblem, network: Callable[[], keras.Layer] | None, config: PPGConfig) -> keras.Model:
     dtype = problem.dtype.name
 
     def dense(size: int, gain: float, activation: str | None) -> keras.layers.Dense:

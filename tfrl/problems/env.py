@@ -14,7 +14,7 @@ from tfrl.problems.problem import Bounds, ControlProblem, checked_bounds, draw_s
 from tfrl.settings import Positive, Range, checked
 
 
-class State(NamedTuple):
+class ProblemState(NamedTuple):
     x: Tensor  # [batch, n]
     steps: Tensor  # [batch]
 
@@ -39,14 +39,14 @@ class ProblemEnv(CompiledEnv):
         self.action_space = gymnasium.spaces.Box(low.astype(np.float32), high.astype(np.float32))
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (problem.state_size + observe_time,), np.float32)
 
-    def reset(self, count: int, seed: Tensor) -> State:
-        return State(draw_states(self._problem, count, seed), tf.zeros([count], tf.int32))
+    def reset(self, count: int, seed: Tensor) -> ProblemState:
+        return ProblemState(draw_states(self._problem, count, seed), tf.zeros([count], tf.int32))
 
-    def observe(self, state: State) -> Tensor:
+    def observe(self, state: ProblemState) -> Tensor:
         parts = [state.x, self._time(state.steps)[:, None]] if self._observe_time else [state.x]
         return tf.cast(tf.concat(parts, axis=1), tf.float32)
 
-    def step(self, state: State, action: Tensor, seed: Tensor) -> Step:
+    def step(self, state: ProblemState, action: Tensor, seed: Tensor) -> Step:
         problem = self._problem
         steps = state.steps + 1
         start = self._time(state.steps)
@@ -72,7 +72,7 @@ class ProblemEnv(CompiledEnv):
             _, x, cost = tf.while_loop(lambda index, *_: index < self._substeps, substep, first)
         terminated = (steps >= self.max_episode_steps) & (problem.terminal_cost is not None)
         cost = tf.where(terminated, cost + final_cost(problem, x), cost)
-        return Step(State(x, steps), -tf.cast(cost, tf.float32), terminated)
+        return Step(ProblemState(x, steps), -tf.cast(cost, tf.float32), terminated)
 
     def _time(self, steps: Tensor) -> Tensor:
         times = fixed_times(self._problem.horizon, self._step, self._problem.dtype)

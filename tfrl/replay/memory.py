@@ -5,9 +5,9 @@ from typing import Any
 
 from tensorflow import Tensor
 
-from tfrl.replay import archive
 from tfrl.replay.fields import as_batch
 from tfrl.replay.table import Table
+from tfrl.storage import memory_file
 
 
 class Memory(Table):
@@ -32,6 +32,6 @@ class Memory(Table):
         """Forgets the oldest `count` rows."""
         self._discard(count)
 
-    def _restore(self, contents: archive.Contents) -> None:
+    def _restore(self, contents: memory_file.Contents) -> None:
         super()._restore(contents)
         self.add(contents.rows)

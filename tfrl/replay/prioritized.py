@@ -8,11 +8,11 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl.errors import NonFiniteError
-from tfrl.replay import archive
 from tfrl.replay.fields import Rows, as_batch
 from tfrl.replay.sum_tree import SumTree
 from tfrl.replay.table import Table, graphed
 from tfrl.settings import Count, Fraction, Natural, Positive, checked
+from tfrl.storage import memory_file
 
 
 class PrioritizedMemory(Table):
@@ -130,7 +130,7 @@ class PrioritizedMemory(Table):
     def _masses(self) -> Tensor:
         return self._tree.get(self._slots(np.arange(len(self))))
 
-    def _contents(self) -> archive.Contents:
+    def _contents(self) -> memory_file.Contents:
         header, rows, _ = super()._contents()
         prioritized = {
             "priority_exponent": self._priority_exponent,
@@ -139,9 +139,9 @@ class PrioritizedMemory(Table):
             "updates": int(self._updates.numpy()),
             "largest_mass": float(self._largest.numpy()),
         }
-        return archive.Contents(header | {"prioritized": prioritized}, rows, self._masses().numpy())
+        return memory_file.Contents(header | {"prioritized": prioritized}, rows, self._masses().numpy())
 
-    def _restore(self, contents: archive.Contents) -> None:
+    def _restore(self, contents: memory_file.Contents) -> None:
         super()._restore(contents)
         self.add(contents.rows)
         if contents.masses is not None:

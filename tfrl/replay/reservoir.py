@@ -7,10 +7,10 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl.math.seeds import as_seed
-from tfrl.replay import archive
 from tfrl.replay.fields import Rows, as_batch
 from tfrl.replay.table import Table, graphed
 from tfrl.settings import Natural, checked
+from tfrl.storage import memory_file
 
 
 class Reservoir(Table):
@@ -52,11 +52,11 @@ class Reservoir(Table):
         self._write(tf.where(self._arrivals.sparse_read(slots) == arrival, slots, spare), batch)
         self._size.assign(tf.minimum(self._seen.assign_add(tf.reduce_sum(offered)), spare))
 
-    def _contents(self) -> archive.Contents:
+    def _contents(self) -> memory_file.Contents:
         contents = super()._contents()
         return contents._replace(header=contents.header | {"seen": int(self.seen)})
 
-    def _restore(self, contents: archive.Contents) -> None:
+    def _restore(self, contents: memory_file.Contents) -> None:
         self.add(contents.rows, seed=0)
         super()._restore(contents)
         # A part of a sample, or a sample with room to spare, does not stand for the stream, so it starts a new one.

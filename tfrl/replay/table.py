@@ -11,11 +11,11 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl.errors import CheckpointError, NonFiniteError, suggestion
-from tfrl.files import PathLike
 from tfrl.math.seeds import as_seed, fold, make_seed
-from tfrl.replay import archive
 from tfrl.replay.fields import Rows, check_fits, checked_fields, stored_dtype
 from tfrl.settings import Count, Natural, Range, checked
+from tfrl.storage import memory_file
+from tfrl.storage.files import PathLike
 
 SampleCount = Annotated[int, Range(1, 2**24)]
 
@@ -24,13 +24,13 @@ def graphed(method: Callable[..., Any]) -> Callable[..., Any]:
     """Runs eager calls of a table's method as a graph, which is one dispatch in place of dozens."""
 
     @functools.wraps(method)
-    def call(table: "Table", *arguments: Any) -> Any:
+    def call(self: "Table", *arguments: Any) -> Any:
         if not tf.executing_eagerly():
-            return method(table, *arguments)
-        if method not in table._graphs:
-            bound = functools.partial(method, weakref.proxy(table))  # A cycle would keep gigabytes alive.
-            table._graphs[method] = tf.function(bound, autograph=False, reduce_retracing=True)
-        return table._graphs[method](*arguments)
+            return method(self, *arguments)
+        if method not in self._graphs:
+            bound = functools.partial(method, weakref.proxy(self))  # A cycle would keep gigabytes alive.
+            self._graphs[method] = tf.function(bound, autograph=False, reduce_retracing=True)
+        return self._graphs[method](*arguments)
 
     return call
 
@@ -112,7 +112,7 @@ class Table:
 
     def save(self, path: PathLike) -> None:
         """Writes the filled rows, oldest first, as an .npz file. An earlier file is replaced only once it is whole."""
-        archive.write(path, self._contents())
+        memory_file.write(path, self._contents())
 
     @classmethod
     def load(cls, path: PathLike, *, rows: int | None = None, capacity: int | None = None) -> Self:
@@ -124,7 +124,7 @@ class Table:
             capacity: By default, that of the memory that was saved.
         """
         capacity = checked("capacity", capacity, Count | None)
-        contents = archive.read(path, checked("rows", rows, Natural | None))
+        contents = memory_file.read(path, checked("rows", rows, Natural | None))
         count = len(next(iter(contents.rows.values())))
         if capacity is not None and capacity < count:
             raise ValueError(f"{count:,} rows do not fit a capacity of {capacity:,}. Pass rows= to take fewer.")
@@ -136,11 +136,11 @@ class Table:
             raise CheckpointError(f"Cannot load the memory file {path}: {error}") from error
         return memory
 
-    def _contents(self) -> archive.Contents:
+    def _contents(self) -> memory_file.Contents:
         header = {"capacity": self.capacity, "seed": self._seed, "draws": int(self._draws.numpy())}
-        return archive.Contents(header, self[:])
+        return memory_file.Contents(header, self[:])
 
-    def _restore(self, contents: archive.Contents) -> None:
+    def _restore(self, contents: memory_file.Contents) -> None:
         """Fills a new memory."""
         self._draws.assign(checked("draws", contents.header["draws"], Natural))
 

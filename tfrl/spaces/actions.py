@@ -9,6 +9,9 @@ import tensorflow as tf
 from gymnasium import Space, spaces
 from tensorflow import Tensor
 
+from tfrl.math.distributions import Gaussian, MultiCategorical, gumbel
+from tfrl.math.seeds import normal, uniform
+
 MAX_CHOICES = 2**20
 
 Bins = int | Sequence[int] | None
@@ -17,6 +20,7 @@ Bins = int | Sequence[int] | None
 class ContinuousActions:
     """A Box, chosen as a float32 vector of `size` entries that may lie outside its bounds."""
 
+    discrete = False
     sizes: tuple[int, ...] = ()
     bins = None
 
@@ -25,6 +29,14 @@ class ContinuousActions:
         self.size = math.prod(space.shape)
         self.noise_shape: tuple[int, ...] = (self.size,)
         self._low, self._high = _float32_bounds(space)
+
+    def distribution(self, outputs: Any, mask: Tensor | None) -> Gaussian:
+        """The distribution that a mean and a log standard deviation stand for."""
+        return Gaussian(*outputs)
+
+    def noise(self, batch_shape: Sequence[int], seed: Tensor) -> Tensor:
+        """What turns that distribution into draws."""
+        return normal([*batch_shape, self.size], seed)
 
     def decode(self, choice: Tensor) -> Tensor:
         """Valid actions [batch, *space.shape] for choices [batch, size]."""
@@ -38,6 +50,8 @@ class DiscreteActions:
     A choice is int32 [batch, branch], counted from zero. Values for all choices are either flat, [..., size], or
     padded, [..., branch, widest].
     """
+
+    discrete = True
 
     def __init__(self, space: Any, bins: Bins = None) -> None:
         self.space = space
@@ -69,6 +83,14 @@ class DiscreteActions:
         """Which padded entries are real and allowed. A mask that is None or has no columns allows all."""
         real = tf.constant(self._real)
         return real if mask is None or mask.shape[-1] == 0 else real & self.pad(mask)
+
+    def distribution(self, outputs: Tensor, mask: Tensor | None) -> MultiCategorical:
+        """The distribution that flat logits stand for."""
+        return MultiCategorical(self.pad(outputs), self.legal(mask))
+
+    def noise(self, batch_shape: Sequence[int], seed: Tensor) -> Tensor:
+        """What turns that distribution into draws."""
+        return gumbel(uniform([*batch_shape, *self.noise_shape], seed))
 
     def decode(self, choice: Tensor) -> Tensor:
         """Valid actions [batch, *space.shape] for choices [batch, branch]."""

@@ -8,7 +8,7 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl.errors import Flaw
-from tfrl.graphs import specs_of
+from tfrl.math.tensors import specs_of
 
 
 class TracedBatch(NamedTuple):

@@ -3,8 +3,6 @@
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl.training.reports import Report
-
 _WINDOW = 10
 _CHANGE = 0.05
 _FLOOR = 0.1
@@ -21,13 +19,13 @@ class AdaptiveKL:
         start = {"factor": 1, "iterations": 0, "episodes": 0, "total_return": 0, "last_mean": tf.float32.min}
         self.variables = {name: tf.Variable(each, dtype=tf.float64, trainable=False) for name, each in start.items()}
 
-    def update(self, report: Report) -> Tensor:
-        """Counts an iteration, and returns the factor."""
+    def update(self, episodes: Tensor, total_return: Tensor) -> Tensor:
+        """Counts an iteration in which so many episodes ended, and returns the factor."""
         state = self.variables
         window = {
             "iterations": state["iterations"] + 1,
-            "episodes": state["episodes"] + report.episodes,
-            "total_return": state["total_return"] + report.total_return,
+            "episodes": state["episodes"] + episodes,
+            "total_return": state["total_return"] + total_return,
         }
         due = (window["iterations"] >= _WINDOW) & (window["episodes"] > 0)
         mean = tf.math.divide_no_nan(window["total_return"], window["episodes"])

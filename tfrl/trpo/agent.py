@@ -1,126 +1,153 @@
-"""Trust region policy optimisation with generalised advantage estimation."""
+"""Trust region policy optimisation (Schulman et al. 2015) with generalised advantage estimation (2016)."""
 
-import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
+import keras
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl.graphs import Deferred, compiled
-from tfrl.math import Categorical, Gaussian, generalized_advantages
-from tfrl.math.moments import Moments
+from tfrl import RunningNormalizer, math
+from tfrl.extend import Distributed, EnvAgent, Parts, Round, TaskSpec, Trainer, Transition
 from tfrl.math.returns import discounted_sums
-from tfrl.math.seeds import split
-from tfrl.policies.encoder import Encoder
-from tfrl.policies.interface import Interface
-from tfrl.policies.networks import Network, with_encoder
-from tfrl.policies.normalizer import RunningNormalizer
-from tfrl.policies.policy import Policy
-from tfrl.training.agent import Agent
-from tfrl.training.replicas import Shards
-from tfrl.training.reports import Report
-from tfrl.training.rollout import Rollout, Transition, merge_time, observation_moments, open_rollout
-from tfrl.training.state import Local
-from tfrl.trpo.actor import Actor, Samples
+from tfrl.math.trust_region import dot
 from tfrl.trpo.adaptive_kl import AdaptiveKL
 from tfrl.trpo.config import TRPOConfig
-from tfrl.trpo.critic import Critic
-
-DEFAULT_NUM_ENVS = 16
-DEFAULT_BATCH = 2048
 
 
-@dataclasses.dataclass
-class _Local(Local):
-    source: Rollout
-    trailing_return: tf.Variable  # [batch], the discounted sum of each episode's rewards so far
+class Samples(NamedTuple):
+    """Steps that are ready to learn from. Each field is [row, ...]."""
+
+    features: Any
+    action_mask: Tensor
+    action: Tensor
+    advantage: Tensor
+    value_target: Tensor
+    weight: Tensor  # 0 for a step that is no transition, and 1 on average
 
 
-class TRPO(Agent[TRPOConfig, _Local]):
+class TRPO(EnvAgent[TRPOConfig]):
     """On-policy learning with a bound on the KL of each step (Schulman et al. 2015).
 
     The task is a Gymnasium id, a function that returns an environment, a `gymnasium.Env`, a `VectorEnv`, or a compiled
     environment. `steps` counts environment steps.
     """
 
-    _config_class = TRPOConfig
+    config_class = TRPOConfig
 
-    def _open(self, task: Any, seed: Tensor) -> _Local:
-        rollout = open_rollout(task, self.config, seed, default_num_envs=DEFAULT_NUM_ENVS, default_steps=DEFAULT_BATCH)
-        return _Local(rollout, tf.Variable(tf.zeros([rollout.envs.num_envs]), trainable=False))
-
-    def _build(self, network: Network | None) -> Policy:
+    def build(self, spec: TaskSpec) -> Parts:
         config = self.config
-        rollout = self._locals.values[0].source
-        interface = Interface(rollout.envs.observations, rollout.envs.actions, stochastic=True, masked=rollout.masked)
-        self._encoder = Encoder(
-            interface.observations,
-            normalize=config.normalize_observations,
-            center=config.center_observations,
-            clip=config.observation_clip,
+        self._spec = spec
+        self._encoder = spec.encoder(
+            normalize=config.normalize_observations, center=config.center_observations, clip=config.observation_clip
         )
-        self._actor = Actor(interface, self._encoder, network, config)
-        self._critic = Critic(self._encoder, network, config)
+        self._actor = spec.actor(self._encoder, config.hidden_sizes, config.activation, config.initial_log_std)
+        self._critic = spec.critic(self._encoder, config.hidden_sizes, config.activation)
+        self._trainer = Trainer(self._critic, keras.optimizers.Adam(config.value_learning_rate))
         self._reward_scaler = RunningNormalizer(center=False)
         self._adaptive_kl = AdaptiveKL()
-        return Policy(interface, with_encoder(self._encoder, self._actor.model))
-
-    def _shared_parts(self) -> dict[str, Any]:
-        return {
+        state = {
             "encoder": self._encoder,
-            "actor": self._actor.model,
-            "critic": self._critic.model,
-            "critic_optimizer": self._critic.optimizer,
+            "actor": self._actor,
+            "critic": self._critic,
+            "critic_optimizer": self._trainer,
             "reward_scaler": self._reward_scaler,
             "adaptive_kl": self._adaptive_kl,
         }
+        return Parts(spec.policy(self._actor, self._encoder, stochastic=True), state)
 
-    def _collect(self, local: _Local, seed: Deferred[Tensor]) -> Deferred[tuple[Transition, Report]]:
-        def act(observation: tuple[Tensor, ...], action_mask: Tensor, _: Tensor, noise: Tensor) -> Tensor:
-            return self._actor.distribution(self._encoder(observation), action_mask)._perturbed(noise)
+    def build_local(self, num_envs: int, rollout_length: int) -> dict[str, tf.Variable]:
+        return {"trailing_return": tf.Variable(tf.zeros([num_envs]), trainable=False)}
 
-        rollout = local.source
-        noise_seed, env_seed = split(compiled(seed), 2)
-        family = Categorical if rollout.envs.actions.sizes else Gaussian
-        noise = family._noise([rollout.length, rollout.envs.num_envs, *rollout.envs.actions.noise_shape], noise_seed)
-        return rollout.collect(act, noise, lambda: env_seed)
-
-    def _update(self, data: Shards[Transition], report: Report, seed: Tensor) -> dict[str, Tensor]:
+    def update(self, data: Distributed[Transition], round: Round) -> dict[str, Any]:
         config = self.config
-        replicas = self._replicas
         if config.scale_returns:
-            self._reward_scaler._absorb(replicas.moments(self._trailing_returns, self._locals, data))
-        samples = replicas.map(self._estimate, data)
-        spread = replicas.moments(
-            lambda batch: Moments.of(tf.stack([batch.advantage, batch.target], 1), batch.weight), samples
+            self._reward_scaler.absorb(data.moments(self._trailing_returns, round.local))
+        samples = data.map(self._estimate_advantages)
+        spread = samples.moments(lambda rows: (tf.stack([rows.advantage, rows.value_target], 1), rows.weight))
+        samples = samples.map(_standardize, spread, round.new_steps)
+
+        max_kl = config.max_kl
+        if config.adaptive_kl:
+            max_kl *= self._adaptive_kl.update(round.episodes, round.total_return)
+        metrics = self._improve_policy(samples, max_kl)
+        regression = self._trainer.fit_epochs(
+            self._value_loss, samples, epochs=config.value_epochs, batch_size=config.value_batch_size, seed=round.seed
         )
-        samples = replicas.map(_standardize, samples, spread, report.steps)
-
-        max_kl = config.max_kl * (self._adaptive_kl.update(report) if config.adaptive_kl else 1.0)
-        metrics = self._actor.improve(replicas, samples, max_kl)
-        metrics["value_loss"] = self._critic.fit(replicas, samples, seed)
         # Last, so that the networks learned from the very features that they acted on.
-        if self._encoder.normalizer:
-            self._encoder.absorb(replicas.moments(observation_moments, self._encoder, data))
-        explained = tf.math.divide_no_nan(spread.variance[1] - spread.variance[0], spread.variance[1])
-        return metrics | {"explained_variance": explained, "max_kl": max_kl}
+        self._encoder.update(data)
 
-    def _trailing_returns(self, local: _Local, steps: Transition) -> Moments:
-        """The moments of the discounted sums of past rewards, whose deviation scales the rewards."""
-        discount = self.config.discount
-        ended = steps.terminated | steps.truncated
-        rewards = tf.concat([steps.reward[:1] + discount * local.trailing_return, steps.reward[1:]], axis=0)
-        sums = discounted_sums(rewards[::-1], tf.roll(ended, 1, axis=0)[::-1], discount)[::-1]
-        local.trailing_return.assign(tf.where(ended[-1] | ~steps.valid[-1], 0.0, sums[-1]))
-        return Moments.of(*merge_time((sums, steps.valid)))
+        advantage_variance, target_variance = tf.unstack(spread.variance)
+        explained = tf.math.divide_no_nan(target_variance - advantage_variance, target_variance)
+        return metrics | {"value_loss": regression["loss"], "explained_variance": explained, "max_kl": max_kl}
 
-    def _estimate(self, steps: Transition) -> Samples:
+    def _improve_policy(self, samples: Distributed[Samples], max_kl: Tensor | float) -> dict[str, Tensor]:
+        """Takes the natural-gradient step that a line search accepts, if there is one."""
         config = self.config
-        flat = merge_time(steps)
-        features = self._encoder(flat.observation)
-        value = self._critic.value(features)
-        next_value = self._critic.value(self._encoder(flat.next_observation))
-        advantage = generalized_advantages(
+        weights = [each.value for each in self._actor.trainable_variables]
+        start = math.flatten(weights)
+        old = samples.map(lambda rows: self._distribution(start, rows))
+
+        def gradient_and_entropy(rows: Samples, old: Any) -> tuple[Tensor, Tensor]:
+            _, gradient = math.flat_gradient(lambda: self._gain_and_kl(rows, old, start)[0], [start])
+            return gradient, tf.reduce_mean(rows.weight * old.entropy())
+
+        def fisher_product(rows: Samples, vector: Tensor) -> Tensor:
+            return math.fisher_vector_product(
+                self._distribution, start, vector, rows, weights=rows.weight, subsample=config.fisher_subsample
+            )
+
+        gradient, entropy = samples.mean(gradient_and_entropy, old)
+        direction = math.conjugate_gradient(
+            lambda vector: samples.mean(fisher_product, vector) + config.cg_damping * vector,
+            gradient,
+            iterations=config.cg_iterations,
+        )
+        # Conjugate gradient leaves its residual orthogonal to x, so x'Fx equals x'g and needs no further product.
+        step = direction * tf.sqrt(tf.math.divide_no_nan(2 * max_kl, dot(direction, gradient)))
+        found = math.line_search(
+            lambda candidate: samples.mean(self._gain_and_kl, old, candidate),
+            start,
+            step,
+            max_kl=max_kl,
+            trials=config.line_search_trials,
+            shrink=config.line_search_shrink,
+        )
+        math.assign_flat(weights, found.parameters)
+        return {
+            "kl": found.kl,
+            "surrogate_gain": found.gain,
+            "accepted_step": found.fraction,
+            "entropy": entropy,
+            "gradient_norm": tf.norm(gradient),
+        }
+
+    def _gain_and_kl(self, rows: Samples, old: Any, parameters: Tensor) -> tuple[Tensor, Tensor]:
+        """The surrogate objective's gain over the old policy, and the KL from it."""
+        new = self._distribution(parameters, rows)
+        gain = tf.math.expm1(new.log_prob(rows.action) - old.log_prob(rows.action)) * rows.advantage
+        if self.config.entropy_bonus:
+            gain += self.config.entropy_bonus * (new.entropy() - old.entropy())
+        return tf.reduce_mean(rows.weight * gain), tf.reduce_mean(rows.weight * old.kl(new))
+
+    def _distribution(self, parameters: Tensor, rows: Samples) -> Any:
+        weights = math.unflatten(parameters, self._actor.trainable_variables)
+        others = [each.value for each in self._actor.non_trainable_variables]
+        outputs, _ = self._actor.stateless_call(weights, others, rows.features, training=False)
+        return self._spec.distribution(outputs, rows.action_mask)
+
+    def _value(self, features: Any) -> Tensor:
+        return self._critic(features, training=False)[:, 0]
+
+    def _value_loss(self, rows: Samples) -> Tensor:
+        return tf.reduce_mean(rows.weight * tf.square(self._value(rows.features) - rows.value_target))
+
+    def _estimate_advantages(self, steps: Transition) -> Samples:
+        config = self.config
+        rows = steps.rows()
+        features = self._encoder(rows.observation)
+        value = self._value(features)
+        next_value = self._value(self._encoder(rows.next_observation))
+        advantage = math.generalized_advantages(
             self._reward_scaler(steps.reward) if config.scale_returns else steps.reward,
             tf.reshape(value, steps.reward.shape),
             tf.reshape(next_value, steps.reward.shape),
@@ -129,15 +156,24 @@ class TRPO(Agent[TRPOConfig, _Local]):
             discount=config.discount,
             gae_lambda=config.gae_lambda,
         )
-        advantage = merge_time(advantage)
-        return Samples(
-            features, flat.action_mask, flat.action, advantage, advantage + value, tf.cast(flat.valid, tf.float32)
-        )
+        advantage = tf.reshape(advantage, [-1])
+        weight = tf.cast(rows.valid, tf.float32)
+        return Samples(features, rows.action_mask, rows.action, advantage, advantage + value, weight)
+
+    def _trailing_returns(self, steps: Transition, local: dict[str, tf.Variable]) -> tuple[Tensor, Tensor]:
+        """The discounted sums of each episode's rewards so far, whose deviation scales the rewards."""
+        discount = self.config.discount
+        carried = local["trailing_return"]
+        ended = steps.terminated | steps.truncated
+        rewards = tf.concat([steps.reward[:1] + discount * carried, steps.reward[1:]], axis=0)
+        sums = discounted_sums(rewards[::-1], tf.roll(ended, 1, axis=0)[::-1], discount)[::-1]
+        carried.assign(tf.where(ended[-1] | ~steps.valid[-1], 0.0, sums[-1]))
+        return sums, steps.valid
 
 
-def _standardize(batch: Samples, spread: Moments, steps: Tensor) -> Samples:
-    """Gives the advantages mean 0 and deviation 1, and the weights mean 1, over all replicas."""
+def _standardize(rows: Samples, spread: Any, steps: Tensor) -> Samples:
+    """Gives the advantages mean 0 and deviation 1, and the weights mean 1."""
     mean = tf.cast(spread.mean[0], tf.float32)
     std = tf.cast(tf.sqrt(spread.variance[0]), tf.float32)
     share = tf.cast(tf.math.divide_no_nan(steps, spread.size), tf.float32)
-    return batch._replace(advantage=(batch.advantage - mean) / (std + 1e-8), weight=batch.weight * share)
+    return rows._replace(advantage=(rows.advantage - mean) / (std + 1e-8), weight=rows.weight * share)

@@ -1,14 +1,15 @@
 """TRPO's settings."""
 
 import dataclasses
+from pathlib import Path
 from typing import Annotated
 
+from tfrl.extend import EnvConfig
 from tfrl.settings import Activation, Count, Fraction, NonNegative, Positive, Range, Sizes
-from tfrl.training.config import Config, RolloutSettings
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TRPOConfig(RolloutSettings, Config):
+class TRPOConfig(EnvConfig):
     """Settings for `TRPO`. docs/trpo.md explains each."""
 
     discount: Fraction = 0.99
@@ -36,7 +37,7 @@ class TRPOConfig(RolloutSettings, Config):
     observation_clip: Positive | None = 10.0
     scale_returns: bool = True
 
-    _fixed = (
+    fixed_settings = (
         "hidden_sizes",
         "activation",
         "normalize_observations",
@@ -44,3 +45,4 @@ class TRPOConfig(RolloutSettings, Config):
         "observation_clip",
         "scale_returns",
     )
+    presets_path = Path(__file__).with_name("presets.toml")

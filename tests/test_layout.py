@@ -1,0 +1,38 @@
+"""What keeps the source readable, beyond ruff and the import contracts."""
+
+import ast
+import re
+
+from support.agents import BUILT_IN
+from support.processes import ROOT
+
+
+def nodes(path):
+    return ast.walk(ast.parse(path.read_text()))
+
+
+def test_no_agent_speaks_of_how_it_is_run():
+    paths = [path for name in BUILT_IN for path in ROOT.glob(f"tfrl/{name}/*.py")]
+    words = re.compile(r"defer|compil(?!ed\s+environment)|xla|shard|replica|strategy", re.IGNORECASE)
+    assert len(paths) > 12 and [(path, found) for path in paths if (found := words.findall(path.read_text()))] == []
+
+
+def test_the_command_line_names_no_agent_outside_its_catalog():
+    paths = [path for path in ROOT.glob("tfrl/cli/*.py") if path.stem != "catalog"]
+    assert paths and [path for path in paths if re.search("|".join(BUILT_IN), path.read_text(), re.IGNORECASE)] == []
+
+
+def test_no_line_packs_several_assignments():
+    assignments = [
+        (path, node) for path in ROOT.glob("tfrl/**/*.py") for node in nodes(path) if type(node) is ast.Assign
+    ]
+    packed = [
+        (path, node.lineno) for path, node in assignments if type(node.targets[0]) is type(node.value) is ast.Tuple
+    ]
+    assert assignments and packed == []
+
+
+def test_the_example_agent_is_short_and_uses_only_the_kit():
+    text = (ROOT / "examples/ppo.py").read_text()
+    assert re.findall(r"^(?:from|import) tfrl.*", text, re.MULTILINE) == ["import tfrl", "from tfrl import extend"]
+    assert len(text.splitlines()) < 200

@@ -1,0 +1,242 @@
+"""The base of all agents: what users call, what an algorithm supplies, and what each kind of task supplies."""
+
+import abc
+import contextlib
+import dataclasses
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+import gymnasium
+import numpy as np
+import tensorflow as tf
+from tensorflow import Tensor
+
+from tfrl.agent.config import Config
+from tfrl.agent.task_spec import TaskSpec
+from tfrl.engine.replicas import Distributed, Replicas
+from tfrl.engine.reports import Fault, Metrics, Report
+from tfrl.engine.rounds import Engine, Iteration, Round, first_seed
+from tfrl.engine.state import Local
+from tfrl.errors import Flaw, NonFiniteError
+from tfrl.graph.functions import Deferred
+from tfrl.policies.networks import Network, NetworkMaker, seeded_initializers
+from tfrl.policies.policy import Policy
+from tfrl.runs import loop
+from tfrl.runs.checkpoints import Checkpointer
+from tfrl.runs.run_folder import open_checkpoint
+from tfrl.settings import Natural, NonNegative, checked
+from tfrl.storage.files import PathLike
+
+ConfigT = TypeVar("ConfigT", bound=Config)
+
+
+@dataclasses.dataclass(frozen=True)
+class Parts:
+    """What `build` made.
+
+    Attributes:
+        policy: From `TaskSpec.policy`.
+        state: All that training changes, by the names that checkpoints keep for good. A value is None, a variable,
+            anything with `variables`, such as a model or a `Trainer`, or a dict, list or dataclass of such values.
+        added_later: The full names of variables that older checkpoints lack. Restoring one sets them to zero.
+    """
+
+    policy: Policy
+    state: Mapping[str, Any]
+    added_later: tuple[str, ...] = ()
+
+
+class Agent(abc.ABC, Generic[ConfigT]):
+    """Learns a policy for a task.
+
+    Args:
+        task: What to learn. Each agent says which kinds it takes.
+        config: The settings. The defaults learn ordinary tasks untuned.
+        seed: Decides the first weights and all randomness in training.
+        network: A function that returns a new Keras layer, which goes between the encoded observation and the hidden
+            layers of the config.
+        strategy: The `tf.distribute` strategy that places the work.
+    """
+
+    config_class: ClassVar[type[Config]]
+
+    def __init__(
+        self,
+        task: Any,
+        config: ConfigT | None = None,
+        *,
+        seed: int = 0,
+        network: Network | None = None,
+        strategy: tf.distribute.Strategy | None = None,
+    ) -> None:
+        if not isinstance(config, self.config_class | None):
+            raise TypeError(f"{type(self).__name__} takes a {self.config_class.__name__}, not {config!r}.")
+        self._config: Any = config or self.config_class()
+        seed = checked("seed", seed, Natural)
+        maker = None if network is None else NetworkMaker(network)
+        self._replicas = replicas = Replicas(strategy)
+        if len(replicas.ids) > 1 and isinstance(task, gymnasium.Env | gymnasium.vector.VectorEnv):
+            raise ValueError("The task is one object, but each replica needs its own. Pass a function that makes it.")
+        with contextlib.ExitStack() as resources:
+
+            def open_source(replica: int) -> Any:
+                if source := self._open(task, first_seed(seed, replica)):
+                    resources.callback(source.close)
+                return source
+
+            sources = replicas.each(open_source, replicas.distribute(replicas.ids))
+            source = sources.values[0]
+            with replicas.scope(), seeded_initializers(seed):
+                parts = self.build(dataclasses.replace(self._describe(source), network=maker))
+                self._policy = parts.policy
+                state = {**parts.state, **self._shared_state()}
+            if maker and not maker.description:
+                raise ValueError(f"{type(self).__name__} makes no use of network=. Leave it out.")
+            local = replicas.each(lambda own: Local(own, self._local_state(own)), sources)
+            rounds = self._rounds_per_iteration(source)
+            self._engine = Engine(replicas, seed, state, local, self._collect, self.update, rounds)
+            self._resources = resources.pop_all()
+        self._policy.writes_exports = replicas.is_chief
+        self._closed = False
+        name = next(each.__name__ for each in type(self).__mro__ if "config_class" in vars(each))
+        identity = {"agent": name, **self._policy.interface.to_dict(), "network": maker and maker.description}
+        task_name = source.name if source else type(task).__name__
+        self._checkpointer = Checkpointer(self._engine, identity, task_name, self._config, parts.added_later)
+
+    @property
+    def config(self) -> ConfigT:
+        """The settings."""
+        return self._config
+
+    @property
+    def policy(self) -> Policy:
+        """The policy, which follows the training."""
+        return self._policy
+
+    @property
+    def steps(self) -> int:
+        """How far training has come, counted over all workers."""
+        return int(self._engine.steps.numpy())
+
+    def learn(
+        self,
+        total_steps: float,
+        *,
+        run_dir: PathLike | None = None,
+        callbacks: Iterable[loop.Callback] = (),
+        progress: bool | None = None,
+        checkpoint_seconds: float = 60.0,
+    ) -> dict[str, np.ndarray]:
+        """Trains until `steps` reaches `total_steps`, rounded up to a whole iteration.
+
+        Args:
+            total_steps: Counted from the start of the run, so `learn(a); learn(b)` equals `learn(b)`.
+            run_dir: A folder for TensorBoard events, settings and checkpoints. If it holds a checkpoint that is ahead
+                of the agent, training resumes there. With one, Ctrl-C and SIGTERM save before they raise.
+            callbacks: Each is called as `callback(agent, metrics)` after each iteration. Returning `True` stops the
+                run. Numbers that it adds to `metrics` are logged with the rest.
+            progress: Whether to show a progress bar. By default it shows on a terminal and in notebooks.
+            checkpoint_seconds: The time between checkpoints in `run_dir`. There is always one at the end.
+
+        Returns:
+            Each metric over the iterations of this call, with NaN where an iteration had no value for it.
+        """
+        self._require_open()
+        whole = isinstance(total_steps, float) and total_steps.is_integer()
+        total = checked("total_steps", int(total_steps) if whole else total_steps, Natural)
+        if not isinstance(callbacks, Iterable) or not all(map(callable, callbacks := list(callbacks))):
+            raise TypeError(f"callbacks must be a list of functions of (agent, metrics), not {callbacks!r}.")
+        progress = checked("progress", progress, bool | None)
+        checkpoint_seconds = checked("checkpoint_seconds", checkpoint_seconds, NonNegative)
+        return loop.learn(
+            self, self._iterate, self._checkpointer, total, run_dir, list(callbacks), progress, checkpoint_seconds
+        )
+
+    def save(self, path: PathLike) -> None:
+        """Writes the whole training state to a folder. It replaces an earlier checkpoint, but no other folder."""
+        self._checkpointer.save(path)
+
+    def restore(self, path: PathLike) -> None:
+        """Takes on the state in a checkpoint, or in a run folder's latest, its seed included.
+
+        A checkpoint that is damaged or does not fit raises `CheckpointError`, and the agent stays as it was.
+        """
+        self._require_open()
+        self._checkpointer.restore(*open_checkpoint(path))
+
+    def close(self) -> None:
+        """Closes the environments and worker processes that the agent made. The policy stays usable."""
+        self._closed = True
+        self._engine.episodes_lost |= not self._engine.task_compiles
+        self._resources.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @abc.abstractmethod
+    def build(self, spec: TaskSpec) -> Parts:
+        """Makes the networks and trainers that all devices share. The constructor calls it."""
+
+    @abc.abstractmethod
+    def update(self, data: Distributed[Any], round: Round) -> Metrics:
+        """Learns from a round's data, in a graph, and returns scalar metrics. `learn` calls it.
+
+        If a metric or any shared state comes out NaN or infinite, the update is undone and `learn` raises.
+        """
+
+    # The rest is for the three kinds of task. A source is what `_open` gave.
+
+    @abc.abstractmethod
+    def _open(self, task: Any, seed: Tensor) -> Any:
+        """One replica's `Source`, or None if the task has no state."""
+
+    @abc.abstractmethod
+    def _describe(self, source: Any) -> TaskSpec:
+        """The spaces of the task."""
+
+    @abc.abstractmethod
+    def _collect(self, local: Local, seed: Deferred[Tensor]) -> Deferred[tuple[Any, Report]]:
+        """Gathers one replica's data, as `Engine` asks."""
+
+    @abc.abstractmethod
+    def _task_metrics(self, metrics: dict[str, float], report: Report) -> dict[str, float]:
+        """The metrics that the task adds to an iteration's."""
+
+    def _shared_state(self) -> dict[str, Any]:
+        return {}
+
+    def _local_state(self, source: Any) -> Any:
+        return None
+
+    def _rounds_per_iteration(self, source: Any) -> int:
+        return 1
+
+    def _run_iteration(self) -> Iteration:
+        return self._engine.iterate()
+
+    def _explain(self, fault: Fault) -> Exception:
+        return Flaw(int(fault.code)).error(int(fault.place), int(fault.time), players=int(fault.detail))
+
+    def _iterate(self) -> dict[str, float]:
+        """Runs one iteration, and returns its metrics or raises what went wrong in it."""
+        started = time.perf_counter()
+        report, metrics, failed, non_finite = self._run_iteration()
+        if report.fault.code:
+            raise self._explain(report.fault)
+        if failed:
+            raise NonFiniteError(
+                f"The update after step {self.steps:,} gave NaN or infinite {' and '.join(non_finite) or 'weights'}, "
+                "and was undone. Look for a loss or gradient that overflows: lower the learning rate, or scale down "
+                "rewards."
+            )
+        metrics = {"steps": self.steps, "new_steps": round(report.steps), **metrics}
+        metrics["steps_per_second"] = report.steps / (time.perf_counter() - started)
+        return metrics | self._task_metrics(metrics, report)
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise ValueError("This agent is closed. Make a new one, and restore it from a checkpoint.")

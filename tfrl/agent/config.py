@@ -1,0 +1,78 @@
+"""The bases of the agents' configs, one for each kind of task. Nothing here needs TensorFlow."""
+
+import dataclasses
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Self
+
+from tfrl.errors import suggestion
+from tfrl.ode.methods import Interpolating, Method
+from tfrl.settings import Count, EnvCount, Natural, NonNegative, Positive, Range, Settings
+
+# The noise of a batch of start states far outweighs the error that these tolerances leave.
+_DEFAULT_METHOD = Interpolating(rtol=1e-4, atol=1e-4)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(Settings):
+    """An agent's settings. Each field has a default; its annotation gives its check and its command-line flag.
+
+    Attributes:
+        fixed_settings: Those that shape the stored state, and so cannot change when a checkpoint is restored.
+        default_steps: How far the command line trains, unless a preset or a flag says otherwise.
+        presets_path: A TOML file with a table for each task: the settings that differ from the defaults, and `steps`.
+    """
+
+    fixed_settings: ClassVar[tuple[str, ...]] = ()
+    default_steps: ClassVar[int] = 200_000
+    presets_path: ClassVar[Path | None] = None
+
+    @classmethod
+    def preset(cls, name: str) -> Self:
+        """The settings tuned for the task called `name`."""
+        tables = presets(cls)
+        if name not in tables:
+            raise ValueError(f"{cls.__name__} has no preset {name!r}. {suggestion(str(name), tables)}")
+        return cls.from_dict({key: value for key, value in tables[name].items() if key != "steps"})
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EnvConfig(Config):
+    """The settings of every `EnvAgent`."""
+
+    num_envs: EnvCount | None = None
+    num_workers: Annotated[int, Range(0, 256)] = 0
+    worker_timeout: Positive = 60.0
+    rollout_length: Count | None = None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GameConfig(Config):
+    """The settings of every `GameAgent`."""
+
+    num_envs: EnvCount | None = None
+    exploitability_period: Natural | None = None
+
+    default_steps = 1_000_000
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ProblemConfig(Config):
+    """The settings of every `ProblemAgent`."""
+
+    method: Method = _DEFAULT_METHOD
+    batch_size: EnvCount = 32
+    hold_time: NonNegative = 0.0
+    hold_after: Natural = 0
+
+    default_steps = 500
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.hold_after and not self.hold_time:
+            raise ValueError(f"hold_after={self.hold_after} has no effect without a hold_time. Set both, or neither.")
+
+
+def presets(config: type[Config]) -> dict[str, dict[str, Any]]:
+    """The tables in a config's presets file."""
+    return tomllib.loads(config.presets_path.read_text(encoding="utf-8-sig")) if config.presets_path else {}

@@ -1,0 +1,104 @@
+"""The base of agents that step environments."""
+
+import math
+from typing import Any, ClassVar, TypeVar
+
+import tensorflow as tf
+from tensorflow import Tensor
+
+from tfrl.agent.base import Agent
+from tfrl.agent.config import EnvConfig
+from tfrl.agent.task_spec import TaskSpec
+from tfrl.collect.rollout import Rollout, Transition
+from tfrl.engine.reports import Report
+from tfrl.engine.state import Local
+from tfrl.envs.tasks import open_batch
+from tfrl.graph.functions import Deferred, compiled
+from tfrl.math.distributions import sample_with
+from tfrl.math.seeds import fold
+from tfrl.spaces.actions import Bins
+
+ConfigT = TypeVar("ConfigT", bound=EnvConfig)
+
+
+class EnvAgent(Agent[ConfigT]):
+    """An agent whose `update` gets rollouts: a `Transition` of [time, batch, ...] from each device.
+
+    The task is a Gymnasium id, a function that returns an environment, a `gymnasium.Env`, a `VectorEnv`, or a compiled
+    environment. `steps` counts environment steps.
+
+    Attributes:
+        default_num_envs: Applies when the config's `num_envs` is None.
+        default_rollout_steps: The steps of a rollout over all its environments, when `rollout_length` is None.
+        iteration_steps: Shorter rollouts, with their updates, are joined into iterations of up to so many steps.
+    """
+
+    default_num_envs: ClassVar[int] = 16
+    default_rollout_steps: ClassVar[int] = 2048
+    iteration_steps: ClassVar[int] = 1
+
+    @property
+    def bins(self) -> Bins:
+        """How many choices each dimension of a Box of actions is cut into. None leaves it continuous."""
+        return None
+
+    def build_local(self, num_envs: int, rollout_length: int) -> Any:
+        """Makes what one device keeps for itself, such as a memory, as a dict or a dataclass of state."""
+        return None
+
+    def draw_noise(self, steps: Tensor, num_envs: int, seed: Tensor, local: Any) -> Any:
+        """The random numbers for a whole rollout, as a nest of [time, ...]. `steps`, [time], is the count at each."""
+        return self.policy.interface.actions.noise([steps.shape[0], num_envs], seed)
+
+    def act(
+        self, observation: tuple[Tensor, ...], action_mask: Tensor, first: Tensor, noise: Any, local: Any
+    ) -> Tensor:
+        """The choices in training, by default drawn from a stochastic policy. `first` is true where episodes start."""
+        interface = self.policy.interface
+        if not interface.stochastic:
+            raise TypeError(f"The policy of {type(self).__name__} is not stochastic. Define draw_noise and act.")
+        outputs = self.policy.model(list(observation) if len(observation) > 1 else observation[0], training=False)
+        return sample_with(interface.actions.distribution(outputs, action_mask), noise)
+
+    def _open(self, task: Any, seed: Tensor) -> Rollout:
+        config = self.config
+        envs = open_batch(
+            task,
+            config.num_envs,
+            default_num_envs=self.default_num_envs,
+            num_workers=config.num_workers,
+            worker_timeout=config.worker_timeout,
+            bins=self.bins,
+        )
+        return Rollout(envs, config.rollout_length or math.ceil(self.default_rollout_steps / envs.num_envs), seed)
+
+    def _describe(self, source: Rollout) -> TaskSpec:
+        return TaskSpec(source.envs.observations, source.envs.actions, source.masked)
+
+    def _local_state(self, source: Rollout) -> Any:
+        return self.build_local(source.envs.num_envs, source.length)
+
+    def _rounds_per_iteration(self, source: Rollout) -> int:
+        # Short rollouts share a call of the graph, whose cost would otherwise outweigh theirs.
+        return max(1, self.iteration_steps // (source.length * source.envs.num_envs))
+
+    def _collect(self, local: Local, seed: Deferred[Tensor]) -> Deferred[tuple[Transition, Report]]:
+        rollout = local.source
+        num_envs = rollout.envs.num_envs
+
+        def draw(seed: Tensor) -> Any:
+            stride = num_envs * self._engine.replicas.count
+            steps = self._engine.steps + stride * tf.range(rollout.length, dtype=tf.int64)
+            return self.draw_noise(steps, num_envs, fold(seed, 0), local.state)
+
+        # A policy's noise is drawn outside XLA if the task is: XLA rounds it differently, which would change old runs.
+        noise = draw(compiled(seed)) if self.policy.interface.stochastic else lambda: draw(seed())
+        return rollout.collect(
+            lambda observation, mask, first, own: self.act(observation, mask, first, own, local.state),
+            noise,
+            lambda: fold(seed(), 1),
+        )
+
+    def _task_metrics(self, metrics: dict[str, float], report: Report) -> dict[str, float]:
+        count = report.episodes or math.nan
+        return {"episode_return": report.total_return / count, "episode_length": report.total_length / count}

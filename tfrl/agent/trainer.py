@@ -1,0 +1,161 @@
+"""Gradient descent: the one loop by which all agents fit their networks."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import keras
+import tensorflow as tf
+from tensorflow import Tensor
+
+from tfrl.engine.replicas import Distributed, apply_gradients
+from tfrl.engine.reports import Mean, Metrics, ScalarVector, Total
+from tfrl.math.seeds import fold, integers, split, uniform
+
+T = TypeVar("T")
+
+
+class TargetNetwork:
+    """A copy of a model that lags behind it. The `Trainer` that is given it keeps it so.
+
+    Args:
+        online: The model that learns.
+        model: A new one of the same layers, which becomes the copy.
+        period: The gradient steps between its moves.
+        rate: How much of the way to `online` each move goes.
+    """
+
+    def __init__(self, online: keras.Model, model: keras.Model, *, period: int, rate: float = 1.0) -> None:
+        model.set_weights(online.get_weights())
+        self.model = model
+        self.variables = model.variables
+        self._online = online
+        self._period = period
+        self._rate = rate
+
+    def follow(self, updates: Tensor) -> None:
+        """Moves, if that is due after so many gradient steps."""
+        tf.cond(updates % self._period == 0, self._move, lambda: None)
+
+    def _move(self) -> None:
+        rate = self._rate
+        for old, new in zip(self.model.trainable_variables, self._online.trainable_variables, strict=True):
+            old.value.assign(new.value.read_value() if rate == 1 else (1 - rate) * old.value + rate * new.value)
+
+
+class Trainer:
+    """Descends a loss by the weights of some models, with gradients averaged over all devices. Make it in `build`.
+
+    A loss returns a scalar, or a scalar and a dict of further scalars. `fit` and `fit_epochs` return the metrics
+    `loss`, `gradient_norm` and those of that dict, each a `Mean` over the gradient steps, and `updates`, their number.
+
+    Args:
+        models: One Keras model, or a list.
+        optimizer: A new one.
+        max_gradient_norm: The norm to which the whole gradient is clipped, or None.
+        target: A target network that follows the steps.
+    """
+
+    def __init__(
+        self,
+        models: keras.Model | Sequence[keras.Model],
+        optimizer: keras.Optimizer,
+        *,
+        max_gradient_norm: float | None = None,
+        target: TargetNetwork | None = None,
+    ) -> None:
+        weights = [weight for model in tf.nest.flatten(models) for weight in model.trainable_variables]
+        self._weights = list({id(each): each for each in weights}.values())
+        optimizer.build(self._weights)
+        self.optimizer = optimizer
+        # The learning rate is a setting: restoring it would override the config.
+        self.variables = [each for each in optimizer.variables if each.name != "learning_rate"]
+        self._max_norm = max_gradient_norm or math.inf
+        self._target = target
+        self._sums = ScalarVector(32, "loss", "gradient_norm")
+
+    def fit(
+        self,
+        loss: Callable[[T, Tensor], Any],
+        data: Distributed[T],
+        *,
+        updates: Tensor | int,
+        seed: Tensor,
+        learning_rate: Tensor | None = None,
+    ) -> Metrics:
+        """Takes `updates` steps on `loss(data, seed)`, which draws its own sample, as from a memory."""
+        return self._descend(loss, lambda update: (data, data.seeds(fold(seed, update))), updates, learning_rate)
+
+    def fit_epochs(
+        self,
+        loss: Callable[[T], Any],
+        data: Distributed[T],
+        *,
+        epochs: int,
+        batch_size: int,
+        seed: Tensor,
+        learning_rate: Tensor | None = None,
+    ) -> Metrics:
+        """Passes over the rows of `data`, a nest of [row, ...], with a step on `loss(rows)` for each shuffled batch."""
+        size = tf.nest.flatten(data.values[0])[0].shape[0]
+        batch_size = min(batch_size, size)
+        orders = data.seeds(seed).map(lambda seed: minibatches(size, batch_size, epochs, seed))
+
+        def minibatch_loss(whole: T, order: Tensor, update: Tensor) -> Any:
+            rows = tf.gather(order, update)
+            return loss(tf.nest.map_structure(lambda each: tf.gather(each, rows), whole))
+
+        updates = epochs * math.ceil(size / batch_size)
+        return self._descend(minibatch_loss, lambda update: (data, orders, update), updates, learning_rate)
+
+    def step(self, gradients: Sequence[Tensor], *, learning_rate: Tensor | None = None) -> Tensor:
+        """Takes one step with gradients that are already averaged, and returns their norm before clipping."""
+        self._set_rate(learning_rate)
+        vectors = [tf.reshape(each, [-1]) for each in gradients]
+        norm = tf.sqrt(tf.add_n([tf.tensordot(each, each, 1) for each in vectors]))
+        # Without a limit too: unless each write waits for all gradients, XLA copies every weight before writing it.
+        scale = tf.where(norm > self._max_norm, self._max_norm / norm, tf.ones_like(norm))
+        apply_gradients(self.optimizer, [scale * each for each in gradients], self._weights)
+        if self._target:
+            self._target.follow(self.optimizer.iterations.value.read_value())
+        return norm
+
+    def _descend(
+        self, loss: Callable[..., Any], arguments: Callable[[Tensor], tuple], updates: Any, learning_rate: Tensor | None
+    ) -> Metrics:
+        def differentiate(*own: Any) -> tuple[list[Tensor], Metrics]:
+            with tf.GradientTape() as tape:
+                result = loss(*own)
+                value, others = result if isinstance(result, tuple) else (result, {})
+            gradients = tape.gradient(value, [each.value for each in self._weights], unconnected_gradients="zero")
+            return [tf.convert_to_tensor(each) for each in gradients], {"loss": value, **others}
+
+        def advance(update: Tensor, sums: Tensor) -> tuple[Tensor, Tensor]:
+            data, *others = arguments(update)
+            gradients, metrics = data.mean(differentiate, *others)
+            return update + 1, sums + self._sums.pack(metrics | {"gradient_norm": self.step(gradients)})
+
+        self._set_rate(learning_rate)
+        updates = tf.convert_to_tensor(updates)
+        start = (tf.zeros_like(updates), self._sums.zeros())
+        _, sums = tf.while_loop(lambda update, _: update < updates, advance, start, parallel_iterations=1)
+        means = {name: Mean(total, updates) for name, total in self._sums.unpack(sums).items()}
+        return means | {"updates": Total(updates)}
+
+    def _set_rate(self, rate: Tensor | None) -> None:
+        if rate is not None:
+            self.optimizer.learning_rate.value.assign(rate)
+
+
+def minibatches(size: int, batch_size: int, epochs: int, seed: Tensor) -> Tensor:
+    """Row numbers, [update, batch_size], that cover all rows in each epoch. An epoch's last batch wraps around.
+
+    Sorting is slow under XLA, so the rows are shuffled once, and each epoch walks that order with a stride of its own.
+    """
+    shuffle_seed, stride_seed, offset_seed = split(seed, 3)
+    order = tf.argsort(uniform([size], shuffle_seed))
+    strides = tf.constant([each for each in range(1, min(size, 1024) + 1) if math.gcd(each, size) == 1], tf.int64)
+    stride = tf.gather(strides, integers([epochs, 1], stride_seed, strides.shape[0]))
+    offset = integers([epochs, 1], offset_seed, size)
+    places = (offset + stride * tf.range(math.ceil(size / batch_size) * batch_size, dtype=tf.int64)) % size
+    return tf.reshape(tf.gather(order, places), [-1, batch_size])

@@ -1,0 +1,154 @@
+"""Playing a batch of environments for some steps."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+from tensorflow import Tensor
+
+from tfrl.engine.reports import Fault, Report
+from tfrl.engine.state import Source, StoredNest
+from tfrl.envs.batches import BatchState, EnvBatch, Unroll
+from tfrl.envs.groups import MaskedObservation, Snapshot
+from tfrl.errors import Flaw, closed_on_error
+from tfrl.graph.functions import Deferred, compiled
+from tfrl.spaces.actions import DiscreteActions
+from tfrl.spaces.checks import non_finite
+
+MAX_ROLLOUT_NUMBERS = 2**30
+
+
+class Transition(NamedTuple):
+    """Steps of environments. Observations are tuples of leaves; masks have no columns if the task has none."""
+
+    observation: tuple[Tensor, ...]
+    action_mask: Tensor
+    action: Tensor  # the choice, before it is clipped or decoded
+    reward: Tensor
+    next_observation: tuple[Tensor, ...]  # the real successor, also where an episode ends
+    next_action_mask: Tensor
+    terminated: Tensor
+    truncated: Tensor
+    valid: Tensor  # False where there is nothing to learn from: a step spent on a reset, or a rollout with a fault.
+
+    def rows(self) -> "Transition":
+        """These steps of [time, batch, ...] as [time * batch, ...]."""
+        count = self.reward.shape.num_elements()
+        return tf.nest.map_structure(lambda each: tf.reshape(each, [count, *each.shape[2:]]), self)
+
+
+#: Gives a choice for each environment, from the observation, the mask, where an episode starts, and this step's noise.
+Act = Callable[[tuple[Tensor, ...], Tensor, Tensor, Any], Tensor]
+
+
+class _Running(NamedTuple):
+    """The episodes under way."""
+
+    current: BatchState
+    returns: Tensor
+    lengths: Tensor
+
+
+class Rollout(Source):
+    """A batch of environments that takes `length` steps in each call. Episodes go on from one call to the next."""
+
+    def __init__(self, envs: EnvBatch, length: int, seed: Tensor) -> None:
+        self.envs = envs
+        self.length = length
+        self.name = envs.name
+        self.compiled = envs.compiled
+        with closed_on_error(envs):
+            _check_size(envs, length)
+            start = self._start(seed)
+        self.masked = start.current.observed.action_mask.shape[1] > 0
+        self._running = StoredNest(start)
+        self.variables = self._running.variables
+
+    def collect(self, act: Act, noise: Any, seed: Deferred[Tensor]) -> Deferred[tuple[Transition, Report]]:
+        """Plays the next steps. The result, which must be called once, gives their transitions, [time, batch, ...].
+
+        `noise` is a nest of [time, ...] tensors, because one large draw is much quicker than one in each step. It may
+        be deferred.
+        """
+        running = self._running.read()
+        if callable(noise) and self.length > 1:
+            noise = compiled(noise)
+
+        def choose(observed: MaskedObservation, first: Tensor, time: Tensor) -> Tensor:
+            drawn = noise() if callable(noise) else noise
+            # Not each[time]: a slice's start must be a constant, so XLA would compile this anew for each step.
+            return act(*observed, first, tf.nest.map_structure(lambda each: tf.gather(each, time), drawn))
+
+        play = self.envs.play(running.current, choose, self.length, seed)
+        return lambda: self._conclude(running, play())
+
+    def restart(self, seed: Tensor) -> None:
+        self._running.write(self._start(seed))
+
+    def snapshot(self) -> Snapshot | None:
+        return self.envs.snapshot()
+
+    def resume(self, snapshot: Snapshot) -> bool:
+        return self.envs.resume(snapshot)
+
+    def close(self) -> None:
+        self.envs.close()
+
+    def _start(self, seed: Tensor) -> _Running:
+        zeros = tf.zeros([self.envs.num_envs], tf.float64)
+        return _Running(self.envs.reset(seed), zeros, zeros)
+
+    def _conclude(self, before: _Running, play: Unroll) -> tuple[Transition, Report]:
+        steps = Transition(*play.observed, play.choice, play.result.reward, *play.result.observed, *play.result[2:])
+        # A Python environment's values were checked as they came.
+        fault = self._first_fault(steps, before.current.clock) if self.compiled else Fault.when(False, 0)
+        ended = tf.cast(steps.terminated | steps.truncated, tf.int32)
+        times = tf.range(1, ended.shape[0] + 1)[:, None]
+        last_end = tf.reduce_max(times * ended, axis=0)
+
+        def account(carried: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+            """The total over the episodes that ended, and each environment's sum over the one under way."""
+            values = tf.cast(values, tf.float64)
+            closed = tf.reduce_sum(values * tf.cast(times <= last_end, tf.float64), axis=0)
+            closed += carried * tf.cast(last_end > 0, tf.float64)
+            return tf.reduce_sum(closed), carried + tf.reduce_sum(values, axis=0) - closed
+
+        total_return, returns = account(before.returns, steps.reward)
+        total_length, lengths = account(before.lengths, steps.valid)
+        self._running.write(_Running(play.end, returns, lengths))
+        totals = {"episodes": tf.reduce_sum(ended), "total_return": total_return, "total_length": total_length}
+        report = Report.of(ended.shape.num_elements(), **totals, fault=fault)
+        return steps._replace(valid=steps.valid & (fault.code == 0)), report
+
+    def _first_fault(self, steps: Transition, clock: Tensor) -> Fault:
+        """The earliest flaw: later ones are mostly its consequences."""
+        flaws = [
+            (Flaw.OBSERVATION, 0, non_finite(steps.observation, batch_axes=2)),
+            (Flaw.MASK, 0, self._stuck(steps)),
+            (Flaw.OBSERVATION, 1, non_finite(steps.next_observation, batch_axes=2)),
+            (Flaw.REWARD, 1, ~tf.math.is_finite(steps.reward)),
+        ]
+        codes, delays, found = zip(*flaws, strict=True)
+        flat = tf.reshape(tf.stack(found, axis=1), [-1])
+        count = self.envs.num_envs
+        first = tf.reduce_min(tf.where(flat, tf.range(flat.shape[0], dtype=tf.int64), flat.shape[0]))
+        kind = first // count % len(flaws)
+        time = first // count // len(flaws)
+        code, delay = (tf.gather(tf.constant(list(map(int, each)), tf.int64), kind) for each in (codes, delays))
+        return Fault.when(first < flat.shape[0], code, first % count, clock + time + delay)
+
+    def _stuck(self, steps: Transition) -> Tensor:
+        actions = self.envs.actions
+        if not (self.masked and isinstance(actions, DiscreteActions)):
+            return tf.zeros_like(steps.valid)
+        legal = actions.legal(tf.reshape(steps.action_mask, [-1, actions.size]))
+        return tf.reshape(~tf.reduce_all(tf.reduce_any(legal, axis=-1), axis=-1), steps.valid.shape)
+
+
+def _check_size(envs: EnvBatch, length: int) -> None:
+    numbers = length * envs.num_envs * (sum(leaf.size for leaf in envs.observations.leaves) + envs.actions.size + 64)
+    if numbers > MAX_ROLLOUT_NUMBERS:
+        raise ValueError(
+            f"A rollout of {length:,} steps in {envs.num_envs:,} environments holds about {numbers:,} numbers; the "
+            f"limit is {MAX_ROLLOUT_NUMBERS:,}. Lower num_envs or the rollout length."
+        )

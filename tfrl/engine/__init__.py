@@ -1,0 +1,1 @@
+"""Running rounds of collecting and updating on any devices, and undoing those that fail. Internal."""

@@ -1,0 +1,91 @@
+"""What a round tells Python: counts, metrics and faults. XLA drops assertions, so failure travels as data."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+from tensorflow import Tensor
+
+
+class Fault(NamedTuple):
+    """What went wrong and where, as float64 scalars. Code 0 means nothing; the source of the data explains the rest."""
+
+    code: Tensor
+    place: Tensor  # which environment or row
+    time: Tensor
+    detail: Tensor
+
+    @classmethod
+    def when(cls, failed: Tensor | bool, code: Any, place: Any = 0, time: Any = 0, detail: Any = 0) -> "Fault":
+        """This fault if `failed`, and otherwise none."""
+        values = (tf.cast(each, tf.float64) for each in (code, place, time, detail))
+        return cls(*(tf.where(failed, each, tf.zeros_like(each)) for each in values))
+
+
+class Report(NamedTuple):
+    """What one replica, or all together, collected, as float64 scalars."""
+
+    steps: Tensor
+    episodes: Tensor  # how many ended
+    total_return: Tensor  # of those episodes
+    total_length: Tensor
+    fault: Fault
+
+    @classmethod
+    def of(
+        cls, steps: Any, *, episodes: Any = 0, total_return: Any = 0, total_length: Any = 0, fault: Fault | None = None
+    ) -> "Report":
+        """A report from numbers of any dtype."""
+        counts = map(_float64, (steps, episodes, total_return, total_length))
+        return cls._make([*counts, fault or Fault.when(False, 0)])
+
+    def combined(self) -> "Report":
+        """The sums of the reports that lie along the first axis, with the first fault among them."""
+        first = tf.argmax(tf.cast(self.fault.code != 0, tf.int32))
+        fault = Fault(*(tf.gather(each, first) for each in self.fault))
+        return Report._make([*map(tf.reduce_sum, self[:-1]), fault])
+
+
+class Mean(NamedTuple):
+    """A metric that is `total / count`, and NaN if nothing was counted. Any other metric must be finite."""
+
+    total: Tensor
+    count: Tensor
+
+
+class Total(NamedTuple):
+    """A metric that counts, and so is added up over the rounds of an iteration."""
+
+    total: Tensor
+
+
+Metrics = dict[str, Any]
+
+
+class ScalarVector:
+    """Named scalars as a vector of `size` entries, so that a loop can add them up before it knows their names."""
+
+    def __init__(self, size: int, *names: Any) -> None:
+        self._size = size
+        self._names = dict.fromkeys(names)
+
+    def zeros(self) -> Tensor:
+        return tf.zeros([self._size], tf.float64)
+
+    def pack(self, scalars: Mapping[Any, Any]) -> Tensor:
+        self._names |= dict.fromkeys(scalars)
+        values = {name: _float64(scalars.get(name, 0)) for name in self._names}
+        if len(values) > self._size:
+            raise ValueError(f"There are too many metrics: they take {len(values)} numbers, of {self._size} at most.")
+        for name, value in values.items():
+            if value.shape.rank:
+                raise ValueError(f"The metric {name} has shape {value.shape}. Reduce it to a scalar.")
+        return tf.pad(_float64(list(values.values())), [[0, self._size - len(values)]])
+
+    def unpack(self, vector: Any) -> dict[Any, Any]:
+        """The inverse of `pack`, for a tensor or a list."""
+        return {name: vector[index] for index, name in enumerate(self._names)}
+
+
+def _float64(value: Any) -> Tensor:
+    return tf.cast(tf.convert_to_tensor(value, dtype_hint=tf.float64), tf.float64)

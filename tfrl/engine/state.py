@@ -1,0 +1,83 @@
+"""The one list of everything that an agent must remember."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from tensorflow import Tensor
+
+from tfrl.math.tensors import specs_of
+
+
+class Source:
+    """Where a replica's experience comes from. As it stands here, it has no episodes under way between rounds."""
+
+    name: str  # of the task
+    compiled: bool  # whether stepping it compiles with XLA
+    variables: Mapping[str, tf.Variable] = {}
+
+    def restart(self, seed: Tensor) -> None:
+        """Drops the episodes under way and begins new ones. It is called eagerly."""
+
+    def snapshot(self) -> dict[str, np.ndarray] | None:
+        """The state that `variables` leaves out, or None if it cannot be saved."""
+        return {}
+
+    def resume(self, snapshot: dict[str, np.ndarray]) -> bool:
+        """The inverse of `snapshot`. Returns False, and changes nothing, if the state does not fit."""
+        return True
+
+    def close(self) -> None:
+        """Releases what it holds."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Local:
+    """What is one replica's own: its `Source` or None, and what the agent's `build_local` made."""
+
+    source: Any
+    state: Any
+
+    @property
+    def variables(self) -> dict[str, tf.Variable]:
+        return named_variables({"source": self.source}) | named_variables(self.state)
+
+
+def named_variables(part: Any, prefix: str = "") -> dict[str, tf.Variable]:
+    """The variables of a part, by the names that checkpoints store them under.
+
+    A part is None, a variable, anything with `variables`, or a dict, list or dataclass of parts.
+    """
+    if isinstance(part, tf.Variable | keras.Variable):
+        return {prefix.rstrip("/"): part if isinstance(part, tf.Variable) else part.value}
+    if part is None:
+        return {}
+    if hasattr(part, "variables"):
+        return named_variables(part.variables, prefix)
+    if dataclasses.is_dataclass(part):
+        return named_variables(vars(part), prefix)
+    if not isinstance(part, Mapping | list | tuple):
+        raise TypeError(f"The state {prefix.rstrip('/')} is a {type(part).__name__}, which holds no variables to save.")
+    members = part.items() if isinstance(part, Mapping) else enumerate(part)
+    return {name: each for key, member in members for name, each in named_variables(member, f"{prefix}{key}/").items()}
+
+
+class StoredNest:
+    """A nest of tensors that lasts from one call of a graph to the next, in variables named by their place in it."""
+
+    def __init__(self, initial: Any) -> None:
+        self._specs = specs_of(initial)
+        # TensorFlow keeps int32 variables on the host, where a program compiled for a GPU cannot reach them.
+        values = [tf.cast(each, tf.int64) if each.dtype == tf.int32 else each for each in tf.nest.flatten(initial)]
+        self.variables = {str(index): tf.Variable(each, trainable=False) for index, each in enumerate(values)}
+
+    def read(self) -> Any:
+        values = tf.nest.pack_sequence_as(self._specs, [each.read_value() for each in self.variables.values()])
+        return tf.nest.map_structure(lambda value, spec: tf.cast(value, spec.dtype), values, self._specs)
+
+    def write(self, values: Any) -> None:
+        for variable, value in zip(self.variables.values(), tf.nest.flatten(values), strict=True):
+            variable.assign(tf.cast(value, variable.dtype))

@@ -1,0 +1,1 @@
+"""Measuring a policy, once or during training. Internal."""

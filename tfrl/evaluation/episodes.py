@@ -1,0 +1,166 @@
+"""Measuring a policy by playing it."""
+
+import contextlib
+import copy
+import dataclasses
+import math
+from typing import Any
+
+import gymnasium
+import numpy as np
+import tensorflow as tf
+
+from tfrl.envs.tasks import is_borrowed, open_batch, open_env
+from tfrl.errors import Flaw
+from tfrl.evaluation.matches import match_returns
+from tfrl.evaluation.problems import problem_returns
+from tfrl.graph.bridge import original_errors
+from tfrl.graph.functions import graph_function
+from tfrl.math.seeds import fold, make_seed
+from tfrl.policies.policy import Policy
+from tfrl.problems import ControlProblem
+from tfrl.settings import Count, Natural, checked
+from tfrl.spaces.actions import served_dtype
+from tfrl.spaces.observations import MASK_KEY, Observations
+
+MAX_EPISODE_STEPS = 100_000
+_LARGEST_BATCH = 256
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Evaluation:
+    """The return and the length of each episode that was played."""
+
+    returns: np.ndarray
+    lengths: np.ndarray
+
+    @property
+    def mean(self) -> float:
+        """The mean return."""
+        return float(self.returns.mean())
+
+    @property
+    def std(self) -> float:
+        """The standard deviation of the returns."""
+        return float(self.returns.std())
+
+    @property
+    def confidence_interval(self) -> tuple[float, float]:
+        """A 95% interval for the expected return, by Student's t."""
+        from scipy import special  # Slow to import, and seldom needed.
+
+        freedom = len(self.returns) - 1
+        margin = float(special.stdtrit(freedom, 0.975)) * self.std / math.sqrt(freedom) if freedom else math.inf
+        return self.mean - margin, self.mean + margin
+
+    def __repr__(self) -> str:
+        return f"Evaluation(mean={self.mean:.6g}, std={self.std:.6g}, episodes={len(self.returns)})"
+
+
+def evaluate(
+    policy: Policy, task: Any, *, episodes: int = 20, seed: int = 0, opponent: Policy | None = None
+) -> Evaluation:
+    """Plays whole episodes as `policy.act` does by default, and changes no training state.
+
+    Args:
+        policy: A live or a loaded policy.
+        task: Anything that an agent takes. On a plain Gymnasium environment, episode i starts from
+            `reset(seed=seed + i)`. A problem's return is minus its cost.
+        episodes: How many to play.
+        seed: Decides the start states and all other chance.
+        opponent: In a game, who fills the other seats, which rotate. By default it plays at random.
+    """
+    if not isinstance(policy, Policy):
+        raise TypeError(f"evaluate takes a policy, such as agent.policy or one from tfrl.load_policy, not {policy!r}.")
+    episodes = checked("episodes", episodes, Count)
+    seed = checked("seed", seed, Natural)
+    if policy.interface.players:
+        return Evaluation(*match_returns(policy, task, episodes, seed, opponent))
+    if opponent is not None:
+        raise ValueError("opponent= is for policies that play games, and this one does not.")
+    if isinstance(task, ControlProblem):
+        return Evaluation(*problem_returns(policy, task, episodes, seed))
+    with contextlib.ExitStack() as stack:
+        env = _own_env(task, stack)
+        if isinstance(env, gymnasium.Env):
+            _require_spaces(policy, env.observation_space, env.action_space)
+            returns, lengths = zip(*(_play_episode(policy, env, seed + i) for i in range(episodes)), strict=True)
+            return Evaluation(np.array(returns), np.array(lengths))
+        return _play_batch(policy, env, episodes, seed)
+
+
+def _own_env(task: Any, stack: contextlib.ExitStack) -> Any:
+    """An environment that no agent is training on."""
+    env, make = open_env(task)
+    if not isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv):
+        return env
+    if is_borrowed(env):
+        try:
+            return copy.deepcopy(env)
+        except Exception as error:
+            raise ValueError("An agent trains on this environment, and it cannot be copied. Pass another.") from error
+    if make:
+        stack.callback(env.close)
+    return env
+
+
+def _play_episode(policy: Policy, env: gymnasium.Env, seed: int) -> tuple[float, int]:
+    observation, info = env.reset(seed=seed)
+    total = 0.0
+    for length in range(1, MAX_EPISODE_STEPS + 1):
+        mask = None if policy.interface.observations.holds_mask else info.get(MASK_KEY)
+        observation, reward, terminated, truncated, info = env.step(policy.act(observation, action_mask=mask))
+        total += np.asarray(reward, float).item()
+        if not math.isfinite(total):
+            raise Flaw.REWARD.error(0, length)
+        if terminated or truncated:
+            return total, length
+    raise _endless()
+
+
+def _play_batch(policy: Policy, env: Any, episodes: int, seed: int) -> Evaluation:
+    """Each environment plays a fixed share: taking the first episodes to end would favour short ones."""
+    bins = policy.interface.actions.bins
+    root = make_seed(seed)
+    envs = open_batch(env, None, default_num_envs=min(episodes, _LARGEST_BATCH), bins=bins)
+    _require_spaces(policy, envs.observations.space, envs.actions.space)
+    current = envs.reset(fold(root, 0))
+    advance = graph_function(lambda at, action: envs.step(at, action, fold(root, at.clock + 1)), xla=False)
+    returns = np.zeros(episodes)
+    lengths = np.zeros(episodes, int)
+    playing = np.arange(envs.num_envs)
+    while (counted := playing < episodes).any():
+        mask = current.observed.action_mask.numpy()
+        action = policy.act(
+            envs.observations.join(current.observed.observation), action_mask=mask if mask.size else None
+        )
+        with original_errors():
+            result, current = advance(current, tf.cast(action, served_dtype(policy.action_space)))
+        reward = result.reward.numpy()
+        ended = result.terminated.numpy() | result.truncated.numpy()
+        if not np.isfinite(reward).all():
+            raise Flaw.REWARD.error(int(np.isfinite(reward).argmin()), int(current.clock))
+        returns[playing[counted]] += reward[counted]
+        lengths[playing[counted]] += result.valid.numpy()[counted]
+        if lengths[playing[counted]].max() > MAX_EPISODE_STEPS:
+            raise _endless()
+        playing += envs.num_envs * ended
+    return Evaluation(returns, lengths)
+
+
+def _require_spaces(policy: Policy, observation_space: gymnasium.Space, action_space: gymnasium.Space) -> None:
+    def layout(observations: Observations) -> list[Any]:
+        return [(leaf.path, leaf.shape, leaf.size) for leaf in observations.leaves]
+
+    if layout(Observations(observation_space)) != layout(policy.interface.observations):
+        raise ValueError(f"The policy observes {policy.observation_space}, but this task shows {observation_space}.")
+    boxes = all(isinstance(each, gymnasium.spaces.Box) for each in (action_space, policy.action_space))
+    if action_space.shape != policy.action_space.shape or not (boxes or action_space == policy.action_space):
+        raise ValueError(f"The policy acts in {policy.action_space}, but this task takes {action_space}.")
+
+
+def _endless() -> Exception:
+    return ValueError(
+        f"An episode has not ended after {MAX_EPISODE_STEPS:,} steps. Give the task a time limit: Gymnasium's "
+        "TimeLimit wrapper, or max_episode_steps on a compiled environment."
+    )

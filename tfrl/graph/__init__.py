@@ -1,0 +1,1 @@
+"""Building graphs, compiling them with XLA, and calling Python from them. Internal."""

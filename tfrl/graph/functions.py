@@ -1,0 +1,56 @@
+"""Building graphs that compile with XLA, in whole or in part."""
+
+import functools
+import re
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+import tensorflow as tf
+
+T = TypeVar("T")
+
+#: A value whose operations are made only when it is called, so that they join the caller's XLA program. Between two
+#: steps of a Python environment, calling a program costs more than the arithmetic in a small one.
+Deferred = Callable[[], T]
+
+_tracing = threading.local()
+
+
+def graph_function(function: Callable[..., Any], *, xla: bool) -> tf.types.experimental.PolymorphicFunction:
+    """`function` as a `tf.function`, which `xla` compiles whole."""
+
+    # TensorFlow warns of retracing when many functions share their code. A partial has none to share.
+    traced = functools.partial(_trace, function, xla)
+    vars(traced)["__name__"] = re.sub(r"\W", "", getattr(function, "__name__", "function"))
+    return tf.function(traced, jit_compile=xla or None, autograph=False)
+
+
+def _trace(function: Callable[..., T], xla: bool, *args: Any) -> T:
+    outer = getattr(_tracing, "xla", False)
+    _tracing.xla = xla
+    try:
+        return function(*args)
+    finally:
+        _tracing.xla = outer
+
+
+def compiled(function: Callable[..., T], *args: Any) -> T:
+    """Calls `function` from a graph under XLA: as a program of its own, unless the caller is being compiled too."""
+    if getattr(_tracing, "xla", False):
+        return function(*args)
+    return graph_function(lambda: function(*args), xla=True)()
+
+
+def on_arrays(graph: tf.types.experimental.ConcreteFunction) -> Callable[..., np.ndarray]:
+    """A graph with one output as a function of NumPy arrays, which must match its inputs."""
+    captured = graph.captured_inputs
+    dtypes = [graph.outputs[0].dtype]
+
+    def call(*arrays: np.ndarray) -> np.ndarray:
+        # An ordinary call matches its arguments and changes threads, which takes longer than a small network does.
+        arguments = [*map(tf.constant, arrays), *captured]
+        return tf.raw_ops.StatefulPartitionedCall(args=arguments, Tout=dtypes, f=graph)[0].numpy()
+
+    return call

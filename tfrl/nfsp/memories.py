@@ -1,0 +1,64 @@
+"""What self-play leaves behind: transitions for the best response, and its choices for the average policy."""
+
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+from tensorflow import Tensor
+
+from tfrl import Memory, Reservoir
+from tfrl.extend import GameTransition
+from tfrl.nfsp.config import NFSPConfig
+from tfrl.replay.nests import from_fields, to_fields
+
+DEFAULT_MEMORY_ROWS = 200_000
+DEFAULT_RESERVOIR_ROWS = 2_000_000
+DEFAULT_BYTES = 2**28
+
+
+class Choice(NamedTuple):
+    """What the best response plays in a turn."""
+
+    record: Any
+    action: Tensor
+
+
+class Memories:
+    """The memory and the reservoir that one pair of networks learns from. `record` has the specs of one turn's."""
+
+    def __init__(self, record: Any, config: NFSPConfig) -> None:
+        action = tf.TensorSpec([], tf.int32)
+        transition = GameTransition(record, action, tf.TensorSpec([]), record, tf.TensorSpec([], tf.bool))
+        choice = Choice(record, action)
+        self._transition_names = _names(transition)
+        self._choice_names = _names(choice)
+        memory_rows = config.memory_capacity or _default_capacity(transition, DEFAULT_MEMORY_ROWS)
+        reservoir_rows = config.reservoir_capacity or _default_capacity(choice, DEFAULT_RESERVOIR_ROWS)
+        self.memory = Memory(memory_rows, to_fields(self._transition_names, transition))
+        self.reservoir = Reservoir(reservoir_rows, to_fields(self._choice_names, choice))
+        self.variables = {"memory": self.memory, "reservoir": self.reservoir}
+
+    def add_transitions(self, transitions: GameTransition, where: Tensor) -> None:
+        self.memory.add(to_fields(self._transition_names, transitions), where=where)
+
+    def add_choices(self, choices: Choice, where: Tensor, seed: Tensor) -> None:
+        self.reservoir.add(to_fields(self._choice_names, choices), where=where, seed=seed)
+
+    def transitions(self, count: int, seed: Tensor) -> GameTransition:
+        return from_fields(self._transition_names, self.memory.sample(count, seed))
+
+    def choices(self, count: int, seed: Tensor) -> Choice:
+        return from_fields(self._choice_names, self.reservoir.sample(count, seed))
+
+
+def _default_capacity(row: Any, most: int) -> int:
+    row_bytes = sum(spec.shape.num_elements() * spec.dtype.size for spec in tf.nest.flatten(row))
+    return max(1, min(most, DEFAULT_BYTES // row_bytes))
+
+
+def _names(row: GameTransition | Choice) -> Any:
+    names = [
+        f"{name}_{index}" if tf.nest.is_nested(part) else name
+        for name, part in row._asdict().items()
+        for index in range(len(tf.nest.flatten(part)))
+    ]
+    return tf.nest.pack_sequence_as(row, names)

@@ -1,1 +1,0 @@
-"""What all agents share: the base class, rollouts, run folders, checkpoints, callbacks and evaluation. Internal."""
