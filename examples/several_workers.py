@@ -21,6 +21,7 @@ def start_workers():
     with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
         cluster = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in (first, second)]}
     configs = [json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}}) for index in range(2)]
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Or the first worker would claim all GPU memory.
     workers = [subprocess.Popen([sys.executable, *sys.argv], env=os.environ | {"TF_CONFIG": each}) for each in configs]
     sys.exit(max(abs(worker.wait()) for worker in workers))
 

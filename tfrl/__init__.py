@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from tfrl.bdq.config import BDQConfig
     from tfrl.engine.cluster import multi_worker_strategy
     from tfrl.errors import CheckpointError, NonFiniteError, SolverError
-    from tfrl.evaluation.callbacks import PeriodicEvaluation, StopAtScore
+    from tfrl.evaluation.callbacks import PeriodicEvaluation
     from tfrl.evaluation.episodes import Evaluation, evaluate
     from tfrl.evaluation.exploitability import exploitability, nash_conv
     from tfrl.nfsp.agent import NFSP
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from tfrl.ppg.config import PPGConfig
     from tfrl.problems import ControlProblem
     from tfrl.replay import Memory, PrioritizedMemory, Reservoir
+    from tfrl.runs.stopping import StopAtScore
     from tfrl.trpo.agent import TRPO
     from tfrl.trpo.config import TRPOConfig
 
@@ -84,7 +85,8 @@ __getattr__ = lazy_attributes(
         "tfrl.ppg.config": ["PPGConfig"],
         "tfrl.problems": ["ControlProblem"],
         "tfrl.replay": ["Memory", "PrioritizedMemory", "Reservoir"],
-        "tfrl.evaluation.callbacks": ["PeriodicEvaluation", "StopAtScore"],
+        "tfrl.evaluation.callbacks": ["PeriodicEvaluation"],
+        "tfrl.runs.stopping": ["StopAtScore"],
         "tfrl.engine.cluster": ["multi_worker_strategy"],
         "tfrl.evaluation.episodes": ["Evaluation", "evaluate"],
         "tfrl.evaluation.exploitability": ["exploitability", "nash_conv"],

@@ -7,13 +7,11 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from support.rollouts import collect, rollout_of
 from support.tasks import Counter, Sampler, at_step
 
 import tfrl
-from tfrl.collect.rollout import Rollout
 from tfrl.envs import CompiledEnv, Step
-from tfrl.envs.tasks import open_batch
-from tfrl.graph.bridge import original_errors
 from tfrl.graph.functions import graph_function
 from tfrl.math.seeds import make_seed
 
@@ -34,20 +32,6 @@ class CompiledCounter(CompiledEnv):
 
     def step(self, state, action, seed):
         return Step(state + 1, tf.ones([len(state)]), (state[:, 0] == 3) & (self.max_episode_steps is None))
-
-
-def rollout_of(task, length=11, num_envs=None, **options):
-    return Rollout(open_batch(task, num_envs, default_num_envs=3, **options), length, make_seed(0))
-
-
-def collect(rollout):
-    def first_legal(observation, mask, first, noise):
-        return tf.argmax(mask, 1, tf.int32)[:, None] if rollout.masked else noise
-
-    noise = tf.zeros([rollout.length, rollout.envs.num_envs, 1], tf.int32 if rollout.envs.actions.sizes else tf.float32)
-    with original_errors():
-        result = graph_function(lambda: rollout.collect(first_legal, noise, lambda: make_seed(1))(), xla=False)()
-    return tf.nest.map_structure(np.asarray, result)
 
 
 KINDS = {

@@ -9,7 +9,6 @@ from tfrl.collect.self_play import SelfPlay
 from tfrl.errors import Flaw
 from tfrl.games import KuhnPoker, TreeGame, tree
 from tfrl.games.registry import open_games
-from tfrl.graph.bridge import original_errors
 from tfrl.math.seeds import make_seed
 
 pytestmark = pytest.mark.usefixtures("eager")
@@ -36,7 +35,7 @@ class Script:
 def play(task, moves):
     games = open_games(task, len(moves[0]))
     script = Script(games, moves)
-    with original_errors():
+    with games.bridge.original_errors():
         decisions, fault = SelfPlay(games).play(script, make_seed(0))
     return script.notes, int(decisions), [int(each) for each in fault[:3]]
 

@@ -111,3 +111,18 @@ def test_the_extreme_draws_land_on_slots_with_mass():
     tree.set(tf.constant([35, 37, 150], tf.int64), tf.constant([0.1, 0.2, 0.3], tf.float64))
     slots, masses = tree.draw(tf.constant([[0, 1 - 2**-53]] * 2, tf.float64))
     assert (slots.numpy().tolist(), masses.numpy().tolist()) == ([35, 150], [0.1, 0.3])
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("laps", [0, 2])
+def test_a_priority_never_lands_on_the_row_that_replaced_the_sampled_one(compiled, laps):
+    memory = PrioritizedMemory(4, FIELDS)
+    memory.add({"number": np.arange(-4 * laps, 4)})
+    stale = memory.sample(64)
+    memory.add({"number": 4})
+    fresh = memory.sample(64)
+    update = tf.function(memory.update_priorities, jit_compile=True) if compiled else memory.update_priorities
+    update(stale["slot"][stale["number"] == 0][:1], tf.constant([1e-6]))
+    assert memory.probabilities().tolist() == [0.25] * 4
+    update(fresh["slot"][fresh["number"] == 4][:1], tf.constant([0.0]))
+    assert memory.probabilities().tolist() == [1 / 3, 1 / 3, 1 / 3, 0]

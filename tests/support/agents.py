@@ -29,6 +29,12 @@ def tiny_ppo(task, *, seed=0, network=None, strategy=None, **settings):
     return example["PPO"](task, config, seed=seed, network=network, strategy=strategy)
 
 
+def tiny_bdq(task, *, network=None, strategy=None, **settings):
+    sizes = {"trunk_sizes": (4,), "head_sizes": (), "batch_size": 4, "memory_capacity": 1000, "learning_starts": 0}
+    config = tfrl.BDQConfig(**sizes | {"updates_per_step": 1 / 64} | settings)
+    return tfrl.BDQ(task, config, network=network, strategy=strategy)
+
+
 def collect_once(agent):
     """A round's data and report from an agent on a compiled task."""
     engine = agent._engine

@@ -1,5 +1,7 @@
 """Small environments with known behaviour."""
 
+import time
+
 import gymnasium
 import numpy as np
 from gymnasium import spaces
@@ -57,3 +59,33 @@ class Sampler(gymnasium.Env):
         self.actions.append(action)
         self.count += 1
         return self.observation_space.sample(), self.reward(action), False, self.count == 5, self.info
+
+
+class Lever(gymnasium.Env):
+    """Pays `gain` for the action 1, in episodes of four steps."""
+
+    observation_space, action_space = spaces.Box(0, 4, (1,), np.float32), spaces.Discrete(2)
+
+    def __init__(self, gain=1.0):
+        self.gain, self.count, self.made_at = gain, 0, time.time_ns()
+
+    def reset(self, *, seed=None, options=None):
+        self.count = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.count += 1
+        return np.float32([self.count]), self.gain * float(action), self.count == 4, False, {}
+
+
+def stacked_frames():
+    """12 frames of 20 by 10 pixels."""
+    return gymnasium.wrappers.FrameStackObservation(
+        Sampler(spaces.Box(0, 255, (20, 10), np.uint8), spaces.Discrete(2)), 12
+    )
+
+
+def small_convolution():
+    import keras  # Worker processes import this module, and have no need of it.
+
+    return keras.Sequential([keras.layers.Conv2D(2, 3), keras.layers.GlobalAveragePooling2D()])

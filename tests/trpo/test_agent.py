@@ -178,7 +178,7 @@ def test_each_setting_changes_the_training():
 
     usual = outcome()
     assert [name for name, value in CHANGES.items() if outcome(**{name: value}) == usual] == []
-    tested_elsewhere = {"num_workers", "worker_timeout", "adaptive_kl"}
+    tested_elsewhere = {"num_workers", "worker_timeout", "adaptive_kl", "image_channels"}
     assert {field.name for field in dataclasses.fields(tfrl.TRPOConfig)} == CHANGES.keys() | tested_elsewhere
 
 
@@ -216,3 +216,21 @@ def test_an_update_on_two_devices_equals_the_update_on_one(mirrored):
     assert expected["kl"] > 0 and (shared_state(one)["critic/0"] != start["critic/0"]).any()
     for name, value in (shared_state(one) | expected).items():
         np.testing.assert_allclose((shared_state(two) | actual)[name], value, rtol=1e-3, atol=2e-5, err_msg=name)
+
+
+def test_fisher_products_take_a_share_of_every_environments_steps(eager):
+    seen, numbers = [], iter(range(16))
+
+    class Spy(keras.layers.Layer):
+        def call(self, inputs):
+            seen.append(inputs)
+            return inputs
+
+    def make():
+        number = next(numbers)
+        return gymnasium.wrappers.TransformObservation(Counter(), lambda _: np.float32([number]), None)
+
+    options = {"num_envs": 16, "rollout_length": 8, "fisher_subsample": 4, "normalize_observations": False}
+    iterate(tiny_trpo(make, network=Spy, **options), 1)
+    thinned = [np.int32(each).ravel() for each in seen if each.shape[0] == 32]
+    assert thinned and all(np.bincount(each).tolist() == [2] * 16 for each in thinned)

@@ -3,8 +3,11 @@
 import abc
 import contextlib
 import dataclasses
+import functools
 import time
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import gymnasium
@@ -17,16 +20,20 @@ from tfrl.agent.task_spec import TaskSpec
 from tfrl.engine.replicas import Distributed, Replicas
 from tfrl.engine.reports import Fault, Metrics, Report
 from tfrl.engine.rounds import Engine, Iteration, Round, first_seed
-from tfrl.engine.state import Local
-from tfrl.errors import Flaw, NonFiniteError
+from tfrl.engine.state import Local, named_variables
+from tfrl.errors import CheckpointError, Flaw, NonFiniteError
 from tfrl.graph.functions import Deferred
+from tfrl.policies.interface import Interface
 from tfrl.policies.networks import Network, NetworkMaker, seeded_initializers
 from tfrl.policies.policy import Policy
 from tfrl.runs import loop
+from tfrl.runs.bundles import Bundle
 from tfrl.runs.checkpoints import Checkpointer
 from tfrl.runs.run_folder import open_checkpoint
 from tfrl.settings import Natural, NonNegative, checked
-from tfrl.storage.files import PathLike
+from tfrl.spaces.observations import Observations
+from tfrl.storage.files import PathLike, plain_path
+from tfrl.task_record import TaskRecord
 
 ConfigT = TypeVar("ConfigT", bound=Config)
 
@@ -87,22 +94,30 @@ class Agent(abc.ABC, Generic[ConfigT]):
 
             sources = replicas.each(open_source, replicas.distribute(replicas.ids))
             source = sources.values[0]
-            with replicas.scope(), seeded_initializers(seed):
-                parts = self.build(dataclasses.replace(self._describe(source), network=maker))
-                self._policy = parts.policy
-                state = {**parts.state, **self._shared_state()}
-            if maker and not maker.description:
-                raise ValueError(f"{type(self).__name__} makes no use of network=. Leave it out.")
+            self._task_spec = dataclasses.replace(self._describe(source), network=maker)
+            parts = self._build_shared(seed)
             local = replicas.each(lambda own: Local(own, self._local_state(own)), sources)
             rounds = self._rounds_per_iteration(source)
-            self._engine = Engine(replicas, seed, state, local, self._collect, self.update, rounds)
+            self._engine = Engine(replicas, seed, parts.state, local, self._collect, self.update, rounds)
             self._resources = resources.pop_all()
         self._policy.writes_exports = replicas.is_chief
         self._closed = False
         name = next(each.__name__ for each in type(self).__mro__ if "config_class" in vars(each))
         identity = {"agent": name, **self._policy.interface.to_dict(), "network": maker and maker.description}
         task_name = source.name if source else type(task).__name__
-        self._checkpointer = Checkpointer(self._engine, identity, task_name, self._config, parts.added_later)
+        self._checkpointer = Checkpointer(
+            self._engine,
+            identity,
+            task_name,
+            self._config,
+            parts.added_later,
+            record=source.record if source else TaskRecord([task]),
+            policy=self._policy,
+            # The command line builds only tfrl's own networks, and only from spaces.
+            keeps_export=bool(maker) or source is None or not type(self).__module__.startswith("tfrl."),
+            adapted=self._adapted,
+        )
+        self._policy.origin = functools.partial(_origin, identity, task_name, self._engine.shared["seed"])
 
     @property
     def config(self) -> ConfigT:
@@ -221,6 +236,42 @@ class Agent(abc.ABC, Generic[ConfigT]):
     def _explain(self, fault: Fault) -> Exception:
         return Flaw(int(fault.code)).error(int(fault.place), int(fault.time), players=int(fault.detail))
 
+    def _build_shared(self, seed: int) -> Parts:
+        with self._replicas.scope(), seeded_initializers(seed):
+            parts = self.build(self._task_spec)
+            self._policy = parts.policy
+            parts = dataclasses.replace(parts, state={**parts.state, **self._shared_state()})
+            if isinstance(self._task_spec.network, NetworkMaker):
+                self._task_spec.network.check_use(parts.policy.model, type(self).__name__)
+        self._shared_parts = parts.state
+        return parts
+
+    @contextlib.contextmanager
+    def _adapted(self, manifest: dict[str, Any]) -> Iterator[None]:
+        """Builds the networks anew if a checkpoint's read images otherwise. After an error, the old ones are back."""
+        own = self._task_spec.observations
+        stored = Observations(own.space, manifest.get("image_axes"))
+        if stored.image_axes == own.image_axes:
+            yield
+            return
+        if getattr(self.config, "image_channels", None):
+            raise CheckpointError(
+                "The checkpoint has the channels of its images elsewhere. Leave image_channels unset."
+            )
+        before = dict(vars(self))
+        try:
+            self._task_spec = dataclasses.replace(self._task_spec, observations=stored)
+            self._engine.share(self._build_shared(0).state)
+            yield
+        except BaseException:
+            vars(self).update(before)
+            self._engine.share(self._shared_parts)
+            raise
+        # The user may hold the policy already.
+        kept = {name: getattr(before["_policy"], name) for name in ("writes_exports", "origin")}
+        vars(before["_policy"]).update(vars(self._policy) | kept)
+        self._policy = before["_policy"]
+
     def _iterate(self) -> dict[str, float]:
         """Runs one iteration, and returns its metrics or raises what went wrong in it."""
         started = time.perf_counter()
@@ -240,3 +291,25 @@ class Agent(abc.ABC, Generic[ConfigT]):
     def _require_open(self) -> None:
         if self._closed:
             raise ValueError("This agent is closed. Make a new one, and restore it from a checkpoint.")
+
+
+def rebuilt_policy(
+    agent_class: type[Agent[Any]], folder: Path, manifest: dict[str, Any], problem: Any, network: Network | None
+) -> Policy:
+    """The policy in an opened checkpoint, from an agent that has only its networks. Only PPG's needs its `problem`."""
+    agent = agent_class.__new__(agent_class)
+    maker = NetworkMaker(network) if network else None
+    interface = Interface.from_dict(manifest)
+    spec = TaskSpec(interface.observations, interface.actions, interface.masked, interface.players, maker)
+    vars(agent).update(_config=agent_class.config_class.from_dict(manifest["config"]), problem=problem)
+    with warnings.catch_warnings(action="ignore"), seeded_initializers(0):  # Its warnings are about training.
+        parts = agent.build(spec)
+    if maker and maker.description != manifest["network"]:
+        raise CheckpointError(f"{folder} has the network {manifest['network']}, not {maker.description}.")
+    with plain_path(folder) as plain:
+        Bundle(plain / "shared", folder, named_variables(parts.state), parts.added_later, whole=False).assign()
+    return parts.policy
+
+
+def _origin(identity: dict[str, Any], task: str, seed: tf.Variable) -> dict[str, Any]:
+    return {"agent": identity["agent"], "network": identity["network"], "task": task, "seed": int(seed.numpy())}

@@ -3,7 +3,7 @@
 import dataclasses
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from tfrl.errors import suggestion
 from tfrl.ode.methods import Interpolating, Method
@@ -44,6 +44,7 @@ class EnvConfig(Config):
     num_workers: Annotated[int, Range(0, 256)] = 0
     worker_timeout: Positive = 60.0
     rollout_length: Count | None = None
+    image_channels: Literal["first", "last"] | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

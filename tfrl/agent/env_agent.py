@@ -4,6 +4,7 @@ import math
 from typing import Any, ClassVar, TypeVar
 
 import tensorflow as tf
+from gymnasium.wrappers import FrameStackObservation
 from tensorflow import Tensor
 
 from tfrl.agent.base import Agent
@@ -13,10 +14,12 @@ from tfrl.collect.rollout import Rollout, Transition
 from tfrl.engine.reports import Report
 from tfrl.engine.state import Local
 from tfrl.envs.tasks import open_batch
+from tfrl.envs.vector import all_wrappers
 from tfrl.graph.functions import Deferred, compiled
 from tfrl.math.distributions import sample_with
 from tfrl.math.seeds import fold
 from tfrl.spaces.actions import Bins
+from tfrl.spaces.images import read_images
 
 ConfigT = TypeVar("ConfigT", bound=EnvConfig)
 
@@ -73,7 +76,9 @@ class EnvAgent(Agent[ConfigT]):
         return Rollout(envs, config.rollout_length or math.ceil(self.default_rollout_steps / envs.num_envs), seed)
 
     def _describe(self, source: Rollout) -> TaskSpec:
-        return TaskSpec(source.envs.observations, source.envs.actions, source.masked)
+        envs = source.envs
+        stacks = [each.stack_size for each in all_wrappers(envs.copies[0]) if isinstance(each, FrameStackObservation)]
+        return TaskSpec(read_images(envs.observations, self.config.image_channels, stacks), envs.actions, source.masked)
 
     def _local_state(self, source: Rollout) -> Any:
         return self.build_local(source.envs.num_envs, source.length)

@@ -10,6 +10,7 @@ from tensorflow import Tensor
 
 from tfrl.engine.replicas import Distributed, apply_gradients
 from tfrl.engine.reports import Mean, Metrics, ScalarVector, Total
+from tfrl.math.regularization import with_penalty
 from tfrl.math.seeds import fold, integers, split, uniform
 
 T = TypeVar("T")
@@ -48,6 +49,7 @@ class Trainer:
 
     A loss returns a scalar, or a scalar and a dict of further scalars. `fit` and `fit_epochs` return the metrics
     `loss`, `gradient_norm` and those of that dict, each a `Mean` over the gradient steps, and `updates`, their number.
+    The weights' Keras regularisers add to each gradient, and their constraints follow each step.
 
     Args:
         models: One Keras model, or a list.
@@ -111,11 +113,13 @@ class Trainer:
     def step(self, gradients: Sequence[Tensor], *, learning_rate: Tensor | None = None) -> Tensor:
         """Takes one step with gradients that are already averaged, and returns their norm before clipping."""
         self._set_rate(learning_rate)
+        gradients = with_penalty(self._weights, gradients)
         vectors = [tf.reshape(each, [-1]) for each in gradients]
-        norm = tf.sqrt(tf.add_n([tf.tensordot(each, each, 1) for each in vectors]))
+        dtype = tf.float64 if all(each.dtype == tf.float64 for each in vectors) else tf.float32
+        norm = tf.sqrt(tf.add_n([tf.cast(tf.tensordot(each, each, 1), dtype) for each in vectors]))
         # Without a limit too: unless each write waits for all gradients, XLA copies every weight before writing it.
         scale = tf.where(norm > self._max_norm, self._max_norm / norm, tf.ones_like(norm))
-        apply_gradients(self.optimizer, [scale * each for each in gradients], self._weights)
+        apply_gradients(self.optimizer, [tf.cast(scale, each.dtype) * each for each in gradients], self._weights)
         if self._target:
             self._target.follow(self.optimizer.iterations.value.read_value())
         return norm
@@ -144,7 +148,8 @@ class Trainer:
 
     def _set_rate(self, rate: Tensor | None) -> None:
         if rate is not None:
-            self.optimizer.learning_rate.value.assign(rate)
+            variable = self.optimizer.learning_rate.value
+            variable.assign(tf.cast(rate, variable.dtype))
 
 
 def minibatches(size: int, batch_size: int, epochs: int, seed: Tensor) -> Tensor:

@@ -58,7 +58,9 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     export = _command(commands, "export", "write a policy as a SavedModel or a TFLite file")
     export.add_argument("source", type=Path, help=_SOURCE)
     export.add_argument("target", type=Path, help="a folder, or a file that ends in .tflite")
-    export.add_argument("--task", help="the task of a run, if it came from module:factory")
+    export.add_argument("--task", help="module:factory, if a checkpoint asks for its control problem")
+    for command in (evaluate, export):
+        command.add_argument("--network", help="module:function, if a checkpoint asks for its layer")
 
     plot = _command(commands, "plot", "draw learning curves, with the spread over seeds")
     plot.add_argument("runs", type=Path, nargs="+", metavar="run", help="a run folder, or a folder of them")
@@ -92,7 +94,7 @@ def _add_training(parser: argparse.ArgumentParser, entry: AgentEntry) -> None:
     if issubclass(entry.config, EnvConfig):
         parser.add_argument("--compiled", action="store_true", help="train on the compiled twin of a Gymnasium task")
     _add_scoring(parser)
-    settings = parser.add_argument_group("settings", "Flags override --config, which overrides the preset.")
+    settings = parser.add_argument_group("settings", "Flags override --config, then the run's own, then the preset.")
     defaults = entry.config().to_dict()
     for name, annotation in annotations(entry.config).items():
         text = f"{describe(annotation)}; default: {defaults[name]}"

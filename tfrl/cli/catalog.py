@@ -1,15 +1,12 @@
-"""The agents, tasks and policies that names on the command line stand for."""
+"""The agents and tasks that names on the command line stand for."""
 
 import importlib
 import sys
-import warnings
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import tfrl
-from tfrl.agent.config import Config, EnvConfig, GameConfig, ProblemConfig, presets
+from tfrl.agent.config import Config, EnvConfig, GameConfig, ProblemConfig
 from tfrl.errors import suggestion
-from tfrl.storage.folders import MANIFEST, stored_format
 
 #: What each of tfrl's own agents is for. Its class and its config are attributes of `tfrl`.
 AGENTS = {
@@ -43,7 +40,7 @@ def find_agent(typed: str) -> AgentEntry:
     if not is_reference(typed):
         name = next(each for each in AGENTS if each.lower() == typed)
         return AgentEntry(name, getattr(tfrl, f"{name}Config"))
-    module, name = _resolve(typed)
+    module, name = resolve(typed)
     config = getattr(getattr(module, name), "config_class", None)
     if not (isinstance(config, type) and issubclass(config, Config)):
         raise TypeError(f"{typed} is not an agent. Subclass one from tfrl.extend, and set its config_class.")
@@ -57,7 +54,7 @@ def find_task(kind: type[Config], name: str, *, compiled: bool = False) -> Any:
             raise ValueError(f"{name!r} has no compiled twin. {suggestion(name, COMPILED_TWINS)}")
         return getattr(tfrl.envs, name.partition("-")[0])()
     if is_reference(name):
-        factory = getattr(*_resolve(name))
+        factory = getattr(*resolve(name))
         if not callable(factory) or issubclass(kind, EnvConfig):
             return factory
         made = factory()
@@ -75,25 +72,6 @@ def find_task(kind: type[Config], name: str, *, compiled: bool = False) -> Any:
     return name
 
 
-def open_policy(source: Path, task: str | None) -> Any:
-    """The policy in an export, a checkpoint or a run folder."""
-    if stored_format(source) == "export":
-        return tfrl.load_policy(source)
-    if not (source / MANIFEST).exists() and not (source / "checkpoints").is_dir():
-        raise ValueError(f"{source} is not an export, a checkpoint or a run folder with checkpoints.")
-    from tfrl.runs.run_folder import open_checkpoint
-
-    folder, manifest = open_checkpoint(source)
-    entry = find_agent(manifest["agent"].lower())
-    found = find_task(entry.config, task) if task else _stored_task(entry.config, manifest["task"])
-    with (
-        entry.load()(found, entry.config.from_dict(manifest["config"])) as agent,
-        warnings.catch_warnings(action="ignore"),
-    ):
-        agent.restore(folder)
-    return agent.policy
-
-
 def task_kind(policy: Any) -> type[Config]:
     """The config base of the agents that take the kind of task that `policy` was trained on."""
     interface = policy.interface
@@ -102,21 +80,7 @@ def task_kind(policy: Any) -> type[Config]:
     return EnvConfig if interface.stochastic or interface.actions.discrete else ProblemConfig
 
 
-def _stored_task(config: type[Config], name: str) -> Any:
-    """The task that a checkpoint names, if finding it imports none of the user's code."""
-    import gymnasium
-
-    plain = name.replace("_", "").casefold()
-    for twin in COMPILED_TWINS if issubclass(config, EnvConfig) else ():
-        if name == twin.partition("-")[0]:
-            return find_task(config, twin, compiled=True)
-    known = [each for each in presets(config) if each.replace("_", "").casefold() == plain]
-    if known or (issubclass(config, EnvConfig) and name in gymnasium.registry):
-        return find_task(config, known[0] if known else name)
-    raise ValueError(f"This run's task, {name}, is not built in. Name it with --task, as for `tfrl train`.")
-
-
-def _resolve(reference: str) -> tuple[Any, str]:
+def resolve(reference: str) -> tuple[Any, str]:
     """The module of module:attribute, and the name of the attribute, which it has."""
     module_name, _, attribute = reference.partition(":")
     if "" not in sys.path:

@@ -9,18 +9,19 @@ from typing import Any
 
 import tfrl
 from tfrl.agent.config import Config, GameConfig
-from tfrl.cli.catalog import find_task, open_policy, task_kind
+from tfrl.cli.catalog import find_task, task_kind
+from tfrl.cli.stored import open_policy
 from tfrl.errors import missing_extra
 from tfrl.settings import Count, checked
 
 
 def run(arguments: argparse.Namespace) -> None:
     """Plays a stored policy."""
-    policy = open_policy(arguments.source, arguments.task)
+    policy = open_policy(arguments.source, arguments.task, arguments.network)
     kind = task_kind(policy)
     episodes = episode_count(arguments.episodes, kind)
     task = find_task(kind, arguments.task)
-    opponent = arguments.opponent and open_policy(arguments.opponent, arguments.task)
+    opponent = arguments.opponent and open_policy(arguments.opponent, arguments.task, None)
     if arguments.video is None:
         return print_score(policy, task, episodes, seed=arguments.seed, opponent=opponent)
     with _recorder(task, arguments.video) as env:

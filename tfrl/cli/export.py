@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from tfrl.cli.catalog import open_policy
+from tfrl.cli.stored import find_policy
 from tfrl.storage.folders import stored_format
 
 
@@ -18,13 +18,15 @@ def run(arguments: argparse.Namespace) -> None:
         raise ValueError(f"--task is for a run or a checkpoint, and {source} is an export. Leave it out.")
     if is_export and not to_tflite:
         raise ValueError(f"{source} is a SavedModel already. Copy the folder, or name a target that ends in .tflite.")
-    with tempfile.TemporaryDirectory() as scratch:
-        if not is_export:
-            policy = open_policy(source, arguments.task)
-            source = Path(scratch) if to_tflite else target
-            policy.export(source)
-        if to_tflite:
-            from tfrl.policies.export import write_tflite
+    found = find_policy(source, arguments.task, arguments.network, task_is_optional=True)
+    from tfrl.policies.export import EXPORT, write_tflite
 
-            write_tflite(source, target)
+    if isinstance(found, Path):
+        (write_tflite if to_tflite else EXPORT.copy)(found, target)
+    elif to_tflite:
+        with tempfile.TemporaryDirectory() as scratch:
+            found.export(scratch)
+            write_tflite(scratch, target)
+    else:
+        found.export(target)
     print(f"Export: {target}")

@@ -1,10 +1,12 @@
-"""A run's settings from its preset, a file and flags."""
+"""A run's settings from its preset, its folder, a file and flags."""
 
 import argparse
 import codecs
 import dataclasses
 import json
+import re
 import tomllib
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -23,25 +25,44 @@ class Plan:
     config: Config
     steps: int
     seed: int
-    preset: str | None
+    run_dir: Path
+    origin: str  # where the settings start from, in words
 
 
 def make_plan(arguments: argparse.Namespace) -> Plan:
-    """Flags override the file, which overrides the preset."""
+    """Flags override the file, which overrides the settings of a run that is resumed, which override the preset."""
     config = arguments.entry.config
     agent = arguments.entry.name.lower()
     tables = presets(config)
     preset = arguments.preset or (arguments.task if arguments.task in tables else "none")
     if preset not in (*tables, "none"):
         raise ValueError(f"{agent} has no preset {preset!r}. {suggestion(preset, [*tables, 'none'])}")
-    values = {"steps": config.default_steps, "seed": 0} | tables.get(preset, {})
-    values |= read_file(arguments.config, agent) if arguments.config else {}
-    values |= {name: given for name in ("steps", "seed") if (given := getattr(arguments, name)) is not None}
+    typed = read_file(arguments.config, agent) if arguments.config else {}
+    typed |= {name: given for name in ("steps", "seed") if (given := getattr(arguments, name)) is not None}
     for name, annotation in annotations(config).items():
         if (words := getattr(arguments, f"setting_{name}")) is not None:
-            values[name] = _from_words(name, words, annotation)
+            typed[name] = _from_words(name, words, annotation)
+
+    values = {"steps": config.default_steps, "seed": 0} | tables.get(preset, {})
+    origin = f"the preset {preset}" if preset in tables else "default settings"
+    run_dir = arguments.run_dir or _default_folder(arguments, _whole((values | typed)["seed"]))
+    if any(run_dir.glob("checkpoints/step-*")) and (run_dir / "settings.json").exists():
+        # A setting that is newer than the run had its default then.
+        own = config().to_dict() | read_file(run_dir / "settings.json", agent)
+        tuned = (config.preset(preset) if preset in tables else config()).to_dict()
+        unused = [name for name, value in tuned.items() if name not in typed and own[name] != value]
+        if arguments.preset and unused:
+            warnings.warn(f"{run_dir} keeps its own {', '.join(unused)}, in place of the preset's.", stacklevel=2)
+        values |= own
+        origin = "the run's own settings"
+    values |= typed
     steps, seed = (checked(name, _whole(values.pop(name)), Natural) for name in ("steps", "seed"))
-    return Plan(config.from_dict(values), steps, seed, preset if preset in tables else None)
+    return Plan(config.from_dict(values), steps, seed, run_dir, origin)
+
+
+def _default_folder(arguments: argparse.Namespace, seed: Any) -> Path:
+    task = re.sub(r"[^\w.-]+", "_", arguments.task) + ("-compiled" if arguments.compiled else "")
+    return Path("runs", f"{arguments.entry.name.lower()}-{task}-seed{checked('seed', seed, Natural)}")
 
 
 def read_file(path: Path, agent: str) -> dict[str, Any]:

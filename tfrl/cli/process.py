@@ -6,6 +6,7 @@ import gc
 import importlib.metadata
 import os
 import platform
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -27,4 +28,6 @@ def prepare_process() -> None:
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tfrl", f"xla-{owner}")
         cache.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=cache).close()
-        os.environ.setdefault("TF_XLA_FLAGS", f'--tf_xla_persistent_cache_directory="{cache}"')
+        # Inside double quotes, XLA drops a backslash and keeps what follows it.
+        quoted = re.sub(r'[\\"]', r"\\\g<0>", str(cache))
+        os.environ.setdefault("TF_XLA_FLAGS", f'--tf_xla_persistent_cache_directory="{quoted}"')

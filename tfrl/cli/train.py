@@ -1,7 +1,6 @@
 """`tfrl train`."""
 
 import argparse
-import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -24,16 +23,14 @@ def run(arguments: argparse.Namespace) -> int:
             raise ValueError(f"--local-cluster uses the multi-worker strategy, not {arguments.strategy}.")
         if not follow_launcher():
             return run_local_cluster([sys.executable, "-m", "tfrl", *arguments.argv], arguments.local_cluster)
-    label = re.sub(r"[^\w.-]+", "_", arguments.task) + ("-compiled" if compiled else "")
-    run_dir = arguments.run_dir or Path("runs", f"{entry.name.lower()}-{label}-seed{plan.seed}")
+    run_dir = plan.run_dir
 
     strategy = _strategy("multi-worker" if arguments.local_cluster else arguments.strategy)
     task = find_task(entry.config, arguments.task, compiled=compiled)
     with entry.load()(task, plan.config, seed=plan.seed, strategy=strategy) as agent:
         chief = agent.policy.writes_exports
-        if chief:
-            settings = f"the preset {plan.preset}" if plan.preset else "default settings"
-            print(f"Training {entry.name} on {arguments.task} to {plan.steps:,} steps, from {settings}.")
+        if chief and _saved_steps(run_dir) < plan.steps:
+            print(f"Training {entry.name} on {arguments.task} to {plan.steps:,} steps, from {plan.origin}.")
             print(f"Compiling first. Watch the run with: tensorboard --logdir {run_dir}", flush=True)
         try:
             agent.learn(plan.steps, run_dir=run_dir)
@@ -47,6 +44,12 @@ def run(arguments: argparse.Namespace) -> int:
         )
         print(f"Run:    {run_dir} ({agent.steps:,} steps)\nExport: {run_dir / 'export'}")
     return 0
+
+
+def _saved_steps(run_dir: Path) -> int:
+    from tfrl.runs.run_folder import checkpoints_in
+
+    return max((int(each.name.removeprefix("step-")) for each in checkpoints_in(run_dir)), default=0)
 
 
 def _strategy(name: str | None) -> Any:

@@ -8,12 +8,14 @@ from tensorflow import Tensor
 
 from tfrl.engine.reports import Fault, Report
 from tfrl.engine.state import Source, StoredNest
+from tfrl.envs import sharing
 from tfrl.envs.batches import BatchState, EnvBatch, Unroll
 from tfrl.envs.groups import MaskedObservation, Snapshot
 from tfrl.errors import Flaw, closed_on_error
 from tfrl.graph.functions import Deferred, compiled
 from tfrl.spaces.actions import DiscreteActions
 from tfrl.spaces.checks import non_finite
+from tfrl.task_record import TaskRecord
 
 MAX_ROLLOUT_NUMBERS = 2**30
 
@@ -57,12 +59,20 @@ class Rollout(Source):
         self.length = length
         self.name = envs.name
         self.compiled = envs.compiled
+        self.bridge = envs.bridge
         with closed_on_error(envs):
+            self.record = TaskRecord(envs.copies)
             _check_size(envs, length)
             start = self._start(seed)
         self.masked = start.current.observed.action_mask.shape[1] > 0
         self._running = StoredNest(start)
         self.variables = self._running.variables
+        if not envs.compiled:
+            sharing.hold(envs)
+
+    @property
+    def disturbed(self) -> bool:
+        return self.envs.disturbed
 
     def collect(self, act: Act, noise: Any, seed: Deferred[Tensor]) -> Deferred[tuple[Transition, Report]]:
         """Plays the next steps. The result, which must be called once, gives their transitions, [time, batch, ...].

@@ -15,6 +15,7 @@ from tfrl.graph.functions import compiled
 from tfrl.math.seeds import fold, split
 from tfrl.math.tensors import select
 from tfrl.spaces.checks import non_finite
+from tfrl.task_record import TaskRecord
 
 
 class GameTransition(NamedTuple):
@@ -61,6 +62,8 @@ class SelfPlay(Source):
         self.games = games
         self.name = games.name
         self.compiled = games.compiled
+        self.bridge = games.bridge
+        self.record = TaskRecord([games.game])
 
     def play(self, players: Players, seed: Tensor) -> tuple[Tensor, Fault]:
         """Plays a batch of hands. Returns the number of decisions, and the fault that cut the play short."""

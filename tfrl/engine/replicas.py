@@ -23,6 +23,15 @@ from tfrl.math.tensors import specs_of
 T = TypeVar("T")
 U = TypeVar("U")
 
+_OPTIMIZER_OPTIONS = (
+    "weight_decay",
+    "clipnorm",
+    "clipvalue",
+    "global_clipnorm",
+    "use_ema",
+    "loss_scale_factor",
+    "gradient_accumulation_steps",
+)
 _STRATEGIES = (
     tf.distribute.OneDeviceStrategy,
     tf.distribute.MirroredStrategy,
@@ -195,16 +204,23 @@ class Replicas:
 
 
 def apply_gradients(optimizer: keras.Optimizer, gradients: Sequence[Tensor], weights: Sequence[keras.Variable]) -> None:
-    """One step of a built optimiser with gradients that are already reduced."""
+    """One step of a built optimiser with gradients that are already reduced, and then the weights' constraints."""
     if not tf.distribute.has_strategy():
         optimizer.apply(gradients, weights)
         return
     # `optimizer.apply` works only inside a replica function, and there it would sum over the replicas once more.
+    for option in _OPTIMIZER_OPTIONS:
+        if getattr(optimizer, option):
+            raise ValueError(f"An optimiser's {option} does not work under a strategy. Leave it unset.")
     rate = optimizer.learning_rate
+
+    def step(copy: tf.Variable, gradient: Tensor, constraint: Any) -> None:
+        optimizer.update_step(gradient, copy, rate)
+        if constraint:
+            copy.assign(constraint(copy.read_value()))
+
     for gradient, weight in zip(gradients, weights, strict=True):
-        tf.distribute.get_strategy().extended.update(
-            weight.value, lambda copy, change: optimizer.update_step(change, copy, rate), (gradient,), group=False
-        )
+        tf.distribute.get_strategy().extended.update(weight.value, step, (gradient, weight.constraint), group=False)
     optimizer.iterations.value.assign_add(1)
 
 

@@ -41,7 +41,7 @@ class Report(NamedTuple):
 
     def combined(self) -> "Report":
         """The sums of the reports that lie along the first axis, with the first fault among them."""
-        first = tf.argmax(tf.cast(self.fault.code != 0, tf.int32))
+        first = tf.argmax(tf.cast(self.fault.code != 0, tf.float32))
         fault = Fault(*(tf.gather(each, first) for each in self.fault))
         return Report._make([*map(tf.reduce_sum, self[:-1]), fault])
 

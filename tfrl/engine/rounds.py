@@ -1,5 +1,6 @@
 """The round: collect on every replica, update, and undo the update if anything failed."""
 
+import contextlib
 import dataclasses
 import math
 import threading
@@ -12,7 +13,6 @@ from tensorflow import Tensor
 from tfrl.engine.replicas import Distributed, Replicas
 from tfrl.engine.reports import Fault, Mean, Metrics, Report, ScalarVector, Total
 from tfrl.engine.state import Local, named_variables
-from tfrl.graph.bridge import original_errors
 from tfrl.graph.functions import Deferred, compiled, graph_function
 from tfrl.math.seeds import fold, make_seed
 from tfrl.math.tensors import all_finite
@@ -98,15 +98,20 @@ class Engine:
             self._seed, self.steps, self._rounds_done = (
                 tf.Variable(each, dtype=tf.int64, trainable=False) for each in (seed, 0, 0)
             )
+        self.episodes_lost = False
+        self.busy = threading.Lock()
+        self._metrics = ScalarVector(_METRICS_SIZE)
+        self._sources = [each.source for each in local.values if each.source]
+        self.task_compiles = all(each.compiled for each in self._sources)
+        self.share(state)
+
+    def share(self, state: Mapping[str, Any]) -> None:
+        """Makes `state` the agent's shared state."""
         counters = {"seed": self._seed, "steps": self.steps, "rounds": self._rounds_done}
         if taken := counters.keys() & state.keys():
             raise ValueError(f"Checkpoints use the name {taken.pop()!r} for a counter. Give that state another name.")
         self.shared = named_variables({**counters, **state})
-        self.episodes_lost = False
-        self.busy = threading.Lock()
-        self._metrics = ScalarVector(_METRICS_SIZE)
-        source = local.values[0].source
-        self.retrace(task_compiles=source is None or source.compiled)
+        self.retrace(task_compiles=self.task_compiles)
 
     def retrace(self, *, task_compiles: bool) -> None:
         """Makes the next iteration trace and compile anew."""
@@ -115,11 +120,14 @@ class Engine:
 
     def iterate(self) -> Iteration:
         """Runs one iteration."""
-        with self.busy:
-            if self.episodes_lost:
-                self._restart()
+        with self.busy, self._placed():
+            restart = self.episodes_lost or any(each.disturbed for each in self._sources)
             self.episodes_lost = True
-            with self.replicas.running(), original_errors():
+            if restart:
+                self._restart()
+            with self.replicas.running(), contextlib.ExitStack() as stack:
+                for source in self._sources:
+                    stack.enter_context(source.bridge.original_errors())
                 failed, *numbers = self.program().numpy().tolist()
             self.episodes_lost = bool(failed)
         report = Report._make([*numbers[:4], Fault(*numbers[4 : _REPORT_SIZE - 1])])
@@ -139,6 +147,10 @@ class Engine:
         own = self.replicas.distribute(each.state for each in self.local.values)
         sound = report.fault.code == 0
         return self._update(data, Round(seed, steps, report.steps, report.episodes, report.total_return, own, sound))
+
+    def _placed(self) -> contextlib.AbstractContextManager[Any]:
+        """The device that the agent was made on. A user's `tf.device` scope holds only on its own thread."""
+        return contextlib.nullcontext() if self.replicas.strategy else tf.device(self.steps.device)
 
     def _iteration(self) -> Tensor:
         """The sum of the rounds' vectors, up to the first that fails. One vector is the quickest thing to fetch."""

@@ -9,7 +9,9 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl.graph.bridge import Bridge
 from tfrl.math.tensors import specs_of
+from tfrl.task_record import TaskRecord
 
 
 class Source:
@@ -17,7 +19,14 @@ class Source:
 
     name: str  # of the task
     compiled: bool  # whether stepping it compiles with XLA
+    bridge: Bridge
+    record: TaskRecord
     variables: Mapping[str, tf.Variable] = {}
+
+    @property
+    def disturbed(self) -> bool:
+        """Whether something else has ended the episodes under way."""
+        return False
 
     def restart(self, seed: Tensor) -> None:
         """Drops the episodes under way and begins new ones. It is called eagerly."""
@@ -27,23 +36,34 @@ class Source:
         return {}
 
     def resume(self, snapshot: dict[str, np.ndarray]) -> bool:
-        """The inverse of `snapshot`. Returns False, and changes nothing, if the state does not fit."""
+        """The inverse of `snapshot`. Returns False if the state does not fit."""
         return True
 
     def close(self) -> None:
         """Releases what it holds."""
 
 
-@dataclasses.dataclass(frozen=True)
 class Local:
-    """What is one replica's own: its `Source` or None, and what the agent's `build_local` made."""
+    """What is one replica's own: its `Source` or None, and what the agent's `build_local` has just made."""
 
-    source: Any
-    state: Any
+    def __init__(self, source: Any, state: Any) -> None:
+        self.source = source
+        self.state = state
+        own = named_variables(state)
+        self.variables = named_variables({"source": source}) | own
+        # A memory's rows are large and start as zeros, so of those no copy is kept.
+        self._first = [(each, None if _all_zero(each) else each.numpy()) for each in own.values()]
 
-    @property
-    def variables(self) -> dict[str, tf.Variable]:
-        return named_variables({"source": self.source}) | named_variables(self.state)
+    def clear(self) -> None:
+        """Puts the agent's state back to what it was made as."""
+        for variable, value in self._first:
+            variable.assign(tf.zeros(variable.shape, variable.dtype) if value is None else value)
+
+
+def _all_zero(variable: tf.Variable) -> bool:
+    if variable.dtype == tf.bool:
+        return not tf.reduce_any(variable)
+    return bool(tf.reduce_min(variable) == 0) and bool(tf.reduce_max(variable) == 0)
 
 
 def named_variables(part: Any, prefix: str = "") -> dict[str, tf.Variable]:

@@ -7,10 +7,11 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl.envs import sharing
 from tfrl.envs.compiled import CompiledEnv, Step
 from tfrl.envs.groups import Group, MaskedObservation, Snapshot, StepResult, widen
 from tfrl.errors import Flaw
-from tfrl.graph.bridge import call_packed, pack, unpack
+from tfrl.graph.bridge import Bridge, pack, unpack
 from tfrl.graph.functions import Deferred, compiled
 from tfrl.math.seeds import fold, python_seeds, split
 from tfrl.math.tensors import select, specs_of
@@ -43,13 +44,21 @@ class Unroll(NamedTuple):
 
 
 class EnvBatch(Protocol):
-    """Environments as functions of tensors. Each begins a new episode when one ends."""
+    """Environments as functions of tensors. Each begins a new episode when one ends.
+
+    Attributes:
+        copies: One or more of the user's objects, to tell the task by.
+        disturbed: Whether something else has played them since, so that the episodes under way are lost.
+    """
 
     name: str
     num_envs: int
     observations: Observations
     actions: Actions
     compiled: bool
+    copies: list[Any]
+    disturbed: bool
+    bridge: Bridge
 
     def reset(self, seed: Tensor) -> BatchState:
         """Begins new episodes everywhere. Call it eagerly."""
@@ -64,7 +73,7 @@ class EnvBatch(Protocol):
         """The state that a `BatchState` leaves out, or None if it cannot be saved."""
 
     def resume(self, snapshot: Snapshot) -> bool:
-        """The inverse of `snapshot`. Returns False, and changes nothing, if the state does not fit."""
+        """The inverse of `snapshot`. Returns False if the state does not fit."""
 
     def close(self) -> None:
         """Releases the environments."""
@@ -74,9 +83,12 @@ class CompiledBatch:
     """Copies of a compiled environment, with its time limit. Shapes and dtypes are checked while tracing."""
 
     compiled = True
+    disturbed = False
 
     def __init__(self, env: CompiledEnv, num_envs: int, bins: Bins = None) -> None:
         self._env = env
+        self.copies = [env]
+        self.bridge = Bridge()
         self.num_envs = num_envs
         self.name = type(env).__name__
         for name in ("observation_space", "action_space"):
@@ -155,8 +167,12 @@ class PythonBatch:
 
     compiled = False
 
-    def __init__(self, name: str, group: Group, bins: Bins = None) -> None:
+    def __init__(self, name: str, group: Group, copies: list[Any], bins: Bins = None) -> None:
         self.name = name
+        self.copies = copies
+        self.objects = group.objects
+        self.disturbed = False
+        self.bridge = Bridge()
         self._group = group
         self.num_envs = group.num_envs
         self.observations = group.observations
@@ -164,6 +180,7 @@ class PythonBatch:
         self._mask_width: int | None = None
 
     def reset(self, seed: Tensor) -> BatchState:
+        self._take_over()
         observed = self._playable(self._group.reset(python_seeds(seed.numpy(), self.num_envs)), clock=0)
         self._specs = _result_specs(self, specs_of(observed)), specs_of(observed)
         observed = tf.nest.map_structure(tf.constant, observed)
@@ -202,26 +219,32 @@ class PythonBatch:
         return lambda: unpacked(*records)
 
     def snapshot(self) -> Snapshot | None:
-        states = self._group.snapshot()
+        states = [None] if self.disturbed else self._group.snapshot()
         if any(state is None for state in states):
             return None
         return {f"{index}/{name}": array for index, state in enumerate(states) for name, array in (state or {}).items()}
 
     def resume(self, snapshot: Snapshot) -> bool:
-        if (self.snapshot() or {}).keys() != snapshot.keys() or not snapshot:
-            return False
-        states: list[Snapshot] = [{} for _ in range(self.num_envs)]
+        states: dict[int, Snapshot] = {}
         for key, array in snapshot.items():
             index, name = key.split("/")
-            states[int(index)][name] = array
-        self._group.resume(states)
-        return True
+            states.setdefault(int(index), {})[name] = array
+        if len(states) != self.num_envs:
+            return False
+        self._take_over()
+        return all(self._group.resume([states[index] for index in range(self.num_envs)]))
 
     def close(self) -> None:
+        sharing.release(self)
         self._group.close()
 
+    def _take_over(self) -> None:
+        for batch in sharing.holders(self.objects):
+            batch.disturbed = True
+        self.disturbed = False
+
     def _packed_step(self, action: Tensor, clock: Tensor) -> Tensor:
-        return call_packed(self._step, [action, clock], self._specs)
+        return self.bridge.call_packed(self._step, [action, clock], self._specs)
 
     def _arrive(self, packed: Tensor, clock: Tensor) -> tuple[StepResult, BatchState]:
         result, observed = unpack(packed, self._specs)

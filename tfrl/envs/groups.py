@@ -32,8 +32,9 @@ class StepResult(NamedTuple):
 
 
 class Group(Protocol):
-    """Environments that begin a new episode when one ends."""
+    """Environments that begin a new episode when one ends. `objects` are those of them, unwrapped, in this process."""
 
+    objects: list[Any]
     num_envs: int
     observations: Observations
     action_space: gymnasium.Space
@@ -47,8 +48,8 @@ class Group(Protocol):
     def snapshot(self) -> list[Snapshot | None]:
         """The state of each environment, or None where it cannot be saved."""
 
-    def resume(self, states: Sequence[Snapshot]) -> None:
-        """The inverse of `snapshot`."""
+    def resume(self, states: Sequence[Snapshot]) -> list[bool]:
+        """The inverse of `snapshot`. Says for each environment whether its state fitted."""
 
     def close(self) -> None:
         """Releases whatever the group itself made."""
@@ -63,6 +64,7 @@ class EnvList:
 
     def __init__(self, envs: Sequence[gymnasium.Env], *, owned: bool, first: int = 0) -> None:
         self.envs = envs
+        self.objects = [env.unwrapped for env in envs]
         self.num_envs = len(envs)
         self._owned = owned
         self._first = first
@@ -110,9 +112,8 @@ class EnvList:
     def snapshot(self) -> list[Snapshot | None]:
         return [snapshots.capture(env) for env in self.envs]
 
-    def resume(self, states: Sequence[Snapshot]) -> None:
-        for env, state in zip(self.envs, states, strict=True):
-            snapshots.apply(env, state)
+    def resume(self, states: Sequence[Snapshot]) -> list[bool]:
+        return [snapshots.apply(env, state) for env, state in zip(self.envs, states, strict=True)]
 
     def close(self) -> None:
         for env in self.envs if self._owned else ():

@@ -25,7 +25,7 @@ _MUJOCO_POSITIONS = ("xpos", "xipos")
 
 def capture(env: gymnasium.Env) -> dict[str, np.ndarray] | None:
     """All that decides the future of `env`, or None if it or a wrapper may hold state that is unknown here."""
-    layers = _wrappers(env)
+    layers = wrappers_of(env)
     core: Any = env.unwrapped
     if not all(type(each) in (*_STATELESS_WRAPPERS, wrappers.TimeLimit) for each in layers):
         return None
@@ -45,12 +45,15 @@ def capture(env: gymnasium.Env) -> dict[str, np.ndarray] | None:
     return state | {"generator": np.frombuffer(generator, np.uint8), "elapsed": np.array(elapsed, np.int64)}
 
 
-def apply(env: gymnasium.Env, state: dict[str, np.ndarray]) -> None:
-    """Puts an environment of the same kind into the state that `capture` gave."""
+def apply(env: gymnasium.Env, state: dict[str, np.ndarray]) -> bool:
+    """Puts `env` into a state that `capture` gave. If that is of another kind, it is only reset, and this is False."""
     env.reset(seed=0)
+    own = capture(env) or {}
+    if own.keys() != state.keys() or any(own[name].shape != state[name].shape for name in own.keys() - {"generator"}):
+        return False
     core: Any = env.unwrapped
     core.np_random.bit_generator.state = json.loads(state["generator"].tobytes())
-    limits = [each for each in _wrappers(env) if type(each) is wrappers.TimeLimit]
+    limits = [each for each in wrappers_of(env) if type(each) is wrappers.TimeLimit]
     for limit, elapsed in zip(limits, state["elapsed"].tolist(), strict=False):
         limit._elapsed_steps = elapsed
     if _family(core) == "classic_control":
@@ -61,10 +64,12 @@ def apply(env: gymnasium.Env, state: dict[str, np.ndarray]) -> None:
         mujoco.mj_setState(core.model, core.data, state["physics"], mujoco.mjtState.mjSTATE_INTEGRATION)
         for name in _MUJOCO_POSITIONS:
             getattr(core.data, name)[:] = state[name]
+    return True
 
 
-def _wrappers(env: Any) -> list[Any]:
-    return [env, *_wrappers(env.env)] if isinstance(env, gymnasium.Wrapper) else []
+def wrappers_of(env: Any) -> list[Any]:
+    """The wrappers around an environment or a vector environment, outermost first."""
+    return [env, *wrappers_of(env.env)] if isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper) else []
 
 
 def _family(core: Any) -> str:

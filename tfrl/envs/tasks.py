@@ -1,7 +1,6 @@
 """From whatever a user gives as a task to a batch of environments."""
 
 import functools
-import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -18,9 +17,6 @@ from tfrl.spaces.actions import Bins
 
 Env = gymnasium.Env | VectorEnv | CompiledEnv
 Task = str | Env | Callable[[], Env]
-
-#: The batch that is stepping each of the users' own environment objects, by the id of the unwrapped object.
-_borrowers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 def open_batch(
@@ -43,6 +39,7 @@ def open_batch(
     if isinstance(env, CompiledEnv):
         return CompiledBatch(env, count, bins)
     group: Group
+    copies: list[Any] = [env]
     if isinstance(env, VectorEnv):
         group = VectorGroup(env, owned=make is not None)
     elif make is None:
@@ -51,17 +48,15 @@ def open_batch(
         env.close()
         group = WorkerGroup(make, count, num_workers, worker_timeout)
     else:
-        group = EnvList([env, *(make() for _ in range(count - 1))], owned=True)
+        copies += [make() for _ in range(count - 1)]
+        group = EnvList(copies, owned=True)
     with closed_on_error(group):
         if num_envs not in (None, group.num_envs):
             raise ValueError(
                 f"num_envs is {num_envs}, but the task holds {group.num_envs} environment(s). Leave num_envs at None, "
                 "or pass a Gymnasium id or a function that makes one environment."
             )
-        batch = PythonBatch(env.spec.id if env.spec else type(env.unwrapped).__name__, group, bins)
-    if make is None:
-        _borrowers[id(env.unwrapped)] = batch
-    return batch
+        return PythonBatch(env_name(env), group, copies, bins)
 
 
 def open_env(task: Any) -> tuple[Env, Callable[[], Any] | None]:
@@ -80,9 +75,10 @@ def open_env(task: Any) -> tuple[Env, Callable[[], Any] | None]:
     return env, make
 
 
-def is_borrowed(env: gymnasium.Env | VectorEnv) -> bool:
-    """Whether an agent is stepping this very object."""
-    return id(env.unwrapped) in _borrowers
+def env_name(env: Any) -> str:
+    """The id of an environment, or else the name of its class."""
+    spec = getattr(env, "spec", None) if isinstance(env, gymnasium.Env | VectorEnv) else None
+    return spec.id if spec else type(getattr(env, "unwrapped", env)).__name__
 
 
 def make_by_id(name: str, render_mode: str | None = None) -> gymnasium.Env:

@@ -28,6 +28,10 @@ from tfrl.spaces.observations import Observations
 _STARTUP_SECONDS = 120.0
 
 
+class _WorkerGone(RuntimeError):
+    pass
+
+
 class WorkerGroup:
     """`num_envs` environments, stepped by `num_workers` processes that each answer within `timeout` seconds."""
 
@@ -37,7 +41,9 @@ class WorkerGroup:
         if num_workers > num_envs:
             raise ValueError(f"num_workers={num_workers} exceeds num_envs={num_envs}. Each needs an environment.")
         self.num_envs = num_envs
+        self.objects: list[Any] = []
         self._make = cloudpickle.dumps(make)
+        self._registered = _registered()
         self._timeout = timeout
         self._shares = [
             slice(i * num_envs // num_workers, (i + 1) * num_envs // num_workers) for i in range(num_workers)
@@ -48,7 +54,7 @@ class WorkerGroup:
         self.observations = Observations(observation_space)
 
     def reset(self, seeds: Sequence[int]) -> MaskedObservation:
-        return _join_observations(self._ask("reset", seeds))
+        return _join_observations(self._ask_any("reset", seeds))
 
     def step(self, actions: np.ndarray) -> tuple[StepResult, MaskedObservation]:
         results, seen = zip(*self._ask("step", actions), strict=True)
@@ -56,10 +62,13 @@ class WorkerGroup:
         return StepResult(_join_observations(successors), *map(np.concatenate, rest)), _join_observations(seen)
 
     def snapshot(self) -> list[Snapshot | None]:
-        return [state for states in self._ask("snapshot") for state in states]
+        try:
+            return [state for states in self._ask("snapshot") for state in states]
+        except (_WorkerGone, TimeoutError):
+            return [None] * self.num_envs
 
-    def resume(self, states: Sequence[Snapshot]) -> None:
-        self._ask("resume", states)
+    def resume(self, states: Sequence[Snapshot]) -> list[bool]:
+        return [fitted for each in self._ask_any("resume", states) for fitted in each]
 
     def close(self) -> None:
         _stop(self._workers)
@@ -69,18 +78,26 @@ class WorkerGroup:
             ours, theirs = multiprocessing.Pipe()
             with theirs:
                 program = f"from {__name__} import serve; serve({theirs.fileno()}, {os.getpid()})"
-                environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+                environment = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", **os.environ}
+                environment["PYTHONPATH"] = os.pathsep.join(map(str, sys.path))
                 # A session of its own keeps Ctrl-C from the worker, so that the parent can finish and save.
                 process = subprocess.Popen(
                     [sys.executable, "-c", program], pass_fds=[theirs.fileno()], env=environment, start_new_session=True
                 )
             self._workers.append((process, ours))
-            ours.send((self._make, share))
+            ours.send((self._make, self._registered, share))
         return self._answers(max(self._timeout, _STARTUP_SECONDS))
+
+    def _ask_any(self, method: str, *arguments: Any) -> list[Any]:
+        """A request that sets the whole state, so that new workers serve as well as those that have died."""
+        with contextlib.suppress(_WorkerGone):
+            return self._ask(method, *arguments)
+        self._start()
+        return self._ask(method, *arguments)
 
     def _ask(self, method: str, *arguments: Any) -> list[Any]:
         if not self._workers:
-            self._start()
+            raise _WorkerGone("The worker processes have ended. Call learn again to start new episodes in new ones.")
         for (_, connection), share in zip(self._workers, self._shares, strict=True):
             with contextlib.suppress(ConnectionError):  # A dead worker is reported below.
                 connection.send((method, [each[share] for each in arguments]))
@@ -90,7 +107,7 @@ class WorkerGroup:
         try:
             return [self._answer(index, timeout) for index in range(len(self._workers))]
         except BaseException:
-            self.close()  # The others' answers are out of step now. The next request starts new workers.
+            self.close()  # The others' answers are out of step now. The next reset starts new workers.
             raise
 
     def _answer(self, index: int, timeout: float) -> Any:
@@ -106,7 +123,7 @@ class WorkerGroup:
             answer = connection.recv()
         except (EOFError, ConnectionError):
             code = process.wait()
-            raise RuntimeError(f"{name} died with exit code {code}. Set num_workers=0 to see why.") from None
+            raise _WorkerGone(f"{name} died with exit code {code}. Set num_workers=0 to see why.") from None
         if isinstance(answer, Exception):
             raise answer
         return answer
@@ -117,9 +134,10 @@ def serve(descriptor: int, parent: int) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Schedulers signal every process, but the parent still has to save.
     threading.Thread(target=_exit_with, args=[parent], daemon=True).start()
     with Connection(descriptor) as connection, contextlib.suppress(EOFError, ConnectionError):
-        make, share = connection.recv()
+        make, registered, share = connection.recv()
         try:
             make = cloudpickle.loads(make)
+            _register(registered)
             group = EnvList([make() for _ in range(share.start, share.stop)], owned=True, first=share.start)
         except Exception as error:
             return connection.send(_portable(error))
@@ -132,6 +150,27 @@ def serve(descriptor: int, parent: int) -> None:
                     answer = getattr(group, method)(*arguments)
                 except Exception as error:
                     answer = _portable(error)
+
+
+def _registered() -> list[bytes]:
+    """Each entry of Gymnasium's registry, with what it names in the user's script, which a worker does not run."""
+    entries = []
+    for spec in gymnasium.registry.values():
+        points = [spec.entry_point, *(each.entry_point for each in spec.additional_wrappers)]
+        names = [each.partition(":")[2] for each in points if isinstance(each, str) and each.startswith("__main__:")]
+        with contextlib.suppress(
+            Exception
+        ):  # An entry that cannot travel may well be one that the task has no use for.
+            entries.append(cloudpickle.dumps((spec, {name: getattr(sys.modules["__main__"], name) for name in names})))
+    return entries
+
+
+def _register(entries: list[bytes]) -> None:
+    for entry in entries:
+        with contextlib.suppress(Exception):  # Likewise.
+            spec, named = cloudpickle.loads(entry)
+            vars(sys.modules["__main__"]).update(named)
+            gymnasium.registry[spec.id] = spec
 
 
 def _exit_with(parent: int) -> None:

@@ -1,13 +1,17 @@
-"""Ready-made callbacks for `learn`."""
+"""Evaluating during training."""
 
 import contextlib
+import itertools
+import warnings
+from pathlib import Path
 from typing import Any
 
-from tfrl.errors import CheckpointError, suggestion
-from tfrl.evaluation.episodes import evaluate
+from tfrl.errors import CheckpointError
+from tfrl.evaluation.episodes import evaluate_and_describe
 from tfrl.policies.export import EXPORT, write_export
 from tfrl.settings import Count, Natural, checked
 from tfrl.storage.files import PathLike
+from tfrl.task_record import differences
 
 _EVALUATION = "evaluation_return"
 
@@ -20,8 +24,8 @@ class PeriodicEvaluation:
         every: The steps between evaluations.
         episodes: The episodes in each.
         seed: The same for each, so that scores can be compared.
-        best_path: Where to export the best policy. If an export of this callback is there already, as when a run
-            resumes, its score is the one to beat.
+        best_path: Where to export the best policy. When a run resumes, the score of its export there is the one to
+            beat. The best of another run or task is copied aside, with a warning.
 
     Attributes:
         best_score: The highest mean return so far, or None.
@@ -38,37 +42,49 @@ class PeriodicEvaluation:
         self._seed = checked("seed", seed, Natural)
         self.best_score: float | None = None
         self.best_weights: list[Any] | None = None
+        self._kept: dict[str, Any] = {}  # The notes of the export that was found, until they are checked.
         if best_path is not None:
             with contextlib.suppress(CheckpointError):
-                self.best_score = EXPORT.open(best_path)[1]["notes"].get(_EVALUATION)
+                manifest = EXPORT.open(best_path)[1]
+                self.best_score = manifest["notes"].get(_EVALUATION)
+                self._kept = {"interface": manifest["interface"], **manifest["notes"]}
+        self._new_run: bool | None = None
 
     def __call__(self, agent: Any, metrics: dict[str, float]) -> None:
+        if self._new_run is None:
+            self._new_run = metrics["steps"] == metrics["new_steps"]
         if metrics["steps"] % self._every >= metrics["new_steps"]:
             metrics[_EVALUATION] = float("nan")
             return
-        score = metrics[_EVALUATION] = evaluate(agent.policy, self._task, episodes=self._episodes, seed=self._seed).mean
+        policy = agent.policy
+        result, task, record = evaluate_and_describe(policy, self._task, self._episodes, self._seed)
+        score = metrics[_EVALUATION] = result.mean
+        origin = {"run": policy.origin(), "task": task, "task_parameters": record.to_dict()}
+        if self.best_score is not None and self._kept:
+            self._check_kept(origin | {"interface": policy.interface.to_dict()}, policy.writes_exports)
+        self._kept = {}
         if self.best_score is None or score > self.best_score:
             self.best_score = score
-            self.best_weights = agent.policy.model.get_weights()
-            policy = agent.policy
+            self.best_weights = policy.model.get_weights()
             if self._best_path is not None and policy.writes_exports:
-                notes = {_EVALUATION: score, "steps": metrics["steps"]}
+                notes = {_EVALUATION: score, "steps": metrics["steps"], **origin}
                 write_export(self._best_path, policy.interface, policy.model, notes)
 
-
-class StopAtScore:
-    """Stops the run once a metric is at least `score`.
-
-    The metric is by default `evaluation_return` if a `PeriodicEvaluation` comes earlier in the list of callbacks, and
-    otherwise `episode_return`.
-    """
-
-    def __init__(self, score: float, *, metric: str | None = None) -> None:
-        self._score = checked("score", score, float)
-        self._metric = checked("metric", metric, str | None)
-
-    def __call__(self, agent: Any, metrics: dict[str, float]) -> bool:
-        name = self._metric or (_EVALUATION if _EVALUATION in metrics else "episode_return")
-        if name not in metrics:
-            raise ValueError(f"StopAtScore finds no metric {name!r}. {suggestion(name, metrics)}")
-        return metrics[name] >= self._score
+    def _check_kept(self, origin: dict[str, Any], writes: bool) -> None:
+        """Forgets the score that was found in `best_path` if it is not this run's on this task."""
+        kept = self._kept
+        changed = differences(kept.get("task_parameters"), origin["task_parameters"])["arguments"]
+        other = any(kept.get(name, origin[name]) != origin[name] for name in ("run", "task", "interface"))
+        if not (self._new_run or changed or other):
+            return
+        self.best_score = None
+        if writes and self._best_path is not None:
+            path = Path(self._best_path).resolve()
+            names = (path.with_name(f"{path.name}-earlier-{number}") for number in itertools.count(1))
+            aside = next(each for each in names if not each.exists())
+            EXPORT.copy(path, aside)
+            warnings.warn(
+                f"{path} held the best policy of another run or task, so this run starts a best of its own there. "
+                f"The earlier one is now in {aside}.",
+                stacklevel=2,
+            )

@@ -1,7 +1,6 @@
 """Measuring a policy by playing it."""
 
 import contextlib
-import copy
 import dataclasses
 import math
 from typing import Any
@@ -10,11 +9,12 @@ import gymnasium
 import numpy as np
 import tensorflow as tf
 
-from tfrl.envs.tasks import is_borrowed, open_batch, open_env
+from tfrl.envs import sharing
+from tfrl.envs.tasks import env_name, open_batch, open_env
+from tfrl.envs.vector import objects_of
 from tfrl.errors import Flaw
 from tfrl.evaluation.matches import match_returns
 from tfrl.evaluation.problems import problem_returns
-from tfrl.graph.bridge import original_errors
 from tfrl.graph.functions import graph_function
 from tfrl.math.seeds import fold, make_seed
 from tfrl.policies.policy import Policy
@@ -22,6 +22,7 @@ from tfrl.problems import ControlProblem
 from tfrl.settings import Count, Natural, checked
 from tfrl.spaces.actions import served_dtype
 from tfrl.spaces.observations import MASK_KEY, Observations
+from tfrl.task_record import TaskRecord
 
 MAX_EPISODE_STEPS = 100_000
 _LARGEST_BATCH = 256
@@ -60,7 +61,7 @@ class Evaluation:
 def evaluate(
     policy: Policy, task: Any, *, episodes: int = 20, seed: int = 0, opponent: Policy | None = None
 ) -> Evaluation:
-    """Plays whole episodes as `policy.act` does by default, and changes no training state.
+    """Plays whole episodes as `policy.act` does by default, on the very environment that it is given.
 
     Args:
         policy: A live or a loaded policy.
@@ -70,38 +71,36 @@ def evaluate(
         seed: Decides the start states and all other chance.
         opponent: In a game, who fills the other seats, which rotate. By default it plays at random.
     """
+    return evaluate_and_describe(policy, task, episodes, seed, opponent)[0]
+
+
+def evaluate_and_describe(
+    policy: Policy, task: Any, episodes: int, seed: int, opponent: Policy | None = None
+) -> tuple[Evaluation, str, TaskRecord]:
+    """What `evaluate` gives, with the name and the record of the task."""
     if not isinstance(policy, Policy):
         raise TypeError(f"evaluate takes a policy, such as agent.policy or one from tfrl.load_policy, not {policy!r}.")
     episodes = checked("episodes", episodes, Count)
     seed = checked("seed", seed, Natural)
     if policy.interface.players:
-        return Evaluation(*match_returns(policy, task, episodes, seed, opponent))
+        returns, lengths, games = match_returns(policy, task, episodes, seed, opponent)
+        return Evaluation(returns, lengths), games.name, TaskRecord([games.game])
     if opponent is not None:
         raise ValueError("opponent= is for policies that play games, and this one does not.")
     if isinstance(task, ControlProblem):
-        return Evaluation(*problem_returns(policy, task, episodes, seed))
+        return Evaluation(*problem_returns(policy, task, episodes, seed)), type(task).__name__, TaskRecord([task])
     with contextlib.ExitStack() as stack:
-        env = _own_env(task, stack)
+        env, make = open_env(task)
+        record = TaskRecord([env])
+        if isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv):
+            if make and not sharing.holders(objects_of(env)):
+                stack.callback(env.close)
+            stack.enter_context(sharing.borrowed(env))
         if isinstance(env, gymnasium.Env):
             _require_spaces(policy, env.observation_space, env.action_space)
-            returns, lengths = zip(*(_play_episode(policy, env, seed + i) for i in range(episodes)), strict=True)
-            return Evaluation(np.array(returns), np.array(lengths))
-        return _play_batch(policy, env, episodes, seed)
-
-
-def _own_env(task: Any, stack: contextlib.ExitStack) -> Any:
-    """An environment that no agent is training on."""
-    env, make = open_env(task)
-    if not isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv):
-        return env
-    if is_borrowed(env):
-        try:
-            return copy.deepcopy(env)
-        except Exception as error:
-            raise ValueError("An agent trains on this environment, and it cannot be copied. Pass another.") from error
-    if make:
-        stack.callback(env.close)
-    return env
+            played = [_play_episode(policy, env, seed + i) for i in range(episodes)]
+            return Evaluation(*map(np.array, zip(*played, strict=True))), env_name(env), record
+        return _play_batch(policy, env, episodes, seed), env_name(env), record
 
 
 def _play_episode(policy: Policy, env: gymnasium.Env, seed: int) -> tuple[float, int]:
@@ -134,7 +133,7 @@ def _play_batch(policy: Policy, env: Any, episodes: int, seed: int) -> Evaluatio
         action = policy.act(
             envs.observations.join(current.observed.observation), action_mask=mask if mask.size else None
         )
-        with original_errors():
+        with envs.bridge.original_errors():
             result, current = advance(current, tf.cast(action, served_dtype(policy.action_space)))
         reward = result.reward.numpy()
         ended = result.terminated.numpy() | result.truncated.numpy()

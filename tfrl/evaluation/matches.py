@@ -11,7 +11,6 @@ from tfrl.errors import Flaw
 from tfrl.games.batches import GameBatch
 from tfrl.games.game import Turn
 from tfrl.games.registry import GameTask, open_games
-from tfrl.graph.bridge import original_errors
 from tfrl.graph.functions import graph_function
 from tfrl.math.seeds import fold, make_seed
 from tfrl.policies.policy import Policy
@@ -23,13 +22,13 @@ _LARGEST_PYTHON_BATCH = 128
 
 def match_returns(
     policy: Policy, task: GameTask, episodes: int, seed: int, opponent: Policy | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """The policy's return, and the number of decisions by all players, in each of `episodes` hands.
+) -> tuple[np.ndarray, np.ndarray, GameBatch]:
+    """The policy's return and the decisions of all players in each of `episodes` hands, and the closed games.
 
     In hand i the policy has seat i modulo the number of players. `opponent` has the others, or else random play.
     """
     games = open_games(task, min(episodes, _LARGEST_BATCH), python_limit=_LARGEST_PYTHON_BATCH)
-    with contextlib.closing(games), original_errors():
+    with contextlib.closing(games), games.bridge.original_errors():
         require_fit(policy, games, "policy")
         if opponent is not None:
             require_fit(opponent, games, "opponent")
@@ -37,7 +36,7 @@ def match_returns(
         size = games.num_envs
         seats = np.arange(math.ceil(episodes / size) * size).reshape(-1, size) % games.num_players
         returns, lengths = np.concatenate([match.play(each) for each in seats], axis=1)[:, :episodes]
-    return returns, lengths.astype(int)
+    return returns, lengths.astype(int), games
 
 
 def require_fit(policy: Any, games: GameBatch, role: str) -> None:

@@ -32,7 +32,7 @@ def problem_returns(policy: Policy, problem: ControlProblem, episodes: int, seed
     act = decision_graph(policy, "action", ["observation"])
 
     def closed_loop(t: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
-        return rates(problem, t, x, tf.cast(act(tf.cast(x, tf.float32)), x.dtype))
+        return rates(problem, t, x, tf.cast(act(tf.cast(x, tf.float32))[0], x.dtype))
 
     def costs(x0: Tensor, method: Quadrature) -> tuple[Tensor, Diagnostics]:
         solution = solve(System(closed_loop, [], problem.horizon, problem.dtype), x0, method, capacity=0)

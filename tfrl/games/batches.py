@@ -9,6 +9,7 @@ from tensorflow import Tensor
 
 from tfrl.games.game import Game, Outcome, PlayerCount, Turn
 from tfrl.games.tree_game import TreeGame
+from tfrl.graph.bridge import Bridge
 from tfrl.settings import Count, checked
 from tfrl.spaces.checks import TracedBatch
 from tfrl.spaces.observations import Observations
@@ -36,6 +37,7 @@ class GameBatch(abc.ABC):
     observations: Observations
     compiled: bool
     checked: bool
+    bridge: Bridge
 
     @abc.abstractmethod
     def deal(self, seed: Tensor) -> Any:
@@ -74,6 +76,7 @@ class CompiledGameBatch(GameBatch):
 
     def __init__(self, game: Game, num_envs: int) -> None:
         self.game = game
+        self.bridge = Bridge()
         self.name = getattr(game, "registered_name", type(game).__name__)
         self.num_envs = num_envs
         for name in ("num_players", "num_actions", "observation_space"):

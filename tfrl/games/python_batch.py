@@ -10,7 +10,7 @@ from tensorflow import Tensor
 from tfrl.errors import Flaw
 from tfrl.games.batches import GameBatch
 from tfrl.games.game import Outcome, Turn
-from tfrl.graph.bridge import call_python
+from tfrl.graph.bridge import Bridge
 from tfrl.math.seeds import python_seeds
 from tfrl.spaces.checks import require_finite
 from tfrl.spaces.masks import check_mask_width
@@ -50,6 +50,7 @@ class PythonGameBatch(GameBatch):
         self.num_envs = len(games)
         first = games[0]
         self.game = game
+        self.bridge = Bridge()
         self.name = first.name
         self.max_turns = first.max_turns
         self.num_players = first.num_players
@@ -62,12 +63,12 @@ class PythonGameBatch(GameBatch):
         self._moves = 0
 
     def deal(self, seed: Tensor) -> Turn:
-        return call_python(self._deal, [seed], self._specs)
+        return self.bridge.call(self._deal, [seed], self._specs)
 
     def step(self, state: Turn, action: Tensor, seed: Tensor) -> Outcome:
         rewards = tf.TensorSpec([self.num_envs, self.num_players])
         flags = tf.TensorSpec([self.num_envs], tf.bool)
-        return call_python(self._step, [action], Outcome(self._specs, rewards, flags))
+        return self.bridge.call(self._step, [action], Outcome(self._specs, rewards, flags))
 
     def record(self, state: Turn) -> Turn:
         return state

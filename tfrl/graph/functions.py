@@ -43,14 +43,14 @@ def compiled(function: Callable[..., T], *args: Any) -> T:
     return graph_function(lambda: function(*args), xla=True)()
 
 
-def on_arrays(graph: tf.types.experimental.ConcreteFunction) -> Callable[..., np.ndarray]:
-    """A graph with one output as a function of NumPy arrays, which must match its inputs."""
+def on_arrays(graph: tf.types.experimental.ConcreteFunction) -> Callable[..., list[np.ndarray]]:
+    """A graph as a function of NumPy arrays, which must match its inputs."""
     captured = graph.captured_inputs
-    dtypes = [graph.outputs[0].dtype]
+    dtypes = [each.dtype for each in graph.outputs]
 
-    def call(*arrays: np.ndarray) -> np.ndarray:
+    def call(*arrays: np.ndarray) -> list[np.ndarray]:
         # An ordinary call matches its arguments and changes threads, which takes longer than a small network does.
         arguments = [*map(tf.constant, arrays), *captured]
-        return tf.raw_ops.StatefulPartitionedCall(args=arguments, Tout=dtypes, f=graph)[0].numpy()
+        return [each.numpy() for each in tf.raw_ops.StatefulPartitionedCall(args=arguments, Tout=dtypes, f=graph)]
 
     return call

@@ -75,7 +75,8 @@ def _hash(bits: Tensor) -> Tensor:
 
 
 def _to_bits(seed: Tensor) -> Tensor:
-    low, high = tf.unstack(tf.cast(tf.cast(seed, tf.uint32), tf.uint64), 2, axis=-1)
+    # Unstacked first, since a GPU cannot unstack uint64.
+    low, high = (tf.cast(tf.cast(each, tf.uint32), tf.uint64) for each in tf.unstack(seed, 2, axis=-1))
     return low + tf.bitwise.left_shift(high, 32)
 
 

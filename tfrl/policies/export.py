@@ -8,7 +8,7 @@ from tensorflow import Tensor
 
 from tfrl.math.distributions import gumbel
 from tfrl.policies.interface import Interface
-from tfrl.storage.files import PathLike, atomic_file
+from tfrl.storage.files import PathLike, atomic_file, plain_path
 from tfrl.storage.folders import FolderFormat
 from tfrl.version import __version__
 
@@ -32,17 +32,19 @@ def write_export(path: PathLike, interface: Interface, model: keras.Model, notes
     def serve(*tensors: Tensor) -> dict[str, Tensor]:
         inputs = _by_name(specs, tensors)
         if interface.players:
-            inputs["noise"] = gumbel(tf.random.uniform([tf.shape(tensors[0])[0], *interface.actions.noise_shape]))
-        return interface.decide(model, inputs)
+            # tf.random.uniform would take on the global seed of this process, and then every load would draw alike.
+            shape = tf.stack([tf.shape(tensors[0])[0], *interface.actions.noise_shape])
+            inputs["noise"] = gumbel(tf.raw_ops.RandomUniform(shape=shape, dtype=tf.float32))
+        return interface.serve(model, inputs)
 
     contents = {"tfrl": __version__, "interface": interface.to_dict(), "notes": notes}
-    with EXPORT.writing(path, contents) as folder:
+    with EXPORT.writing(path, contents) as folder, plain_path(folder) as plain:
         archive = keras.export.ExportArchive()
         archive.track(model)
         archive.add_endpoint("serving_default", serve, specs)
         # Saved as a function but not as a second signature, which TFLite would make its users choose between.
         archive._tf_trackable.decide = _decision_function(interface, model)
-        archive.write_out(str(folder), verbose=False)
+        archive.write_out(str(plain), verbose=False)
 
 
 def _by_name(specs: list[tf.TensorSpec], tensors: tuple[Tensor, ...]) -> dict[str, Tensor]:
@@ -52,6 +54,7 @@ def _by_name(specs: list[tf.TensorSpec], tensors: tuple[Tensor, ...]) -> dict[st
 def write_tflite(export: PathLike, path: PathLike) -> None:
     """Converts an export to a TFLite file."""
     folder, _ = EXPORT.open(export)
-    converted = tf.lite.TFLiteConverter.from_saved_model(str(folder)).convert()
+    with plain_path(folder) as plain:
+        converted = tf.lite.TFLiteConverter.from_saved_model(str(plain)).convert()
     with atomic_file(path) as file:
         file.write(converted)

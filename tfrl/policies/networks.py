@@ -26,18 +26,30 @@ class NetworkMaker:
         if isinstance(function, keras.layers.Layer) or not callable(function):
             raise TypeError(f"network must be a function that returns a new Keras layer, not {function!r}.")
         self._function = function
-        self._made = set[int]()
+        self._made: list[keras.layers.Layer] = []
         self.description = ""
 
     def __call__(self) -> keras.layers.Layer:
         layer = self._function()
         if not isinstance(layer, keras.layers.Layer):
             raise TypeError(f"The network function must return a Keras layer, not {layer!r}.")
-        if id(layer) in self._made:
+        if any(layer is each for each in self._made):
             raise ValueError("The network function returned one layer twice. It must make a new one for each call.")
-        self._made.add(id(layer))
+        self._made.append(layer)
         self.description = _describe(layer)
         return layer
+
+    def check_use(self, model: keras.Model, agent: str) -> None:
+        """Raises if a built agent has no such layer, or if its policy has losses that training would ignore."""
+        if not self._made:
+            raise ValueError(f"{agent} makes no use of network=. Leave it out.")
+        inputs = [tf.zeros([1, *each.shape[1:]], each.dtype) for each in model.inputs]
+        model(inputs if len(inputs) > 1 else inputs[0], training=False)
+        if len(model.losses) > sum(bool(each.regularizer) for each in model.trainable_weights):
+            raise ValueError(
+                f"The network {self.description} has an activity_regularizer or calls add_loss, which tfrl cannot "
+                "train on. Use a kernel_regularizer or a bias_regularizer instead."
+            )
 
 
 def torso(observations: Observations, features: Any, network: Network | None) -> keras.KerasTensor:

@@ -1,6 +1,7 @@
 """The policy that users hold: from raw observations to valid actions, in NumPy."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -8,14 +9,15 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrl.errors import NonFiniteError
+from tfrl.errors import CheckpointError, NonFiniteError
 from tfrl.graph.functions import graph_function, on_arrays
 from tfrl.policies.export import EXPORT, write_export
 from tfrl.policies.interface import Interface
 from tfrl.spaces.actions import native_actions
 from tfrl.spaces.masks import check_mask_width, flat_mask, without_legal_action
 from tfrl.spaces.observations import MASK_KEY
-from tfrl.storage.files import PathLike
+from tfrl.storage.files import PathLike, plain_path
+from tfrl.storage.folders import stored_format
 
 Seed = int | np.random.Generator | None
 
@@ -30,8 +32,9 @@ class Policy:
         self.interface = interface
         self._model = model
         self.saved = saved
-        self._graphs: dict[tuple[str, ...], Callable[..., np.ndarray]] = {}
+        self._graphs: dict[tuple[str, ...], Callable[..., list[np.ndarray]]] = {}
         self.writes_exports = True  # False on the workers of a cluster that are not its chief.
+        self.origin: Callable[[], dict[str, Any]] = dict  # Tells the run that trains it from others.
 
     @property
     def model(self) -> keras.Model:
@@ -120,7 +123,10 @@ class Policy:
         key = (output, *inputs)
         if key not in self._graphs:
             self._graphs[key] = on_arrays(decision_graph(self, output, list(inputs)))
-        return self._graphs[key](*inputs.values())
+        result, valid = self._graphs[key](*inputs.values())
+        if not valid.all():
+            raise NonFiniteError("The network's output for this observation is NaN or infinite, so there is no action.")
+        return result
 
     def _masks(self, mask: Any, batch: tuple[int, ...], count: int) -> np.ndarray:
         actions = self.interface.actions
@@ -153,22 +159,30 @@ class Policy:
 
 
 def decision_graph(policy: Policy, output: str, names: list[str]) -> tf.types.experimental.ConcreteFunction:
-    """A graph from just these inputs to just this output. It allows all actions and adds no noise by default."""
+    """A graph from just these inputs to this output and `valid`. It allows all actions and adds no noise by default."""
     specs = {spec.name: spec for spec in policy.interface.inputs("decide")}
 
-    def decide(*tensors: tf.Tensor) -> tf.Tensor:
+    def decide(*tensors: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         given = dict(zip(names, tensors, strict=True))
         count = tf.shape(tensors[0])[0]
         for name in specs.keys() - given.keys():
             given[name] = tf.fill([count, *specs[name].shape[1:]], True if name == MASK_KEY else 0.0)
         if policy.saved is None:
-            return policy.interface.decide(policy.model, given)[output]
-        return policy.saved.decide(*(given[name] for name in specs))[output]
+            outputs = policy.interface.decide(policy.model, given)
+        else:
+            outputs = policy.saved.decide(*(given[name] for name in specs))
+        return outputs[output], outputs.get("valid", tf.constant(True))  # The first exports had no such output.
 
     return graph_function(decide, xla=False).get_concrete_function(*(specs[name] for name in names))
 
 
 def load_policy(path: PathLike) -> Policy:
     """Opens what `policy.export` wrote. A SavedModel is a program: load only those that you trust."""
+    found = stored_format(Path(path))
+    if found == "checkpoint" or (found is None and Path(path, "checkpoints").is_dir()):
+        kept = Path(path, "export")
+        remedy = f"Load its export, {kept}, or write a new one" if stored_format(kept) == "export" else "Write one"
+        raise CheckpointError(f"{path} holds a run's training state, not an export. {remedy}: tfrl export RUN FOLDER")
     folder, manifest = EXPORT.open(path)
-    return Policy(Interface.from_dict(manifest["interface"]), None, saved=tf.saved_model.load(str(folder)))
+    with plain_path(folder) as plain:
+        return Policy(Interface.from_dict(manifest["interface"]), None, saved=tf.saved_model.load(str(plain)))

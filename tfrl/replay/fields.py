@@ -1,13 +1,11 @@
 """The fields of a memory: what may be declared, whether it fits, and whether given rows match."""
 
-import contextlib
 import math
-import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 import tensorflow as tf
 from tensorflow import Tensor
 
@@ -47,24 +45,12 @@ def stored_dtype(spec: tf.TensorSpec) -> tf.DType:
 def check_fits(capacity: int, fields: Fields, overhead: int) -> None:
     """Refuses a memory that is larger than the RAM left. `overhead` is the bookkeeping for a row, in bytes."""
     row = overhead + sum(math.prod(spec.shape) * stored_dtype(spec).size for spec in fields.values())
-    available = _available_bytes()
+    available = psutil.virtual_memory().available
     if capacity * row > available:
         raise ValueError(
             f"A memory of {capacity:,} rows of {row:,} bytes needs {capacity * row / 1e9:,.1f} GB, but only "
-            f"{available / 1e9:,.1f} GB is available. Lower the capacity to less than {int(available // row):,}."
+            f"{available / 1e9:,.1f} GB is available. Lower the capacity to less than {available // row:,}."
         )
-
-
-def _available_bytes() -> float:
-    """The least of what the machine has, what is free, and what the container allows, as far as the system tells."""
-    limits = [math.inf]
-    with contextlib.suppress(AttributeError, ValueError):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    with contextlib.suppress(OSError, IndexError):
-        limits.append(1024 * int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]))
-    with contextlib.suppress(OSError, ValueError):
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return min(limits)
 
 
 def as_batch(fields: Fields, rows: Mapping[str, Any], where: Any) -> tuple[Rows, Tensor]:

@@ -78,7 +78,8 @@ class PrioritizedMemory(Table):
         """Gives sampled rows new priorities, and anneals the importance weights by one step.
 
         Args:
-            slots: [batch], from `sample`. Until a row is dropped or replaced, its slot equals its index.
+            slots: [batch], from `sample`. Each numbers its row among all that were added, so until a row is dropped or
+                replaced it equals the index. The priority of a row that has gone since is left out.
             priorities: [batch], finite and not negative. In compiled code, an entry that is not valid is skipped.
         """
         slots = tf.convert_to_tensor(slots)
@@ -89,7 +90,7 @@ class PrioritizedMemory(Table):
         if slots.shape.rank != 1 or not slots.shape.is_compatible_with(priorities.shape):
             raise ValueError(f"slots and priorities must both be [batch], not {slots.shape} and {priorities.shape}.")
         if tf.executing_eagerly():
-            _check_update(self._filled(slots).numpy(), priorities.numpy())
+            _check_update(self._issued(slots).numpy(), priorities.numpy())
         self._update(slots, priorities)
 
     @graphed
@@ -108,17 +109,18 @@ class PrioritizedMemory(Table):
         bits = tf.reshape(self._random_bits(depth * count, seed), [depth, count])
         slots, masses = self._tree.draw(tf.cast(bits % 2**53, tf.float64) / 2**53)
         weights = tf.where(masses > 0, (tf.reduce_min(masses) / masses) ** self.importance_exponent, 0)
-        return self._read(slots, list(self.fields)) | {"slot": slots, "weight": tf.cast(weights, tf.float32)}
+        numbers = self._start + (slots - self._start) % self.capacity
+        return self._read(slots, list(self.fields)) | {"slot": numbers, "weight": tf.cast(weights, tf.float32)}
 
     @graphed
-    def _filled(self, slots: Tensor) -> Tensor:
-        return (slots >= 0) & (slots < self.capacity) & ((slots - self._start) % self.capacity < self.size)
+    def _issued(self, numbers: Tensor) -> Tensor:
+        return (numbers >= 0) & (numbers < self._start + self.size)
 
     @graphed
-    def _update(self, slots: Tensor, priorities: Tensor) -> None:
-        valid = self._filled(slots) & tf.math.is_finite(priorities) & (priorities >= 0)
+    def _update(self, numbers: Tensor, priorities: Tensor) -> None:
+        valid = self._issued(numbers) & (numbers >= self._start) & tf.math.is_finite(priorities) & (priorities >= 0)
         masses = tf.where(valid & (priorities > 0), priorities**self._priority_exponent, 0)
-        self._tree.set(tf.where(valid, slots, tf.constant(self.capacity, tf.int64)), masses)
+        self._tree.set(tf.where(valid, numbers % self.capacity, tf.constant(self.capacity, tf.int64)), masses)
         self._largest.assign(tf.maximum(self._largest, tf.reduce_max(masses)))
         self._updates.assign_add(1)
 

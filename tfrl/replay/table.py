@@ -39,7 +39,8 @@ class Table:
     """Base of the memories.
 
     A *slot* is a place in the variables; an *index* counts from the oldest row. One spare slot, number `capacity`,
-    takes the writes that a mask rules out, so that shapes stay static. It always holds zeros.
+    takes the writes that a mask rules out, so that shapes stay static. It always holds zeros. `_start` counts the rows
+    that have gone, so with an index it numbers a row for good.
 
     Attributes:
         capacity: The most rows that it holds.
@@ -176,7 +177,10 @@ class Table:
         for name, column in self._columns.items():
             real = tf.reshape(slots < self.capacity, [-1] + [1] * self.fields[name].shape.rank)
             value = tf.where(real, tf.cast(batch[name], column.dtype), tf.zeros([], column.dtype))
-            column.scatter_update(tf.IndexedSlices(value, slots))
+            # A GPU scatters booleans only by int32 indices.
+            column.scatter_update(
+                tf.IndexedSlices(value, tf.cast(slots, tf.int32) if value.dtype == tf.bool else slots)
+            )
 
     @graphed
     def _append(self, batch: Rows, keep: Tensor) -> Tensor:
@@ -188,7 +192,7 @@ class Table:
         slots = tf.where(survives, self._slots(self.size + rank), tf.constant(self.capacity, tf.int64))
         self._write(slots, batch)
         size = tf.minimum(self.size + count, self.capacity)
-        self._start.assign(self._slots(self.size + count - size))
+        self._start.assign_add(self.size + count - size)
         self._size.assign(size)
         return slots
 
@@ -198,7 +202,7 @@ class Table:
             raise ValueError(f"Cannot drop {int(count):,} rows from a memory of {len(self):,}.")
         count = tf.cast(count, tf.int64)
         count = tf.where((count >= 0) & (count <= self.size), count, tf.zeros_like(count))
-        self._start.assign(self._slots(count))
+        self._start.assign_add(count)
         self._size.assign_sub(count)
         return count
 

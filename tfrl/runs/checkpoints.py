@@ -1,13 +1,14 @@
 """Saving and restoring an agent's state.
 
-A checkpoint is a folder of TensorFlow checkpoint bundles: `shared`, and `replica-N` for each replica.
+A checkpoint is a folder of TensorFlow checkpoint bundles: `shared`, and `replica-N` for each replica. If the policy
+cannot be rebuilt from the manifest alone, its export is there too.
 """
 
 import contextlib
 import dataclasses
 import json
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +18,16 @@ import tensorflow as tf
 from tfrl.engine.rounds import Engine
 from tfrl.engine.state import Local
 from tfrl.errors import CheckpointError
-from tfrl.storage.files import PathLike
+from tfrl.policies.policy import Policy
+from tfrl.runs.bundles import Bundle, snapshot_values, write_bundle
+from tfrl.storage.files import PathLike, plain_path
 from tfrl.storage.folders import FolderFormat, staging_folder
+from tfrl.task_record import TaskRecord
 from tfrl.version import __version__
 
 CHECKPOINT = FolderFormat("checkpoint", version=1)
 
-_SNAPSHOT = "snapshot/"
-_RESUMABLE = "resumable"
+POLICY = "policy"
 
 
 @dataclasses.dataclass
@@ -34,6 +37,9 @@ class Checkpointer:
     Attributes:
         identity: JSON data that a checkpoint must share with the agent: its kind, spaces and network.
         added_later: The variables that are zero if a checkpoint lacks them.
+        keeps_export: Whether checkpoints hold an export of the policy.
+        adapted: Where to restore a manifest: inside it, the agent's networks are laid out as the stored ones are.
+        stop_metrics: Those of the latest iteration, if a callback ended the run there.
     """
 
     engine: Engine
@@ -41,6 +47,11 @@ class Checkpointer:
     task: str
     config: Any
     added_later: tuple[str, ...]
+    record: TaskRecord
+    policy: Policy
+    keeps_export: bool
+    adapted: Callable[[dict[str, Any]], contextlib.AbstractContextManager[None]]
+    stop_metrics: dict[str, float | None] | None = None
 
     def __post_init__(self) -> None:
         self.replicas = self.engine.replicas
@@ -49,6 +60,8 @@ class Checkpointer:
         """The contents of a checkpoint's manifest."""
         counters = {name: int(self.engine.shared[name].numpy()) for name in ("steps", "seed")}
         run = {"task": self.task, "config": self.config.to_dict(), "replicas": self.replicas.count}
+        run |= {"task_parameters": self.record.to_dict(), "image_axes": self.policy.interface.observations.image_axes}
+        run["stop_metrics"] = self.stop_metrics
         return json.loads(json.dumps({"tfrl": __version__, **self.identity, **run, **counters}))
 
     def save(self, path: PathLike) -> None:
@@ -57,14 +70,17 @@ class Checkpointer:
             with self.engine.busy, contextlib.ExitStack() as stack:
                 if self.replicas.is_chief:
                     folder = stack.enter_context(CHECKPOINT.writing(path, self.describe()))
-                    _write(folder / "shared", self.engine.shared)
+                    with plain_path(folder) as plain:
+                        write_bundle(plain / "shared", self.engine.shared)
+                    self._export(folder / POLICY)
                 self.replicas.any(False)
                 if not (folder := staging_folder(Path(path))).is_dir():
                     raise CheckpointError(
                         f"This worker cannot see {path}. All workers need it on a shared file system."
                     )
-                for number, local in zip(self.replicas.ids, self.engine.local.values, strict=True):
-                    _write(folder / f"replica-{number}", local.variables | self._snapshot(local))
+                with plain_path(folder) as plain:
+                    for number, local in zip(self.replicas.ids, self.engine.local.values, strict=True):
+                        write_bundle(plain / f"replica-{number}", local.variables | self._snapshot(local))
                 self.replicas.any(False)
             self.replicas.any(False)
         except ConnectionError:
@@ -78,23 +94,34 @@ class Checkpointer:
     def restore(self, folder: Path, manifest: dict[str, Any]) -> None:
         """Takes on the state in an opened checkpoint, or raises and changes nothing."""
         self.require_fit(folder, manifest)
-        shared = _Bundle(folder / "shared", self.engine.shared, self.added_later)
-        reason = self._why_not_local(manifest)
-        pairs = [] if reason else zip(self.replicas.ids, self.engine.local.values, strict=True)
-        bundles = [
-            (own, _Bundle(folder / f"replica-{number}", own.variables, self.added_later)) for number, own in pairs
-        ]
+        engine = self.engine
+        changes = self.record.changes(manifest.get("task_parameters")) if manifest["task"] == self.task else {}
+        reason = self._why_not_local(manifest, changes.get("arguments", []))
+        with engine.busy, plain_path(folder) as plain, self.adapted(manifest):
+            shared = Bundle(plain / "shared", folder, engine.shared, self.added_later)
+            bundles = [
+                (local, Bundle(plain / f"replica-{number}", folder, local.variables, self.added_later))
+                for number, local in zip(self.replicas.ids, engine.local.values, strict=True)
+                if not reason
+            ]
+            # The environments go first, since only they can fail.
+            engine.episodes_lost = True
+            resumed = all(local.source is None or bundle.resume(local.source) for local, bundle in bundles)
+            for bundle in [shared, *(bundle for _, bundle in bundles)]:
+                bundle.assign()
+            for local in engine.local.values if reason else ():
+                local.clear()
+            engine.episodes_lost = bool(reason) or not resumed
+        self.stop_metrics = None if reason or changes.get("attributes") else manifest.get("stop_metrics")
+
         notes = self._changed_settings(manifest)
         if reason:
             notes.append(f"{reason}, so only weights, optimisers, statistics and counters are restored.")
             notes.append("Environments and replay start afresh.")
-        with self.engine.busy:
-            for bundle in [shared, *(bundle for _, bundle in bundles)]:
-                bundle.assign()
-            resumed = [local.source is None or bundle.resume(local.source) for local, bundle in bundles]
-        if not all(resumed):
+        elif changes["attributes"]:
+            notes.append(f"{task_differs(changes['attributes'])}. If that matters, its replay is out of date.")
+        if not resumed:
             notes.append(f"The checkpoint lacks the state of {self.task}, so its environments start new episodes.")
-        self.engine.episodes_lost = bool(reason) or not all(resumed)
         if notes:
             warnings.warn(f"Restored {folder}. {' '.join(notes)}", stacklevel=3)
 
@@ -121,56 +148,31 @@ class Checkpointer:
         changes = [f"{name}={value} (it was {stored[name]})" for name, value in current if stored[name] != value]
         return [f"Training goes on with changed settings: {', '.join(changes)}."] if changes else []
 
-    def _why_not_local(self, manifest: dict[str, Any]) -> str | None:
+    def _why_not_local(self, manifest: dict[str, Any], changes: list[str]) -> str | None:
         if manifest["replicas"] != self.replicas.count:
             return f"It has {manifest['replicas']} replica(s) and this agent has {self.replicas.count}"
         if manifest["task"] != self.task:
             return f"It was trained on {manifest['task']} and this agent is on {self.task}"
-        return None
+        return task_differs(changes) if changes else None
 
     def _snapshot(self, local: Local) -> dict[str, np.ndarray]:
         snapshot = None if self.engine.episodes_lost or local.source is None else local.source.snapshot()
-        arrays = {_SNAPSHOT + name: array for name, array in (snapshot or {}).items()}
-        return arrays | {_RESUMABLE: np.array(snapshot is not None)}
+        return snapshot_values(snapshot)
+
+    def _export(self, path: Path) -> None:
+        try:
+            if self.keeps_export:
+                self.policy.export(path)
+        except (OSError, tf.errors.OpError):
+            raise
+        except Exception as error:  # A layer that trains but does not export must not cost the run its checkpoints.
+            self.keeps_export = False
+            warnings.warn(f"The policy cannot be exported, so only Python can open this run: {error}", stacklevel=2)
 
 
-class _Bundle:
-    """One stored bundle, found to hold exactly the given variables, though it may lack `optional` ones."""
-
-    def __init__(self, prefix: Path, variables: dict[str, tf.Variable], optional: tuple[str, ...]) -> None:
-        self._reader = tf.train.load_checkpoint(str(prefix))
-        self._variables = variables
-        shapes = self._reader.get_variable_to_shape_map()
-        dtypes = self._reader.get_variable_to_dtype_map()
-        self._snapshot_names = [name for name in shapes if name.startswith(_SNAPSHOT)]
-        stored = {
-            name: f"{dtypes[name].name} {shapes[name]}" for name in shapes.keys() - {_RESUMABLE, *self._snapshot_names}
-        }
-        current = {name: f"{each.dtype.name} {each.shape.as_list()}" for name, each in variables.items()}
-        self._lacking = set(optional) - stored.keys()
-        for name in [*current, *sorted(stored)]:
-            if stored.get(name) != current.get(name) and name not in self._lacking:
-                raise CheckpointError(
-                    f"{prefix.parent} does not fit this agent: its {name} is {stored.get(name, 'absent')}, but the "
-                    f"agent's is {current.get(name, 'absent')}. Make the agent with the same network, num_envs and "
-                    "capacities, or use another folder."
-                )
-
-    def assign(self) -> None:
-        for name, variable in self._variables.items():
-            variable.assign(tf.zeros_like(variable) if name in self._lacking else self._reader.get_tensor(name))
-
-    def resume(self, source: Any) -> bool:
-        snapshot = {name.removeprefix(_SNAPSHOT): self._reader.get_tensor(name) for name in self._snapshot_names}
-        return bool(self._reader.get_tensor(_RESUMABLE)) and source.resume(snapshot)
-
-
-def _write(prefix: Path, values: Mapping[str, Any]) -> None:
-    # The operation under tf.train.Checkpoint: it stores plain names, and arrays that are no variables.
-    tensors = [tf.convert_to_tensor(each) for each in values.values()]
-    tf.raw_ops.SaveV2(
-        prefix=str(prefix), tensor_names=list(values), shape_and_slices=[""] * len(values), tensors=tensors
-    )
+def task_differs(changes: list[str]) -> str:
+    """The start of a sentence about changes from `TaskRecord.changes`."""
+    return f"The task differs from the one that it was trained on: it has {', '.join(changes[:4])}"
 
 
 def _brief(value: Any) -> str:

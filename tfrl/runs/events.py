@@ -15,6 +15,7 @@ from tensorboard.plugins.hparams import summary_v2 as hparams
 from tensorboard.plugins.scalar.summary_v2 import scalar_pb
 
 from tfrl.errors import CheckpointError
+from tfrl.storage.files import plain_path
 
 _PREFIX = "events.out.tfevents.tfrl-"
 _FRAME_BYTES = 16  # A record's length and two checksums.
@@ -34,8 +35,8 @@ class EventLog:
         number = int(earlier[-1].name.removeprefix(_PREFIX)) + 1 if earlier else 0
         self._path = folder / f"{_PREFIX}{number:06d}"
         self._steps = steps
-        with self._explaining():
-            self._writer = tf.io.TFRecordWriter(str(self._path))
+        with self._explaining(), plain_path(folder) as plain_folder:
+            self._writer = tf.io.TFRecordWriter(str(plain_folder / self._path.name))
         plain = {
             name: each if isinstance(each, int | float | str) else json.dumps(each) for name, each in settings.items()
         }
@@ -92,8 +93,9 @@ def read_curves(folder: Path) -> dict[str, dict[int, float]]:
 
 
 def _records_up_to(path: Path, steps: float) -> Iterator[bytes]:
-    with contextlib.suppress(tf.errors.DataLossError):  # A kill can cut the last record short.
-        for record in tf.data.TFRecordDataset(str(path)).as_numpy_iterator():
+    # A kill can cut the last record short.
+    with contextlib.suppress(tf.errors.DataLossError), plain_path(path.parent) as folder:
+        for record in tf.data.TFRecordDataset(str(folder / path.name)).as_numpy_iterator():
             if Event.FromString(record).step > steps:
                 return
             yield record

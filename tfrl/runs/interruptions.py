@@ -1,6 +1,7 @@
 """Putting off Ctrl-C and SIGTERM until the run is saved."""
 
 import contextlib
+import contextvars
 import queue
 import signal
 import sys
@@ -17,10 +18,11 @@ T = TypeVar("T")
 def deferred_signals() -> Iterator[threading.Event]:
     """An event that the first signal sets. That signal raises when the block ends; a second one raises at once."""
     asked = threading.Event()
-    received = []
+    received: list[int] = []
 
     def handle(number: int, _: FrameType | None) -> None:
-        if asked.is_set() and number == signal.SIGINT:
+        # Not `asked`: on a cluster another worker's signal may have set that before this one's own first arrives.
+        if received and number == signal.SIGINT:
             raise KeyboardInterrupt
         received.append(number)
         asked.set()
@@ -61,7 +63,7 @@ def interruptible(function: Callable[[], T]) -> Iterator[Callable[[], T]]:
         return future.result()
 
     # A daemon, unlike a ThreadPoolExecutor's threads, so that a stuck environment cannot keep the process alive.
-    threading.Thread(target=serve, daemon=True).start()
+    threading.Thread(target=contextvars.copy_context().run, args=[serve], daemon=True).start()
     try:
         yield call
     finally:

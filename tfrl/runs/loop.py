@@ -3,6 +3,7 @@
 import contextlib
 import threading
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from tfrl.runs.checkpoints import Checkpointer
 from tfrl.runs.interruptions import deferred_signals, interruptible
 from tfrl.runs.progress import Progress
 from tfrl.runs.run_folder import RunFolder, open_run
+from tfrl.runs.stopping import reached_score, storable
 from tfrl.storage.files import PathLike
 
 Callback = Callable[[Any, dict[str, float]], Any]
@@ -39,11 +41,18 @@ def learn(
             signalled = stack.enter_context(deferred_signals())
             steps = agent.steps
             iterate = stack.enter_context(interruptible(iterate))
+        if finished := _why_finished(steps, total_steps, callbacks, checkpointer.stop_metrics if run else None):
+            total_steps = steps
+            if replicas.is_chief:
+                warnings.warn(f"There is nothing to train: {finished}", stacklevel=3)
+        if run and (not run.saved_steps or max(steps, total_steps) > run.saved_steps):
+            run.begin()
         progress = Progress(type(agent).__name__, steps, total_steps, replicas.is_chief and show_progress)
         stack.callback(progress.close)
         stop = False
         try:
             while steps < total_steps and not stop:
+                checkpointer.stop_metrics = None
                 metrics = iterate()
                 steps = int(metrics["steps"])
                 verdicts = [callback(agent, metrics) for callback in callbacks]
@@ -53,6 +62,8 @@ def learn(
                 done = any(each is True or each is np.True_ for each in verdicts)
                 due = run is not None and time.monotonic() - run.saved_at >= checkpoint_seconds
                 done, interrupted, due = replicas.any(done, signalled.is_set(), due)
+                if done:
+                    checkpointer.stop_metrics = storable(metrics)
                 if interrupted:
                     signalled.set()
                 stop = done or interrupted
@@ -65,6 +76,15 @@ def learn(
         if run:
             run.save(steps)
     return progress.history()
+
+
+def _why_finished(steps: int, total_steps: int, callbacks: Sequence[Callback], stop_metrics: Any) -> str | None:
+    if steps and steps >= total_steps:
+        return f"the run is already at {steps:,} steps, at or past the {total_steps:,} asked for. Ask for more."
+    for callback in callbacks if stop_metrics else ():
+        if score := reached_score(callback, stop_metrics):
+            return f"the run already stopped at {steps:,} steps with {score}. To go on, raise StopAtScore's score."
+    return None
 
 
 def _rescue(run: RunFolder, steps: int, error: Exception) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 import filelock
 
 from tfrl.errors import CheckpointError
-from tfrl.runs.checkpoints import CHECKPOINT, Checkpointer
+from tfrl.runs.checkpoints import CHECKPOINT, Checkpointer, task_differs
 from tfrl.runs.events import EventLog
 from tfrl.storage.files import PathLike, atomic_file
 from tfrl.storage.folders import DamagedFolder
@@ -28,12 +28,25 @@ _KEPT_CHECKPOINTS = 2
 class RunFolder:
     """A folder that one agent is training in. On a cluster, only the chief writes anything but checkpoints."""
 
-    def __init__(self, path: Path, checkpointer: Checkpointer, events: EventLog | None, saved_steps: int) -> None:
+    def __init__(self, path: Path, checkpointer: Checkpointer, saved_steps: int) -> None:
         self._path = path
         self._checkpointer = checkpointer
-        self._events = events
-        self._saved_steps = saved_steps
+        self._events: EventLog | None = None
+        self.saved_steps = saved_steps
         self.saved_at = time.monotonic()
+
+    def begin(self) -> None:
+        """Writes the agent's settings, and opens an event file. Until then the folder's are those of its last run."""
+        if self._checkpointer.replicas.is_chief:
+            _tidy(self._path, self.saved_steps)
+            run = self._checkpointer.describe()
+            _write_settings(self._path, run)
+            hparams = {name: run[name] for name in ("agent", "task", "seed")} | run["config"]
+            self._events = EventLog(self._path, run["steps"], hparams)
+
+    def close(self) -> None:
+        if self._events:
+            self._events.close()
 
     def log(self, steps: int, metrics: Mapping[str, float]) -> None:
         """Writes an iteration's metrics for TensorBoard."""
@@ -42,12 +55,12 @@ class RunFolder:
 
     def save(self, steps: int) -> None:
         """Writes a checkpoint if there has been progress, and then removes all but the latest few."""
-        if steps > self._saved_steps:
+        if steps > self.saved_steps:
             self._checkpointer.save(self._path / "checkpoints" / f"step-{steps:012d}")
-            self._saved_steps = steps
+            self.saved_steps = steps
             self.saved_at = time.monotonic()
             if self._checkpointer.replicas.is_chief:
-                for old in _checkpoints(self._path)[_KEPT_CHECKPOINTS:]:
+                for old in checkpoints_in(self._path)[_KEPT_CHECKPOINTS:]:
                     # Renamed first, so that a kill cannot leave half of it under a checkpoint's name.
                     shutil.rmtree(old.rename(old.with_name(f".{old.name}.tfrl-old")))
 
@@ -62,22 +75,15 @@ def open_run(path: PathLike, checkpointer: Checkpointer) -> Iterator[RunFolder]:
             stack.enter_context(_locked(path))
         replicas.any(False)
         read_settings(path)
-        saved_steps = _catch_up(path, checkpointer) if _checkpoints(path) else 0
+        saved_steps = _catch_up(path, checkpointer) if checkpoints_in(path) else 0
         replicas.any(False)
-        events = None
-        if replicas.is_chief:
-            _tidy(path, saved_steps)
-            run = checkpointer.describe()
-            _write_settings(path, run)
-            hparams = {name: run[name] for name in ("agent", "task", "seed")} | run["config"]
-            events = stack.enter_context(contextlib.closing(EventLog(path, run["steps"], hparams)))
-        yield RunFolder(path, checkpointer, events, saved_steps)
+        yield stack.enter_context(contextlib.closing(RunFolder(path, checkpointer, saved_steps)))
 
 
 def open_checkpoint(path: PathLike) -> tuple[Path, dict[str, Any]]:
     """A checkpoint and its manifest; for a run folder, the latest one that is whole."""
     damage: list[DamagedFolder] = []
-    for candidate in _checkpoints(Path(path)) or [Path(path)]:
+    for candidate in checkpoints_in(Path(path)) or [Path(path)]:
         try:
             opened = CHECKPOINT.open(candidate)
         except DamagedFolder as error:
@@ -122,11 +128,17 @@ def _catch_up(path: Path, checkpointer: Checkpointer) -> int:
             )
     if manifest["steps"] > own["steps"]:
         checkpointer.restore(folder, manifest)
+        return manifest["steps"]
+    changes = checkpointer.record.changes(manifest.get("task_parameters"))
+    if changed := [*changes["arguments"], *changes["attributes"]]:
+        warnings.warn(f"{path} holds an earlier run. {task_differs(changed)}.", stacklevel=2)
+    if manifest.get("task_parameters") != own["task_parameters"]:
+        checkpointer.stop_metrics = None
     return manifest["steps"]
 
 
-def _checkpoints(path: Path) -> list[Path]:
-    """Newest first."""
+def checkpoints_in(path: Path) -> list[Path]:
+    """A run folder's checkpoints, newest first."""
     return sorted((path / "checkpoints").glob(f"step-{'[0-9]' * 12}"), reverse=True)
 
 
@@ -134,7 +146,7 @@ def _tidy(path: Path, saved_steps: int) -> None:
     """Removes what a killed run left half written, and sets aside checkpoints that were passed over as damaged."""
     for leftover in (path / "checkpoints").glob(".step-*.tfrl-*"):
         shutil.rmtree(leftover)
-    for each in _checkpoints(path):
+    for each in checkpoints_in(path):
         if int(each.name.removeprefix("step-")) > saved_steps:
             each.rename(each.with_name(f"damaged-{time.time_ns()}-{each.name}"))
 

@@ -12,7 +12,7 @@ from gymnasium import Space, spaces
 
 MASK_KEY = "action_mask"
 MAX_FEATURES = 2**24
-_SMALLEST_IMAGE = 8
+SMALLEST_IMAGE = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,6 +21,7 @@ class Leaf:
 
     path: tuple[Any, ...]
     space: Any
+    chosen_axes: tuple[int, ...] = ()  # in place of the `image_axes` that the shape alone gives
 
     @functools.cached_property
     def name(self) -> str:
@@ -45,10 +46,13 @@ class Leaf:
         rank = len(self.shape)
         if not (isinstance(space, spaces.Box) and space.dtype == np.uint8 and 2 <= rank <= 4):
             return None
-        channels_last = rank > 2 and self.shape[-1] < max(_SMALLEST_IMAGE, min(self.shape[-3:-1]))
+        channels_last = rank > 2 and self.shape[-1] < max(SMALLEST_IMAGE, min(self.shape[-3:-1]))
         height = rank - 3 if channels_last else rank - 2
-        large = min(self.shape[height : height + 2]) >= _SMALLEST_IMAGE
-        return (height, height + 1) if large and space.high.flat[0] == 255 else None
+        large = min(self.shape[height : height + 2]) >= SMALLEST_IMAGE
+        if not (large and space.high.flat[0] == 255):
+            return None
+        height = self.chosen_axes[0] if self.chosen_axes else height
+        return height, height + 1
 
     @functools.cached_property
     def is_measurement(self) -> bool:
@@ -94,13 +98,16 @@ class Leaf:
 class Observations:
     """The leaves of an observation space, in one fixed order: Dict keys are sorted.
 
-    An `"action_mask"` entry of a Dict is no leaf.
+    An `"action_mask"` entry of a Dict is no leaf. `image_axes` gives images, by name, their height and width axes.
     """
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: Space, image_axes: Mapping[str, Sequence[int]] | None = None) -> None:
         self.space = space
         self.holds_mask = isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
-        self.leaves = tuple(leaf for leaf in _leaves(space, ()) if leaf.path[:1] != (MASK_KEY,))
+        leaves = [leaf for leaf in _leaves(space, ()) if leaf.path[:1] != (MASK_KEY,)]
+        chosen = image_axes or {}
+        self.leaves = tuple(Leaf(leaf.path, leaf.space, tuple(chosen.get(leaf.name, ()))) for leaf in leaves)
+        self.image_axes = {leaf.name: leaf.image_axes for leaf in self.leaves if leaf.image_axes}
         names = [leaf.name for leaf in self.leaves]
         size = sum(leaf.size for leaf in self.leaves)
         if not 0 < size <= MAX_FEATURES:

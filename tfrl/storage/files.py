@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +15,7 @@ PathLike = str | os.PathLike[str]
 @contextlib.contextmanager
 def atomic_file(path: PathLike) -> Iterator[BinaryIO]:
     """A binary file that takes the place of `path` once the block ends without an error."""
-    path = Path(path)
+    path = Path(path).resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
@@ -21,9 +23,23 @@ def atomic_file(path: PathLike) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def plain_path(folder: Path) -> Iterator[Path]:
+    """Another path to `folder`, for TensorFlow, which takes brackets and backslashes for a pattern and needs UTF-8."""
+    if os.name != "posix":  # There a link needs a privilege, and TensorFlow's patterns have only `*` and `?`.
+        yield folder
+        return
+    with tempfile.TemporaryDirectory(prefix="tfrl-") as scratch:
+        link = Path(scratch, "folder")
+        link.symlink_to(folder.resolve())
+        yield link
 
 
 def sync(path: Path) -> None:

@@ -1,13 +1,19 @@
 """Stored formats that are folders: written whole or not at all, and checked when opened.
 
 Each holds `tfrl.json`, with the format's name and version, its own contents, and a SHA-256 for every other file.
+
+A new folder is written beside its place and renamed. One that exists may hold the user's files, so it is never moved:
+the new version is written into a hidden folder inside it, and from there its files replace the old ones. Until all
+have, that hidden folder is what opens.
 """
 
 import contextlib
 import dataclasses
 import hashlib
 import json
+import os
 import shutil
+import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,6 +22,8 @@ from tfrl.errors import CheckpointError
 from tfrl.storage.files import PathLike, sync
 
 MANIFEST = "tfrl.json"
+_PARTIAL = ".tfrl-partial"  # being written or removed
+_PENDING = ".tfrl-pending"  # whole, and being copied into place
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,34 +35,33 @@ class FolderFormat:
 
     @contextlib.contextmanager
     def writing(self, path: PathLike, contents: Mapping[str, Any]) -> Iterator[Path]:
-        """An empty folder that takes the place of `path` once the block ends without an error."""
+        """An empty folder whose files take the place of tfrl's own in `path`, once the block ends without an error."""
         path = Path(path).resolve()
-        foreign = self._foreign_files(path)
+        if moved := _moved_aside(path):
+            moved.rename(path)
+        self._require_replaceable(path)
         staging = staging_folder(path)
-        previous = _beside(path, "previous")
         shutil.rmtree(staging, ignore_errors=True)
+        if (path / _PENDING).exists():
+            self._install(path)
         staging.mkdir(parents=True)
         try:
             yield staging
             self._seal(staging, contents)
-            for name in foreign:
-                if not (staging / name).exists():
-                    (staging / name).parent.mkdir(parents=True, exist_ok=True)
-                    shutil.copy2(path / name, staging / name, follow_symlinks=False)
-            if path.exists():
-                shutil.rmtree(previous, ignore_errors=True)
-                path.rename(previous)
-            staging.rename(path)
-            sync(path.parent)
-            shutil.rmtree(previous, ignore_errors=True)
+            if staging.parent == path:
+                self._require_unclaimed(path, staging)
+                staging.rename(path / _PENDING)
+                sync(path)
+                self._install(path)
+            else:
+                staging.rename(path)
+                sync(path.parent)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
 
     def open(self, path: PathLike) -> tuple[Path, dict[str, Any]]:
         """The folder and its manifest, once every file is found whole."""
-        path = Path(path)
-        if not path.exists() and (previous := _beside(path.resolve(), "previous")).exists():
-            path = previous  # A crash came between the two renames above.
+        path = _newest(Path(path))
         manifest = self.manifest(path)
         whole = manifest.pop("checksum", None) == _json_digest(manifest)
         if isinstance(version := manifest.get("version"), int) and version > self.version:
@@ -74,7 +81,7 @@ class FolderFormat:
         try:
             manifest = json.loads((path / MANIFEST).read_bytes())
             found = manifest["format"]
-            _ = dict(manifest["files"])
+            manifest["files"] = dict(manifest["files"])
         except (FileNotFoundError, NotADirectoryError):
             reason = f"it has no {MANIFEST}" if path.exists() else "there is no such folder"
             raise DamagedFolder(f"{path} is not a tfrl {self.name}: {reason}.") from None
@@ -84,20 +91,57 @@ class FolderFormat:
             raise DamagedFolder(f"{path} is a tfrl {found}, not a tfrl {self.name}.")
         return manifest
 
-    def _foreign_files(self, path: Path) -> list[str]:
-        """What a user added to an earlier folder of this format. Raises if `path` holds anything else."""
-        if not path.exists() or (path.is_dir() and not any(path.iterdir())):
-            return []
+    def copy(self, source: PathLike, target: PathLike) -> None:
+        """Writes tfrl's own files of one folder to another."""
+        source, manifest = self.open(source)
+        with self.writing(target, manifest) as folder:
+            for name in _files(source) & manifest["files"].keys():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(source / name, folder / name)
+
+    def _require_replaceable(self, path: Path) -> None:
+        if not path.exists() or (path.is_dir() and all(each.name == _PARTIAL for each in path.iterdir())):
+            return
         try:
-            own = self.manifest(path)["files"]
+            self.manifest(_newest(path))
         except CheckpointError:
             raise CheckpointError(
                 f"{path} exists and is not a tfrl {self.name}, so it is left alone. Choose a new or empty folder."
             ) from None
-        return [name for name in _files(path) if name not in own and name != MANIFEST]
+
+    def _require_unclaimed(self, path: Path, staging: Path) -> None:
+        for name in _files(staging) - self._own_files(path) - {MANIFEST}:
+            if os.path.lexists(path / name):
+                raise CheckpointError(
+                    f"The new {self.name} needs the name {path / name}, which is yours. Move it away."
+                )
+
+    def _own_files(self, path: Path) -> set[str]:
+        """Only names that lie inside the folder count, whatever its manifest says."""
+        names = self.manifest(path)["files"] if (path / MANIFEST).exists() else {}
+        return {name for name in names if (path / name).parent.resolve().is_relative_to(path)}
+
+    def _install(self, path: Path) -> None:
+        """Copies the pending version into place. Repeating this after a kill at any point finishes it."""
+        pending = path / _PENDING
+        scratch = pending / _PARTIAL
+        names = self._own_files(pending)
+        for name in self._own_files(path) - names:
+            (path / name).unlink(missing_ok=True)
+        for name in [*sorted(names), MANIFEST]:
+            target = path / name
+            target.parent.mkdir(parents=True, exist_ok=True)
+            scratch.unlink(missing_ok=True)
+            shutil.copyfile(pending / name, scratch)
+            sync(scratch)
+            if target.exists():
+                shutil.copymode(target, scratch)
+            scratch.replace(target)
+            sync(target.parent)
+        shutil.rmtree(pending.rename(path / _PARTIAL))
 
     def _seal(self, folder: Path, contents: Mapping[str, Any]) -> None:
-        files = {name: _file_digest(folder / name) for name in _files(folder)}
+        files = {name: _file_digest(folder / name) for name in sorted(_files(folder))}
         manifest = json.loads(json.dumps({"format": self.name, "version": self.version, **contents, "files": files}))
         manifest["checksum"] = _json_digest(manifest)
         (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
@@ -112,23 +156,35 @@ class DamagedFolder(CheckpointError):
 def stored_format(path: Path) -> str | None:
     """The name of the format that a folder says it has."""
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        return json.loads((path / MANIFEST).read_bytes())["format"]
+        return json.loads((_newest(path) / MANIFEST).read_bytes())["format"]
     return None
 
 
 def staging_folder(path: Path) -> Path:
     """Where the files of `path` are gathered while it is being written."""
-    return _beside(path.resolve(), "partial")
+    path = path.resolve()
+    if path.exists():
+        return path / _PARTIAL
+    # The name may already be as long as a name can be.
+    return path.with_name(f".{path.name[:40]}-{zlib.crc32(os.fsencode(path.name)):08x}{_PARTIAL}")
 
 
-def _beside(path: Path, suffix: str) -> Path:
-    return path.with_name(f".{path.name}.tfrl-{suffix}")
+def _newest(path: Path) -> Path:
+    """Where the newest whole version of a folder is."""
+    return path / _PENDING if (path / _PENDING).exists() else _moved_aside(path) or path
 
 
-def _files(folder: Path) -> list[str]:
-    return sorted(
-        each.relative_to(folder).as_posix() for each in folder.rglob("*") if each.is_symlink() or each.is_file()
-    )
+def _moved_aside(path: Path) -> Path | None:
+    """Where a release that replaced folders by two renames left this one, if it was killed between them."""
+    if path.exists():
+        return None
+    path = path.resolve()
+    previous = path.with_name(f".{path.name}.tfrl-previous")
+    return previous if os.path.lexists(previous) else None
+
+
+def _files(folder: Path) -> set[str]:
+    return {each.relative_to(folder).as_posix() for each in folder.rglob("*") if each.is_file()}
 
 
 def _file_digest(path: Path) -> str:

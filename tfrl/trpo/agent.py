@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
@@ -12,6 +13,7 @@ from tfrl.math.returns import discounted_sums
 from tfrl.math.trust_region import dot
 from tfrl.trpo.adaptive_kl import AdaptiveKL
 from tfrl.trpo.config import TRPOConfig
+from tfrl.trpo.parameters import FlatModel
 
 
 class Samples(NamedTuple):
@@ -41,6 +43,7 @@ class TRPO(EnvAgent[TRPOConfig]):
             normalize=config.normalize_observations, center=config.center_observations, clip=config.observation_clip
         )
         self._actor = spec.actor(self._encoder, config.hidden_sizes, config.activation, config.initial_log_std)
+        self._flat_actor = FlatModel(self._actor)
         self._critic = spec.critic(self._encoder, config.hidden_sizes, config.activation)
         self._trainer = Trainer(self._critic, keras.optimizers.Adam(config.value_learning_rate))
         self._reward_scaler = RunningNormalizer(center=False)
@@ -69,7 +72,8 @@ class TRPO(EnvAgent[TRPOConfig]):
         max_kl = config.max_kl
         if config.adaptive_kl:
             max_kl *= self._adaptive_kl.update(round.episodes, round.total_return)
-        metrics = self._improve_policy(samples, max_kl)
+        fisher_samples = samples.map(self._thinned, data) if config.fisher_subsample > 1 else samples
+        metrics = self._improve_policy(samples, fisher_samples, max_kl)
         regression = self._trainer.fit_epochs(
             self._value_loss, samples, epochs=config.value_epochs, batch_size=config.value_batch_size, seed=round.seed
         )
@@ -80,39 +84,51 @@ class TRPO(EnvAgent[TRPOConfig]):
         explained = tf.math.divide_no_nan(target_variance - advantage_variance, target_variance)
         return metrics | {"value_loss": regression["loss"], "explained_variance": explained, "max_kl": max_kl}
 
-    def _improve_policy(self, samples: Distributed[Samples], max_kl: Tensor | float) -> dict[str, Tensor]:
+    def _improve_policy(
+        self, samples: Distributed[Samples], fisher_samples: Distributed[Samples], max_kl: Tensor | float
+    ) -> dict[str, Tensor]:
         """Takes the natural-gradient step that a line search accepts, if there is one."""
         config = self.config
-        weights = [each.value for each in self._actor.trainable_variables]
-        start = math.flatten(weights)
+        actor = self._flat_actor
+        start = actor.read()
         old = samples.map(lambda rows: self._distribution(start, rows))
 
+        def gain_and_kl(rows: Samples, old: Any, parameters: Tensor) -> tuple[Tensor, Tensor]:
+            """The surrogate objective's gain over the old policy, and the KL from it."""
+            new = self._distribution(parameters, rows)
+            gain = tf.math.expm1(new.log_prob(rows.action) - old.log_prob(rows.action)) * rows.advantage
+            if config.entropy_bonus:
+                gain += config.entropy_bonus * (new.entropy() - old.entropy())
+            gain = tf.reduce_mean(rows.weight * gain)
+            if actor.has_penalty:
+                gain -= actor.penalty(parameters) - tf.stop_gradient(actor.penalty(start))
+            return gain, tf.reduce_mean(rows.weight * old.kl(new))
+
         def gradient_and_entropy(rows: Samples, old: Any) -> tuple[Tensor, Tensor]:
-            _, gradient = math.flat_gradient(lambda: self._gain_and_kl(rows, old, start)[0], [start])
+            _, gradient = math.flat_gradient(lambda: gain_and_kl(rows, old, start)[0], [start])
             return gradient, tf.reduce_mean(rows.weight * old.entropy())
 
         def fisher_product(rows: Samples, vector: Tensor) -> Tensor:
-            return math.fisher_vector_product(
-                self._distribution, start, vector, rows, weights=rows.weight, subsample=config.fisher_subsample
-            )
+            return math.fisher_vector_product(self._distribution, start, vector, rows, weights=rows.weight)
+
+        def damped_product(vector: Tensor) -> Tensor:
+            product = fisher_samples.mean(fisher_product, vector) + config.cg_damping * vector
+            return actor.free_part(product, start, gradient)
 
         gradient, entropy = samples.mean(gradient_and_entropy, old)
-        direction = math.conjugate_gradient(
-            lambda vector: samples.mean(fisher_product, vector) + config.cg_damping * vector,
-            gradient,
-            iterations=config.cg_iterations,
-        )
+        free_gradient = actor.free_part(gradient, start, gradient)
+        direction = math.conjugate_gradient(damped_product, free_gradient, iterations=config.cg_iterations)
         # Conjugate gradient leaves its residual orthogonal to x, so x'Fx equals x'g and needs no further product.
         step = direction * tf.sqrt(tf.math.divide_no_nan(2 * max_kl, dot(direction, gradient)))
         found = math.line_search(
-            lambda candidate: samples.mean(self._gain_and_kl, old, candidate),
+            lambda candidate: samples.mean(gain_and_kl, old, actor.project(candidate)),
             start,
             step,
             max_kl=max_kl,
             trials=config.line_search_trials,
             shrink=config.line_search_shrink,
         )
-        math.assign_flat(weights, found.parameters)
+        actor.assign(actor.project(found.parameters))
         return {
             "kl": found.kl,
             "surrogate_gain": found.gain,
@@ -121,19 +137,14 @@ class TRPO(EnvAgent[TRPOConfig]):
             "gradient_norm": tf.norm(gradient),
         }
 
-    def _gain_and_kl(self, rows: Samples, old: Any, parameters: Tensor) -> tuple[Tensor, Tensor]:
-        """The surrogate objective's gain over the old policy, and the KL from it."""
-        new = self._distribution(parameters, rows)
-        gain = tf.math.expm1(new.log_prob(rows.action) - old.log_prob(rows.action)) * rows.advantage
-        if self.config.entropy_bonus:
-            gain += self.config.entropy_bonus * (new.entropy() - old.entropy())
-        return tf.reduce_mean(rows.weight * gain), tf.reduce_mean(rows.weight * old.kl(new))
-
     def _distribution(self, parameters: Tensor, rows: Samples) -> Any:
-        weights = math.unflatten(parameters, self._actor.trainable_variables)
-        others = [each.value for each in self._actor.non_trainable_variables]
-        outputs, _ = self._actor.stateless_call(weights, others, rows.features, training=False)
-        return self._spec.distribution(outputs, rows.action_mask)
+        return self._spec.distribution(self._flat_actor(parameters, rows.features), rows.action_mask)
+
+    def _thinned(self, rows: Samples, steps: Transition) -> Samples:
+        """One in `fisher_subsample` of each environment's steps. Neighbouring environments give different times."""
+        time, env = np.indices(steps.reward.shape)
+        chosen = np.flatnonzero((time + env) % self.config.fisher_subsample == 0)
+        return tf.nest.map_structure(lambda each: tf.gather(each, chosen), rows)
 
     def _value(self, features: Any) -> Tensor:
         return self._critic(features, training=False)[:, 0]

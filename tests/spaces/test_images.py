@@ -1,0 +1,78 @@
+import shutil
+import warnings
+
+import gymnasium
+import keras
+import numpy as np
+import pytest
+from gymnasium import spaces
+from support.agents import assert_identical, iterate, tiny_trpo, whole_state
+from support.processes import TESTS
+from support.tasks import Sampler, small_convolution, stacked_frames
+
+import tfrl
+
+OLD_RUN = TESTS / "fixtures/frames_run_v1"
+FRAMES = np.arange(2400).reshape(12, 20, 10) % 251
+
+
+def grid(*shape):
+    return lambda: Sampler(spaces.Box(0, 255, shape, np.uint8), spaces.Discrete(2))
+
+
+def reading(task, **settings):
+    """The shape that a user's layer gets, and what was said about it."""
+    layers = []
+    with warnings.catch_warnings(record=True, action="always") as said:
+        tiny_trpo(task, network=lambda: layers.append(keras.layers.ReLU()) or layers[-1], **settings)
+    return layers[0].input.shape[1:], " ".join(str(each.message) for each in said if "image_channels" in str(each))
+
+
+@pytest.mark.parametrize(
+    ("task", "expected", "stated"),
+    [
+        (stacked_frames, (20, 10, 12), False),
+        (gymnasium.vector.SyncVectorEnv([stacked_frames]), (20, 10, 12), False),
+        (grid(10, 10, 12), (10, 10, 12), True),
+        (grid(2, 10, 10, 12), (10, 10, 24), True),
+        (grid(12, 10, 10), (10, 10, 12), True),
+        (grid(12, 20, 10), (12, 20, 10), True),
+        (grid(12, 30, 40), (30, 40, 12), False),
+        (grid(9, 8, 3), (9, 8, 3), False),
+    ],
+)
+def test_channels_are_found_and_a_guess_is_stated(task, expected, stated):
+    shape, said = reading(task)
+    assert shape == expected and (f"{expected[0]} by {expected[1]} pixels" in said) == stated
+
+
+def test_the_reading_can_be_set():
+    assert reading(grid(12, 20, 10), image_channels="first") == ((20, 10, 12), "")
+    assert reading(stacked_frames, image_channels="last") == ((12, 20, 10), "")
+    for task in (grid(9, 8, 3), "CartPole-v1"):
+        with pytest.raises(ValueError, match="image_channels='first'"):
+            reading(task, image_channels="first")
+
+
+def test_a_run_that_read_frames_the_old_way_goes_on_so(tmp_path, eager):
+    def agent(**settings):
+        return tiny_trpo(stacked_frames, network=small_convolution, **{"num_envs": 1, "max_kl": 1.0} | settings)
+
+    run_dir, resumed = shutil.copytree(OLD_RUN, tmp_path / "run"), agent()
+    policy = resumed.policy
+    policy.act(FRAMES)
+    with pytest.warns(UserWarning, match="start new episodes"):
+        resumed.restore(run_dir)
+    np.testing.assert_allclose(policy.probabilities(FRAMES), [0.804708, 0.195292], atol=1e-6)
+    assert iterate(resumed, 1, run_dir=run_dir)["steps"] == 18 and resumed.policy is policy
+    again = agent()
+    with pytest.warns(UserWarning, match="start new episodes"):
+        again.restore(run_dir)
+    np.testing.assert_array_equal(again.policy.probabilities(FRAMES), policy.probabilities(FRAMES))
+
+    for unfit in (agent(num_envs=2), agent(image_channels="first")):
+        before = whole_state(unfit)
+        with pytest.raises(tfrl.CheckpointError, match=r"num_envs|image_channels"):
+            unfit.restore(OLD_RUN)
+        assert_identical(before, whole_state(unfit))
+        assert iterate(unfit, 1)["steps"] > 0
