@@ -15,10 +15,12 @@ parser.add_argument("name", choices=EPISODES)
 parser.add_argument("--run-dir", type=Path, help="default: runs/saved-NAME")
 arguments = parser.parse_args()
 
-name, folder = arguments.name, Path(__file__).parent / arguments.name
+name = arguments.name
+folder = Path(__file__).parent / name
 run_dir = arguments.run_dir or Path("runs", f"saved-{name}")
 kind, task_name = name.split("-", 1)
-config, task = getattr(tfrl, f"{kind.upper()}Config"), find_task(kind, task_name)
+config = getattr(tfrl, f"{kind.upper()}Config")
+task = find_task(config, task_name)
 with getattr(tfrl, kind.upper())(task, config.preset(task_name), seed=0) as agent:
     agent.learn(presets(config)[task_name]["steps"], run_dir=run_dir)
 agent.policy.export(folder)

@@ -22,6 +22,7 @@ from tfrl.problems.problem import ControlProblem, draw_states, final_cost, rates
 
 _DEPTH = 4
 _MOST_ENTRIES = 500
+_MOST_NUMBERS = 2**16
 #: Names of what is not part of a task.
 _INCIDENTAL = re.compile(
     r"(^|_)(seed|render|verbose|logger|port|pid|dir|space|ezpickle|spec|metadata|saved_kwargs)($|_)"
@@ -121,7 +122,7 @@ def _entries(name: str, value: Any, depth: int) -> Iterator[tuple[str, str]]:
         text = os.path.basename(text) if os.path.isabs(text) else text  # noqa: PTH117, PTH119
         yield name, repr(text) if len(text) <= 80 else _checksum(text.encode(errors="replace"))
     elif (array := _numbers(value)) is not None:
-        yield name, str(array.astype(float).tolist()) if array.size <= 6 else _checksum(np.ascontiguousarray(array))
+        yield name, str(array.astype(float).tolist()) if array.size <= 6 else _checksum(_spread_sample(array))
     elif depth:
         for key, member in itertools.islice(_members(value).items(), _MOST_ENTRIES):
             if isinstance(key, str | int) and not _INCIDENTAL.search(str(key)):
@@ -129,6 +130,10 @@ def _entries(name: str, value: Any, depth: int) -> Iterator[tuple[str, str]]:
 
 
 def _numbers(value: Any) -> np.ndarray | None:
+    if isinstance(value, list | tuple) and (
+        len(value) > _MOST_NUMBERS or any(hasattr(each, "nbytes") and each.nbytes > 8 for each in value[:1])
+    ):
+        return None  # It may be a data set, which one array would copy.
     if isinstance(value, np.ndarray | list | tuple | tf.Tensor | tf.Variable):
         with contextlib.suppress(ValueError, TypeError, NotImplementedError):  # It is ragged, or symbolic.
             array = np.asarray(value)
@@ -137,7 +142,7 @@ def _numbers(value: Any) -> np.ndarray | None:
 
 
 def _members(value: Any) -> Mapping[Any, Any]:
-    if isinstance(value, Mapping):
+    if isinstance(value, dict):
         return value
     if isinstance(value, list | tuple):
         return dict(enumerate(value[:_MOST_ENTRIES]))
@@ -150,6 +155,11 @@ def _members(value: Any) -> Mapping[Any, Any]:
                 members[name] = cell.cell_contents
         return members
     return _attributes(value) if dataclasses.is_dataclass(value) or type(value).__name__.endswith("Namespace") else {}
+
+
+def _spread_sample(array: np.ndarray) -> np.ndarray:
+    """All entries of a small array, and some from all over a large one, which may be mapped from a disk."""
+    return array.flat[:: array.size // _MOST_NUMBERS | 1]
 
 
 def _checksum(data: Any) -> str:

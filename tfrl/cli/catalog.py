@@ -1,6 +1,7 @@
 """The agents and tasks that names on the command line stand for."""
 
 import importlib
+import re
 import sys
 from typing import Any, NamedTuple
 
@@ -72,12 +73,13 @@ def find_task(kind: type[Config], name: str, *, compiled: bool = False) -> Any:
     return name
 
 
-def task_kind(policy: Any) -> type[Config]:
-    """The config base of the agents that take the kind of task that `policy` was trained on."""
+def task_kind(policy: Any, name: str) -> type[Config]:
+    """The config base of the agents that take the kind of task that `policy` is to play under this name."""
     interface = policy.interface
     if interface.players:
         return GameConfig
-    return EnvConfig if interface.stochastic or interface.actions.discrete else ProblemConfig
+    is_gymnasium_id = re.search(r"-v\d+$", name)
+    return EnvConfig if interface.stochastic or interface.actions.discrete or is_gymnasium_id else ProblemConfig
 
 
 def resolve(reference: str) -> tuple[Any, str]:

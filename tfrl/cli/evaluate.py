@@ -18,7 +18,7 @@ from tfrl.settings import Count, checked
 def run(arguments: argparse.Namespace) -> None:
     """Plays a stored policy."""
     policy = open_policy(arguments.source, arguments.task, arguments.network)
-    kind = task_kind(policy)
+    kind = task_kind(policy, arguments.task)
     episodes = episode_count(arguments.episodes, kind)
     task = find_task(kind, arguments.task)
     opponent = arguments.opponent and open_policy(arguments.opponent, arguments.task, None)

@@ -95,8 +95,8 @@ class Checkpointer:
         """Takes on the state in an opened checkpoint, or raises and changes nothing."""
         self.require_fit(folder, manifest)
         engine = self.engine
-        changes = self.record.changes(manifest.get("task_parameters")) if manifest["task"] == self.task else {}
-        reason = self._why_not_local(manifest, changes.get("arguments", []))
+        sure, possible = self.task_changes(manifest)
+        reason = self._why_not_local(manifest, sure)
         with engine.busy, plain_path(folder) as plain, self.adapted(manifest):
             shared = Bundle(plain / "shared", folder, engine.shared, self.added_later)
             bundles = [
@@ -112,14 +112,14 @@ class Checkpointer:
             for local in engine.local.values if reason else ():
                 local.clear()
             engine.episodes_lost = bool(reason) or not resumed
-        self.stop_metrics = None if reason or changes.get("attributes") else manifest.get("stop_metrics")
+        self.stop_metrics = None if reason or possible else manifest.get("stop_metrics")
 
         notes = self._changed_settings(manifest)
         if reason:
             notes.append(f"{reason}, so only weights, optimisers, statistics and counters are restored.")
             notes.append("Environments and replay start afresh.")
-        elif changes["attributes"]:
-            notes.append(f"{task_differs(changes['attributes'])}. If that matters, its replay is out of date.")
+        elif possible:
+            notes.append(f"{task_differs(possible)}. If that matters, its replay is out of date.")
         if not resumed:
             notes.append(f"The checkpoint lacks the state of {self.task}, so its environments start new episodes.")
         if notes:
@@ -137,6 +137,18 @@ class Checkpointer:
                     f"{folder} does not fit this agent: its {name} is {_brief(stored)}, but the agent's is "
                     f"{_brief(current)}. Make the agent as it was made then, or use another folder."
                 )
+
+    def task_changes(self, manifest: dict[str, Any]) -> tuple[list[str], list[str]]:
+        """How the task surely differs from a checkpoint's, and how it may.
+
+        The record is the chief's. Other workers may have other arguments, and all must restore alike.
+        """
+        if not self.replicas.is_chief:
+            return [], []
+        changes = self.record.changes(manifest.get("task_parameters"))
+        if self.replicas.spans_workers:
+            return [], changes["arguments"] + changes["attributes"]
+        return changes["arguments"], changes["attributes"]
 
     def _stored_config(self, manifest: dict[str, Any]) -> dict[str, Any]:
         """A setting that is newer than the checkpoint had its default then."""
@@ -171,7 +183,7 @@ class Checkpointer:
 
 
 def task_differs(changes: list[str]) -> str:
-    """The start of a sentence about changes from `TaskRecord.changes`."""
+    """The start of a sentence about changes from `task_changes`."""
     return f"The task differs from the one that it was trained on: it has {', '.join(changes[:4])}"
 
 

@@ -41,7 +41,8 @@ def learn(
             signalled = stack.enter_context(deferred_signals())
             steps = agent.steps
             iterate = stack.enter_context(interruptible(iterate))
-        if finished := _why_finished(steps, total_steps, callbacks, checkpointer.stop_metrics if run else None):
+        finished = _why_finished(steps, total_steps, callbacks, checkpointer.stop_metrics if run else None)
+        if not replicas.any(not finished)[0]:
             total_steps = steps
             if replicas.is_chief:
                 warnings.warn(f"There is nothing to train: {finished}", stacklevel=3)

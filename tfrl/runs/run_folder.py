@@ -129,10 +129,10 @@ def _catch_up(path: Path, checkpointer: Checkpointer) -> int:
     if manifest["steps"] > own["steps"]:
         checkpointer.restore(folder, manifest)
         return manifest["steps"]
-    changes = checkpointer.record.changes(manifest.get("task_parameters"))
-    if changed := [*changes["arguments"], *changes["attributes"]]:
+    sure, possible = checkpointer.task_changes(manifest)
+    if changed := sure + possible:
         warnings.warn(f"{path} holds an earlier run. {task_differs(changed)}.", stacklevel=2)
-    if manifest.get("task_parameters") != own["task_parameters"]:
+    if checkpointer.replicas.is_chief and manifest.get("task_parameters") != own["task_parameters"]:
         checkpointer.stop_metrics = None
     return manifest["steps"]
 
