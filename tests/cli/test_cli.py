@@ -75,7 +75,8 @@ def test_a_factory_is_imported_only_when_it_is_typed(run, tmp_path):
     (tmp_path / "my_envs.py").write_text(FACTORY)
     assert "Score:  4 " in run("train", "trpo", "my_envs:make", "--steps", "10", "--run-dir", "run", *TINY)
     del sys.modules["my_envs"]
-    assert "--task" in run("export", "run", "exported", code=1) and "my_envs" not in sys.modules
+    run("export", "run", "exported")
+    assert "my_envs" not in sys.modules
     run("export", "run", "exported", "--task", "my_envs:make")
     assert "Did you mean 'make'" in run("evaluate", "exported", "my_envs:mkae", code=1)
 

@@ -58,7 +58,7 @@ def test_a_normalised_gaussian_acts_alike_everywhere(gaussian, tmp_path, serve):
     gaussian.export(tmp_path)
     outputs = serve(tmp_path, {"observation": batch})
     assert gaussian.model.get_layer("encoder").normalizer.mean.numpy().min() > 50
-    assert outputs.keys() == {"action", "mean", "std"} and outputs["std"].shape == (7, 2)
+    assert outputs.keys() == {"action", "mean", "std", "valid"} and outputs["std"].shape == (7, 2)
     np.testing.assert_allclose(outputs["action"], gaussian.act(batch), atol=1e-5)
     np.testing.assert_allclose(outputs["action"], np.clip(outputs["mean"], -0.1, 0.1), atol=1e-5)
 
@@ -127,7 +127,7 @@ def test_a_manifest_that_git_gave_crlf_still_opens(gaussian, tmp_path):
 def test_a_newer_format_or_another_one_is_refused(tmp_path):
     for stored, message in [
         (FolderFormat("export", 2), "Upgrade tfrl"),
-        (FolderFormat("checkpoint", 1), "a tfrl checkpoint"),
+        (FolderFormat("checkpoint", 1), "training state, not an export"),
     ]:
         with stored.writing(tmp_path / stored.name, {}):
             pass

@@ -1,6 +1,7 @@
 import errno
 import resource
 import signal
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -101,7 +102,7 @@ def test_damage_to_any_file_is_detected(tmp_path, name, damage):
     tiny_agent(name, seed=1).save(tmp_path)
     agent = tiny_agent(name)
     before = whole_state(agent)
-    for path in tmp_path.iterdir():
+    for path in filter(Path.is_file, tmp_path.rglob("*")):
         whole = path.read_bytes()
         damage(path)
         with pytest.raises(tfrl.CheckpointError, match=f"{path.name}.*damaged"):
@@ -163,18 +164,21 @@ def test_a_full_disk_leaves_the_earlier_checkpoint_whole(tmp_path):
     assert [each.name for each in tmp_path.iterdir()] == ["saved"]
 
 
-def test_a_crash_between_the_two_renames_loses_nothing(tmp_path, monkeypatch):
-    agent, rename = trained(), type(tmp_path).rename
+def test_a_crash_while_files_are_replaced_loses_nothing(tmp_path, monkeypatch):
+    agent = trained()
     agent.save(tmp_path / "saved")
+    replace = Path.replace
 
-    def fail_second(path, target):
-        if target.name == "saved":
+    def fail_midway(path, target):
+        if target.name.startswith("shared"):
             raise OSError(errno.EIO, "the power is gone")
-        return rename(path, target)
+        return replace(path, target)
 
     iterate(agent, 1)
-    monkeypatch.setattr(type(tmp_path), "rename", fail_second)
+    steps = agent.steps
+    monkeypatch.setattr(Path, "replace", fail_midway)
     with pytest.raises(tfrl.CheckpointError):
         agent.save(tmp_path / "saved")
+    iterate(agent, 1)
     agent.restore(tmp_path / "saved")
-    assert agent.steps == 18
+    assert agent.steps == steps

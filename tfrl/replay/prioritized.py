@@ -49,6 +49,8 @@ class PrioritizedMemory(Table):
         self._updates = self._variable("updates", [], tf.int64)
         self._largest = self._variable("largest_mass", [], tf.float64)
         self._largest.assign(1.0)
+        # No sample has given out a lower number. It only guards the slots that a caller holds, so it is not stored.
+        self._oldest_sampled = tf.Variable(tf.int64.max, dtype=tf.int64, trainable=False)
         self._tree = SumTree(self.capacity + 1)
         self.variables |= {f"tree/{height}": level for height, level in enumerate(self._tree.levels)}
 
@@ -90,7 +92,7 @@ class PrioritizedMemory(Table):
         if slots.shape.rank != 1 or not slots.shape.is_compatible_with(priorities.shape):
             raise ValueError(f"slots and priorities must both be [batch], not {slots.shape} and {priorities.shape}.")
         if tf.executing_eagerly():
-            _check_update(self._issued(slots).numpy(), priorities.numpy())
+            _check_update(self._are_known(slots).numpy(), priorities.numpy())
         self._update(slots, priorities)
 
     @graphed
@@ -109,16 +111,27 @@ class PrioritizedMemory(Table):
         bits = tf.reshape(self._random_bits(depth * count, seed), [depth, count])
         slots, masses = self._tree.draw(tf.cast(bits % 2**53, tf.float64) / 2**53)
         weights = tf.where(masses > 0, (tf.reduce_min(masses) / masses) ** self.importance_exponent, 0)
-        numbers = self._start + (slots - self._start) % self.capacity
-        return self._read(slots, list(self.fields)) | {"slot": numbers, "weight": tf.cast(weights, tf.float32)}
+        self._oldest_sampled.assign(tf.minimum(self._oldest_sampled, self._start))
+        extras = {"slot": self._numbers_at(slots), "weight": tf.cast(weights, tf.float32)}
+        return self._read(slots, list(self.fields)) | extras
+
+    def _numbers_at(self, slots: Tensor) -> Tensor:
+        return self._start + (slots - self._start) % self.capacity
+
+    def _numbers(self, given: Tensor) -> Tensor:
+        """The rows that a caller means. What cannot have come from a sample is a place, and means the row there."""
+        is_place = (given >= 0) & (given < tf.minimum(self._oldest_sampled, self.capacity))
+        return tf.where(is_place, self._numbers_at(given), given)
 
     @graphed
-    def _issued(self, numbers: Tensor) -> Tensor:
+    def _are_known(self, slots: Tensor) -> Tensor:
+        numbers = self._numbers(slots)
         return (numbers >= 0) & (numbers < self._start + self.size)
 
     @graphed
-    def _update(self, numbers: Tensor, priorities: Tensor) -> None:
-        valid = self._issued(numbers) & (numbers >= self._start) & tf.math.is_finite(priorities) & (priorities >= 0)
+    def _update(self, slots: Tensor, priorities: Tensor) -> None:
+        numbers = self._numbers(slots)
+        valid = self._are_known(slots) & (numbers >= self._start) & tf.math.is_finite(priorities) & (priorities >= 0)
         masses = tf.where(valid & (priorities > 0), priorities**self._priority_exponent, 0)
         self._tree.set(tf.where(valid, numbers % self.capacity, tf.constant(self.capacity, tf.int64)), masses)
         self._largest.assign(tf.maximum(self._largest, tf.reduce_max(masses)))
