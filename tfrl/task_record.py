@@ -2,11 +2,14 @@
 
 import contextlib
 import dataclasses
+import datetime
+import enum
 import functools
 import inspect
 import itertools
 import os
 import re
+import sysconfig
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -25,9 +28,12 @@ _MOST_ENTRIES = 500
 _MOST_NUMBERS = 2**16
 #: Names of what is not part of a task.
 _INCIDENTAL = re.compile(
-    r"(^|_)(seed|render|verbose|logger|port|pid|dir|space|ezpickle|spec|metadata|saved_kwargs)($|_)"
+    r"((env|random|np_random|rng)_)?seed|verbose|debug|device|logger|pid|(\w+_)?(port|space)|spec|metadata|saved_kwargs"
+    r"|fullpath|run_name|\w*(render|ezpickle)\w*|(log|out|output|save|te?mp|video|run)_?(dir|path|file|folder)"
 )
 _PASSIVE_WRAPPERS = re.compile(r"Record|Render|OrderEnforcing|PassiveEnvChecker|DictInfoToList|AssertOutOfBounds")
+_LABEL = re.compile(r"['\"]|True|False")
+_LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
 _MUJOCO = (
     *("opt.gravity", "opt.timestep", "opt.wind", "opt.density", "opt.viscosity"),
     *("body_mass", "body_inertia", "geom_size", "geom_friction", "dof_damping", "jnt_stiffness", "actuator_gear"),
@@ -37,8 +43,9 @@ _MUJOCO = (
 class TaskRecord:
     """The parameters of a task, as far as they show in its objects.
 
-    Its arguments, MuJoCo's constants and a problem's values at fixed points are surely the task's. Any other attribute
-    may be state. Either kind counts only if it agrees among the copies, and has not changed since the start.
+    The numbers among its arguments, MuJoCo's constants and a problem's values at fixed points are surely the task's.
+    Any other attribute may be state, a label or a switch for logging. Either kind counts only if it agrees among the
+    copies, and has not changed since the start.
 
     Args:
         copies: One or more of the task's environments, games or problems, before they are first used.
@@ -64,14 +71,17 @@ class TaskRecord:
 def differences(stored: Mapping[str, Any] | None, current: Mapping[str, Any] | None) -> dict[str, dict[str, str]]:
     """For each kind of parameter, those that two records both have, with different values."""
     found: dict[str, dict[str, str]] = {"arguments": {}, "attributes": {}}
-    for kind, words in found.items():
-        for name, new in (current or {}).get(kind, {}).items():
-            old = (stored or {}).get(kind, {}).get(name, new)
-            if isinstance(old, list) and isinstance(new, list):  # Computed, and so rounded as the processor does.
-                if np.shape(old) != np.shape(new) or not np.allclose(old, new, 1e-4, 1e-5 * np.abs(old).max()):
-                    words[name] = f"other {name}"
-            elif old != new:
-                words[name] = f"other {name}" if "crc" in f"{old}{new}" else f"{name}={new} (it was {old})"
+    if not (stored and current):
+        return found
+    olds = stored["attributes"] | stored["arguments"]
+    for name, new in (current["attributes"] | current["arguments"]).items():
+        words = found["arguments" if name in stored["arguments"] and name in current["arguments"] else "attributes"]
+        old = olds.get(name, new)
+        if isinstance(old, list) and isinstance(new, list):  # Computed, and so rounded as the processor does.
+            if np.shape(old) != np.shape(new) or not np.allclose(old, new, 1e-4, 1e-5 * np.abs(old).max()):
+                words[name] = f"other {name}"
+        elif old != new:
+            words[name] = f"other {name}" if "crc" in f"{old}{new}" else f"{name}={new} (it was {old})"
     return found
 
 
@@ -92,7 +102,7 @@ def _parameters(task: Any) -> dict[str, dict[str, Any]]:
     for name, value in list(given.items()):
         if callable(value):
             own[name] = given.pop(name)
-        elif hasattr(value, "__dict__") and not (_members(value) or isinstance(value, tf.Tensor | tf.Variable)):
+        elif hasattr(value, "__dict__") and not any(_entries(name, value, _DEPTH)):
             own[name] = _attributes(given.pop(name))
     active = [each for each in all_wrappers(task) if not _PASSIVE_WRAPPERS.search(type(each).__name__)]
     own |= {type(each).__name__: _attributes(each) for each in active}
@@ -102,7 +112,8 @@ def _parameters(task: Any) -> dict[str, dict[str, Any]]:
     elif model is not None:
         own["model"] = model
     arguments, attributes = (dict(itertools.islice(_entries("", each, _DEPTH), _MOST_ENTRIES)) for each in (given, own))
-    return {"arguments": arguments | _probe(core), "attributes": attributes}
+    labels = {name: arguments.pop(name) for name, text in list(arguments.items()) if _LABEL.match(text)}
+    return {"arguments": arguments | _probe(core), "attributes": attributes | labels}
 
 
 def _attributes(thing: Any) -> dict[str, Any]:
@@ -117,24 +128,25 @@ def _entries(name: str, value: Any, depth: int) -> Iterator[tuple[str, str]]:
     if value is None or isinstance(value, bool | int | float | np.generic):
         plain = value.item() if isinstance(value, np.generic) else value
         yield name, str(plain).removesuffix(".0")
-    elif isinstance(value, str | os.PathLike):
-        text = str(value)
-        text = os.path.basename(text) if os.path.isabs(text) else text  # noqa: PTH117, PTH119
-        yield name, repr(text) if len(text) <= 80 else _checksum(text.encode(errors="replace"))
+    elif isinstance(value, str | os.PathLike | enum.Enum | datetime.date | datetime.timedelta):
+        yield name, _brief(str(value))
+    elif isinstance(value, set | frozenset):
+        yield name, _brief(" ".join(sorted(" ".join(text for _, text in _entries("", each, depth)) for each in value)))
     elif (array := _numbers(value)) is not None:
         yield name, str(array.astype(float).tolist()) if array.size <= 6 else _checksum(_spread_sample(array))
     elif depth:
+        if isinstance(value, dict | list | tuple) and name:
+            yield name, f"{len(value)} entries"
         for key, member in itertools.islice(_members(value).items(), _MOST_ENTRIES):
-            if isinstance(key, str | int) and not _INCIDENTAL.search(str(key)):
+            if isinstance(key, str | int | tuple | enum.Enum) and not _INCIDENTAL.fullmatch(str(key)):
                 yield from _entries(f"{name}.{key}".lstrip("."), member, depth - 1)
 
 
 def _numbers(value: Any) -> np.ndarray | None:
-    if isinstance(value, list | tuple) and (
-        len(value) > _MOST_NUMBERS or any(hasattr(each, "nbytes") and each.nbytes > 8 for each in value[:1])
-    ):
+    is_list = isinstance(value, list | tuple)
+    if is_list and (len(value) > _MOST_NUMBERS or any(isinstance(each, np.ndarray) for each in value[:1])):
         return None  # It may be a data set, which one array would copy.
-    if isinstance(value, np.ndarray | list | tuple | tf.Tensor | tf.Variable):
+    if is_list or isinstance(value, np.ndarray | tf.Tensor | tf.Variable) or type(value).__name__ == "Series":
         with contextlib.suppress(ValueError, TypeError, NotImplementedError):  # It is ragged, or symbolic.
             array = np.asarray(value)
             return array if array.dtype.kind in "biuf" else None
@@ -146,15 +158,34 @@ def _members(value: Any) -> Mapping[Any, Any]:
         return value
     if isinstance(value, list | tuple):
         return dict(enumerate(value[:_MOST_ENTRIES]))
+    if type(value).__name__ == "DataFrame":
+        return {name: value[name] for name in value.columns[:_MOST_ENTRIES]}
     if isinstance(value, functools.partial):
         return {"args": value.args, **value.keywords}
     if inspect.isfunction(value):
-        members = {"defaults": value.__defaults__}
-        for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
+        code = value.__code__
+        members: dict[str, Any] = {
+            "defaults": value.__defaults__,
+            "constants": code.co_consts,
+            "code": np.frombuffer(code.co_code, "B"),
+        }
+        for name, cell in zip(code.co_freevars, value.__closure__ or (), strict=True):
             with contextlib.suppress(ValueError):  # The name is not bound yet.
                 members[name] = cell.cell_contents
         return members
-    return _attributes(value) if dataclasses.is_dataclass(value) or type(value).__name__.endswith("Namespace") else {}
+    if dataclasses.is_dataclass(value):
+        return {each.name: getattr(value, each.name, None) for each in dataclasses.fields(value)}
+    return _attributes(value) if type(value).__name__.endswith("Namespace") or _is_users(type(value)) else {}
+
+
+def _is_users(kind: type) -> bool:
+    """Whether a class is the user's own. The objects of libraries are full of handles and caches."""
+    source = getattr(inspect.getmodule(kind), "__file__", None)
+    return kind.__module__ == "__main__" or bool(source and not source.startswith(_LIBRARIES))
+
+
+def _brief(text: str) -> str:
+    return repr(text if len(text) <= 80 else _checksum(text.encode(errors="replace")))
 
 
 def _spread_sample(array: np.ndarray) -> np.ndarray:

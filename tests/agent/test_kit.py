@@ -17,7 +17,7 @@ from tfrl import extend
 from tfrl.cli import main
 
 
-def reporting(metrics, state=None, **options):
+def reporting(metrics, state=None, choices=None, **options):
     """An agent that learns nothing, and reports `metrics(round)`."""
 
     class Reporter(extend.EnvAgent):
@@ -26,8 +26,12 @@ def reporting(metrics, state=None, **options):
 
         def build(self, spec):
             encoder = spec.encoder()
-            model = spec.actor(encoder, [], "tanh") if state is None else keras.layers.Dense(2)
-            return extend.Parts(spec.policy(model, encoder, stochastic=True), state or {})
+            model = keras.layers.Identity() if state else spec.actor(encoder, [], "tanh")
+            own = {"model": model} if state is None else state
+            return extend.Parts(spec.policy(model, encoder, stochastic=True), {"encoder": encoder, **own})
+
+        def act(self, *arguments):
+            return super().act(*arguments) if choices is None else choices
 
         def update(self, data, round):
             return metrics(round)
@@ -56,6 +60,8 @@ def test_a_mean_of_nothing_is_nan_and_fractions_of_updates_carry_over(eager):
         (lambda: reporting(lambda _: None), "must return a dict"),
         (lambda: reporting(lambda _: {"pair": tf.ones(2)}), r"pair.*shape \(2,\)"),
         (lambda: reporting(lambda _: dict.fromkeys(map(str, range(200)), 1.0)), "too many metrics"),
+        (lambda: reporting(dict, {}), "would lack variables of the policy's model"),
+        (lambda: reporting(dict, choices=tf.constant([0])), r"must return int32 \[1, 1\], not int32 \(1,\)"),
         (lambda: reporting(dict, {"rate": 0.1}), "rate is a float"),
         (lambda: reporting(dict, {"steps": tf.Variable(0)}), "another name"),
         (lambda: reporting(dict, {"unused": None}, network=keras.layers.ReLU), "no use of network="),

@@ -1,6 +1,8 @@
 """A run folder that meets another task, or has nothing left to do."""
 
 import dataclasses
+import datetime
+import enum
 import functools
 import warnings
 
@@ -8,6 +10,7 @@ import gymnasium
 import numpy as np
 import pytest
 import tensorflow as tf
+from gymnasium.wrappers import TimeLimit
 from support.agents import iterate, tiny_bdq, tiny_trpo
 from support.tasks import Counter, Lever
 
@@ -88,6 +91,64 @@ def test_another_task_of_the_same_name_is_noticed_and_the_same_one_is_not(tmp_pa
     assert "task differs" in warning and named in warning
 
 
+class Simulator:
+    def __init__(self, gain):
+        self.gain = gain
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    gain: float
+
+
+Mode = enum.Enum("Mode", "easy hard")
+
+
+def holding(name, value):
+    env = Lever()
+    setattr(env, name, value)
+    return env
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "second"),
+    [
+        ("goal_dir", 1, -1),
+        ("map_seed", 1, 2),
+        ("prices", "/data/one/prices.csv", "/data/two/prices.csv"),
+        ("walls", {(1, 1)}, {(2, 2)}),
+        ("mode", Mode.easy, Mode.hard),
+        ("simulator", Simulator(Simulator(1)), Simulator(Simulator(2))),
+        ("plant", Slotted(1), Slotted(2)),
+        ("options", {}, {"gravity": 1.6}),
+        ("goal", None, {"x": 1}),
+        ("names", ["a"], ["a", "b"]),
+        ("rewards", {(0, 0): 1}, {(0, 0): -1}),
+        ("start", datetime.date(2020, 1, 1), datetime.date(2023, 1, 1)),
+        ("reward", lambda r: r, lambda r: -r),
+        ("kinds", [np.ndarray, 1], [np.ndarray, 2]),
+    ],
+)
+def test_a_parameter_of_any_ordinary_type_is_noticed(tmp_path, name, first, second):
+    tiny_trpo(lambda: holding(name, first)).save(tmp_path)
+    assert "differs" not in said(lambda: tiny_trpo(lambda: holding(name, first)).restore(tmp_path))[1]
+    assert name in said(lambda: tiny_trpo(lambda: holding(name, second)).restore(tmp_path))[1].partition("differs")[2]
+
+
+def test_a_label_or_a_log_file_costs_no_replay(tmp_path):
+    class Logged(Lever):
+        def __init__(self, options, log_path):
+            super().__init__()
+            self.options = options
+            self.log_path = log_path
+
+    tiny_bdq(lambda: Logged({"label": "monday"}, "1.csv")).learn(128, run_dir=tmp_path)
+    history, warning = said(
+        lambda: tiny_bdq(lambda: Logged({"label": "tuesday"}, "2.csv")).learn(256, run_dir=tmp_path)
+    )
+    assert history["memory_size"] == 256 and "label=" in warning and "log_path" not in warning
+
+
 def test_state_is_not_taken_for_a_parameter(tmp_path):
     env = Counter()
     iterate(tiny_trpo(env), 1, run_dir=tmp_path)
@@ -138,7 +199,7 @@ def test_a_changed_task_takes_a_stopped_run_further(tmp_path):
     assert agent.learn(99, run_dir=tmp_path, callbacks=[tfrl.StopAtScore(4)])["steps"].tolist() == [12]
 
 
-@pytest.mark.parametrize("other", ["task", "arguments", "seed", "new run", None])
+@pytest.mark.parametrize("other", ["task", "arguments", "time limit", "seed", "new run", None])
 def test_only_this_runs_best_on_this_task_is_the_one_to_beat(tmp_path, other):
     class Paid(Lever):
         def step(self, action):
@@ -151,8 +212,12 @@ def test_only_this_runs_best_on_this_task_is_the_one_to_beat(tmp_path, other):
     agent = tiny_trpo(Counter, seed=int(other == "seed"))
     if other != "new run":
         iterate(agent, 1)
-    again = evaluation({"task": Counter, "arguments": lambda: Paid(1)}.get(other, lambda: Paid(9)))
+    tasks = {"task": Counter, "arguments": lambda: Paid(1), "time limit": lambda: TimeLimit(Paid(9), 2)}
+    again = evaluation(tasks.get(other, lambda: Paid(9)))
     _, warning = said(lambda: agent.learn(agent.steps + 1, callbacks=[again]))
     assert again.best_score == (4 if other in ("task", "arguments") else 36)
+    if other == "time limit":
+        assert "still the score to beat" in warning
+        return
     assert ("another run or task" in warning) == (again.best_weights is not None) == bool(other)
     assert not other or np.isfinite(tfrl.load_policy(tmp_path / "best-earlier-1").probabilities([0])).all()

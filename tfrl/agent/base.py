@@ -11,12 +11,14 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import gymnasium
+import keras
 import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl.agent.config import Config
 from tfrl.agent.task_spec import TaskSpec
+from tfrl.agent.trainer import TargetNetwork, Trainer
 from tfrl.engine.replicas import Distributed, Replicas
 from tfrl.engine.reports import Fault, Metrics, Report
 from tfrl.engine.rounds import Engine, Iteration, Round, first_seed
@@ -238,11 +240,14 @@ class Agent(abc.ABC, Generic[ConfigT]):
 
     def _build_shared(self, seed: int) -> Parts:
         with self._replicas.scope(), seeded_initializers(seed):
+            earlier = set(vars(self))
             parts = self.build(self._task_spec)
+            built = {name: each for name, each in vars(self).items() if name not in earlier}
             self._policy = parts.policy
             parts = dataclasses.replace(parts, state={**parts.state, **self._shared_state()})
             if isinstance(self._task_spec.network, NetworkMaker):
                 self._task_spec.network.check_use(parts.policy.model, type(self).__name__)
+        _require_saved(parts, built)
         self._shared_parts = parts.state
         return parts
 
@@ -309,6 +314,16 @@ def rebuilt_policy(
     with plain_path(folder) as plain:
         Bundle(plain / "shared", folder, named_variables(parts.state), parts.added_later, whole=False).assign()
     return parts.policy
+
+
+def _require_saved(parts: Parts, attributes: dict[str, Any]) -> None:
+    """Raises if the state leaves out a model or a trainer, since a run would then resume with a fresh one."""
+    saved = set(map(id, named_variables(parts.state).values()))
+    named = {f"self.{name}": each for name, each in attributes.items()} | {"the policy's model": parts.policy.model}
+    for name, part in named.items():
+        holds_state = isinstance(part, keras.Layer | Trainer | TargetNetwork | tf.Variable | keras.Variable)
+        if holds_state and not saved.issuperset(map(id, named_variables(part).values())):
+            raise ValueError(f"Checkpoints would lack variables of {name}. Add it to the state of the Parts.")
 
 
 def _origin(identity: dict[str, Any], task: str, seed: tf.Variable) -> dict[str, Any]:

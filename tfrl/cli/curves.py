@@ -11,6 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from tfrl.cli.catalog import AGENTS, find_agent
 from tfrl.errors import CheckpointError, suggestion
 from tfrl.runs.checkpoints import CHECKPOINT
 from tfrl.runs.events import read_curves
@@ -77,6 +78,8 @@ def _read(folder: Path, metric: str | None) -> _Run:
     for latest in checkpoints_in(folder)[:1]:
         with contextlib.suppress(CheckpointError):
             settings = CHECKPOINT.manifest(latest) | settings
+    if settings["agent"] in AGENTS:  # A setting that is newer than the run had its default then.
+        settings["config"] = find_agent(settings["agent"].lower()).config().to_dict() | settings["config"]
     return _Run(folder, settings, metric, np.array(list(curves[metric])), np.array([*curves[metric].values()]))
 
 

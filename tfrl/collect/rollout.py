@@ -87,7 +87,9 @@ class Rollout(Source):
         def choose(observed: MaskedObservation, first: Tensor, time: Tensor) -> Tensor:
             drawn = noise() if callable(noise) else noise
             # Not each[time]: a slice's start must be a constant, so XLA would compile this anew for each step.
-            return act(*observed, first, tf.nest.map_structure(lambda each: tf.gather(each, time), drawn))
+            choice = act(*observed, first, tf.nest.map_structure(lambda each: tf.gather(each, time), drawn))
+            _check_choice(choice, self.envs)
+            return choice
 
         play = self.envs.play(running.current, choose, self.length, seed)
         return lambda: self._conclude(running, play())
@@ -153,6 +155,17 @@ class Rollout(Source):
             return tf.zeros_like(steps.valid)
         legal = actions.legal(tf.reshape(steps.action_mask, [-1, actions.size]))
         return tf.reshape(~tf.reduce_all(tf.reduce_any(legal, axis=-1), axis=-1), steps.valid.shape)
+
+
+def _check_choice(choice: Tensor, envs: EnvBatch) -> None:
+    actions = envs.actions
+    dtype = tf.int32 if actions.discrete else tf.float32
+    shape = [envs.num_envs, len(actions.sizes) or actions.size]
+    if not tf.TensorSpec(shape, dtype).is_compatible_with(choice):
+        raise ValueError(
+            f"For {actions.space}, act must return {dtype.name} {shape}, not {choice.dtype.name} {choice.shape}."
+            + ("" if actions.discrete else " To choose among bins of a Box, define the property bins.")
+        )
 
 
 def _check_size(envs: EnvBatch, length: int) -> None:

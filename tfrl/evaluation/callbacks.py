@@ -43,16 +43,13 @@ class PeriodicEvaluation:
         self.best_score: float | None = None
         self.best_weights: list[Any] | None = None
         self._kept: dict[str, Any] = {}  # The notes of the export that was found, until they are checked.
-        if best_path is not None:
-            with contextlib.suppress(CheckpointError):
-                manifest = EXPORT.open(best_path)[1]
-                self.best_score = manifest["notes"].get(_EVALUATION)
-                self._kept = {"interface": manifest["interface"], **manifest["notes"]}
         self._new_run: bool | None = None
+        self._read_best()
 
     def __call__(self, agent: Any, metrics: dict[str, float]) -> None:
         if self._new_run is None:
             self._new_run = metrics["steps"] == metrics["new_steps"]
+            self._read_best()  # Another run may have written it since.
         if metrics["steps"] % self._every >= metrics["new_steps"]:
             metrics[_EVALUATION] = float("nan")
             return
@@ -70,12 +67,26 @@ class PeriodicEvaluation:
                 notes = {_EVALUATION: score, "steps": metrics["steps"], **origin}
                 write_export(self._best_path, policy.interface, policy.model, notes)
 
+    def _read_best(self) -> None:
+        if self._best_path is not None:
+            with contextlib.suppress(CheckpointError):
+                manifest = EXPORT.open(self._best_path)[1]
+                self.best_score = manifest["notes"].get(_EVALUATION)
+                self._kept = {"interface": manifest["interface"], **manifest["notes"]}
+
     def _check_kept(self, origin: dict[str, Any], writes: bool) -> None:
         """Forgets the score that was found in `best_path` if it is not this run's on this task."""
         kept = self._kept
-        changed = differences(kept.get("task_parameters"), origin["task_parameters"])["arguments"]
+        changed = differences(kept.get("task_parameters"), origin["task_parameters"])
         other = any(kept.get(name, origin[name]) != origin[name] for name in ("run", "task", "interface"))
-        if not (self._new_run or changed or other):
+        if not (self._new_run or changed["arguments"] or other):
+            if possible := list(changed["attributes"].values()):
+                warnings.warn(
+                    f"The task differs from the one on which {self._best_path} scored {self.best_score:.6g}: it has "
+                    f"{', '.join(possible[:4])}. That is still the score to beat; if it is unfair, choose another "
+                    "best_path.",
+                    stacklevel=2,
+                )
             return
         self.best_score = None
         if writes and self._best_path is not None:

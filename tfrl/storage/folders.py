@@ -171,6 +171,7 @@ def staging_folder(path: Path) -> Path:
 
 def _newest(path: Path) -> Path:
     """Where the newest whole version of a folder is."""
+    path = path.resolve() if ".." in path.parts else path  # As in writing, it may lead through a folder that is absent.
     return path / _PENDING if (path / _PENDING).exists() else _moved_aside(path) or path
 
 
