@@ -1,6 +1,7 @@
 """`tfrl train`."""
 
 import argparse
+import shlex
 import sys
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,8 @@ def run(arguments: argparse.Namespace) -> int:
         chief = agent.policy.writes_exports
         if chief and _saved_steps(run_dir) < plan.steps:
             print(f"Training {entry.name} on {arguments.task} to {plan.steps:,} steps, from {plan.origin}.")
-            print(f"Compiling first. Watch the run with: tensorboard --logdir {run_dir}", flush=True)
+            watch = shlex.join(["tensorboard", "--logdir", str(run_dir)])
+            print(f"Compiling first. Watch the run with: {watch}", flush=True)
         try:
             agent.learn(plan.steps, run_dir=run_dir)
         except (KeyboardInterrupt, SystemExit):
