@@ -67,6 +67,17 @@ def annotations(settings: type) -> dict[str, Any]:
     return {field.name: hints[field.name] for field in dataclasses.fields(settings)}
 
 
+def earlier_values(settings: type) -> dict[str, Any]:
+    """The values that fields had before they existed, as declared by `field(metadata={"before": value})`."""
+    return {each.name: each.metadata["before"] for each in dataclasses.fields(settings) if "before" in each.metadata}
+
+
+def completed(settings: type[Settings], stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Stored settings as JSON data. A field that is newer than they are has its earlier value, or else its default."""
+    earlier = {name: _plain(value) for name, value in earlier_values(settings).items()}
+    return settings().to_dict() | earlier | dict(stored)
+
+
 def checked(name: str, value: Any, annotation: Any) -> Any:
     """`value` as the plain Python value that `annotation` describes. If it is none, the error names `name`."""
     try:

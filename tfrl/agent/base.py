@@ -32,7 +32,7 @@ from tfrl.runs import loop
 from tfrl.runs.bundles import Bundle
 from tfrl.runs.checkpoints import Checkpointer
 from tfrl.runs.run_folder import open_checkpoint
-from tfrl.settings import Natural, NonNegative, checked
+from tfrl.settings import Natural, NonNegative, checked, completed
 from tfrl.spaces.observations import Observations
 from tfrl.storage.files import PathLike, plain_path
 from tfrl.task_record import TaskRecord
@@ -98,7 +98,7 @@ class Agent(abc.ABC, Generic[ConfigT]):
             source = sources.values[0]
             self._task_spec = dataclasses.replace(self._describe(source), network=maker)
             parts = self._build_shared(seed)
-            local = replicas.each(lambda own: Local(own, self._local_state(own)), sources)
+            local = self._build_local(sources)
             rounds = self._rounds_per_iteration(source)
             self._engine = Engine(replicas, seed, parts.state, local, self._collect, self.update, rounds)
             self._resources = resources.pop_all()
@@ -123,7 +123,7 @@ class Agent(abc.ABC, Generic[ConfigT]):
 
     @property
     def config(self) -> ConfigT:
-        """The settings."""
+        """The settings. A restored run that is older than a setting keeps the value that it had then."""
         return self._config
 
     @property
@@ -251,26 +251,33 @@ class Agent(abc.ABC, Generic[ConfigT]):
         self._shared_parts = parts.state
         return parts
 
+    def _build_local(self, sources: Distributed[Any]) -> Distributed[Local]:
+        return self._replicas.each(lambda source: Local(source, self._local_state(source)), sources)
+
     @contextlib.contextmanager
-    def _adapted(self, manifest: dict[str, Any]) -> Iterator[None]:
-        """Builds the networks anew if a checkpoint's read images otherwise. After an error, the old ones are back."""
+    def _adapted(self, manifest: dict[str, Any], config: ConfigT) -> Iterator[None]:
+        """Builds the agent anew if a checkpoint needs another config, or reads images otherwise. An error undoes it."""
         own = self._task_spec.observations
         stored = Observations(own.space, manifest.get("image_axes"))
-        if stored.image_axes == own.image_axes:
+        if stored.image_axes == own.image_axes and config == self._config:
             yield
             return
-        if getattr(self.config, "image_channels", None):
+        if stored.image_axes != own.image_axes and getattr(config, "image_channels", None):
             raise CheckpointError(
                 "The checkpoint has the channels of its images elsewhere. Leave image_channels unset."
             )
         before = dict(vars(self))
+        local = self._engine.local
         try:
+            self._config = config
             self._task_spec = dataclasses.replace(self._task_spec, observations=stored)
             self._engine.share(self._build_shared(0).state)
+            self._engine.local = self._build_local(self._replicas.distribute(each.source for each in local.values))
             yield
         except BaseException:
             vars(self).update(before)
             self._engine.share(self._shared_parts)
+            self._engine.local = local
             raise
         # The user may hold the policy already.
         kept = {name: getattr(before["_policy"], name) for name in ("writes_exports", "origin")}
@@ -306,7 +313,8 @@ def rebuilt_policy(
     maker = NetworkMaker(network) if network else None
     interface = Interface.from_dict(manifest)
     spec = TaskSpec(interface.observations, interface.actions, interface.masked, interface.players, maker)
-    vars(agent).update(_config=agent_class.config_class.from_dict(manifest["config"]), problem=problem)
+    config = agent_class.config_class.from_dict(completed(agent_class.config_class, manifest["config"]))
+    vars(agent).update(_config=config, problem=problem)
     with warnings.catch_warnings(action="ignore"), seeded_initializers(0):  # Its warnings are about training.
         parts = agent.build(spec)
     if maker and maker.description != manifest["network"]:

@@ -17,6 +17,7 @@ from tfrl.runs.checkpoints import CHECKPOINT
 from tfrl.runs.events import read_curves
 from tfrl.runs.progress import HEADLINES
 from tfrl.runs.run_folder import SETTINGS, checkpoints_in, read_settings
+from tfrl.settings import completed
 from tfrl.storage.files import atomic_file
 from tfrl.task_record import differences
 
@@ -78,8 +79,8 @@ def _read(folder: Path, metric: str | None) -> _Run:
     for latest in checkpoints_in(folder)[:1]:
         with contextlib.suppress(CheckpointError):
             settings = CHECKPOINT.manifest(latest) | settings
-    if settings["agent"] in AGENTS:  # A setting that is newer than the run had its default then.
-        settings["config"] = find_agent(settings["agent"].lower()).config().to_dict() | settings["config"]
+    if settings["agent"] in AGENTS:
+        settings["config"] = completed(find_agent(settings["agent"].lower()).config, settings["config"])
     return _Run(folder, settings, metric, np.array(list(curves[metric])), np.array([*curves[metric].values()]))
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from tfrl.agent.config import Config, presets
 from tfrl.errors import suggestion
-from tfrl.settings import Natural, annotations, checked
+from tfrl.settings import Natural, annotations, checked, completed
 
 _WORDS = {"true": True, "yes": True, "false": False, "no": False, "none": None}
 _LARGEST_FILE = 2**20
@@ -47,8 +47,7 @@ def make_plan(arguments: argparse.Namespace) -> Plan:
     origin = f"the preset {preset}" if preset in tables else "default settings"
     run_dir = arguments.run_dir or _default_folder(arguments, _whole((values | typed)["seed"]))
     if any(run_dir.glob("checkpoints/step-*")) and (run_dir / "settings.json").exists():
-        # A setting that is newer than the run had its default then.
-        own = config().to_dict() | read_file(run_dir / "settings.json", agent)
+        own = completed(config, read_file(run_dir / "settings.json", agent))
         tuned = (config.preset(preset) if preset in tables else config()).to_dict()
         unused = [name for name, value in tuned.items() if name not in typed and own[name] != value]
         if arguments.preset and unused:

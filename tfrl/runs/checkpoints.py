@@ -20,6 +20,7 @@ from tfrl.engine.state import Local
 from tfrl.errors import CheckpointError
 from tfrl.policies.policy import Policy
 from tfrl.runs.bundles import Bundle, snapshot_values, write_bundle
+from tfrl.settings import completed, earlier_values
 from tfrl.storage.files import PathLike, plain_path
 from tfrl.storage.folders import FolderFormat, staging_folder
 from tfrl.task_record import TaskRecord
@@ -36,10 +37,13 @@ class Checkpointer:
 
     Attributes:
         identity: JSON data that a checkpoint must share with the agent: its kind, spaces and network.
+        config: The settings that the agent was made with.
         added_later: The variables that are zero if a checkpoint lacks them.
         keeps_export: Whether checkpoints hold an export of the policy.
-        adapted: Where to restore a manifest: inside it, the agent's networks are laid out as the stored ones are.
+        adapted: Where to restore a manifest: inside it, the agent has the given config, and its networks are laid out
+            as the stored ones are.
         stop_metrics: Those of the latest iteration, if a callback ended the run there.
+        inherited: Settings that are newer than the run, with the earlier values that it keeps in place of defaults.
     """
 
     engine: Engine
@@ -50,8 +54,9 @@ class Checkpointer:
     record: TaskRecord
     policy: Policy
     keeps_export: bool
-    adapted: Callable[[dict[str, Any]], contextlib.AbstractContextManager[None]]
+    adapted: Callable[[dict[str, Any], Any], contextlib.AbstractContextManager[None]]
     stop_metrics: dict[str, float | None] | None = None
+    inherited: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.replicas = self.engine.replicas
@@ -59,9 +64,10 @@ class Checkpointer:
     def describe(self) -> dict[str, Any]:
         """The contents of a checkpoint's manifest."""
         counters = {name: int(self.engine.shared[name].numpy()) for name in ("steps", "seed")}
-        run = {"task": self.task, "config": self.config.to_dict(), "replicas": self.replicas.count}
+        config = dataclasses.replace(self.config, **self.inherited)
+        run = {"task": self.task, "config": config.to_dict(), "replicas": self.replicas.count}
         run |= {"task_parameters": self.record.to_dict(), "image_axes": self.policy.interface.observations.image_axes}
-        run["stop_metrics"] = self.stop_metrics
+        run |= {"stop_metrics": self.stop_metrics, "inherited": list(self.inherited)}
         return json.loads(json.dumps({"tfrl": __version__, **self.identity, **run, **counters}))
 
     def save(self, path: PathLike) -> None:
@@ -97,7 +103,7 @@ class Checkpointer:
         engine = self.engine
         sure, possible = self.task_changes(manifest)
         reason = self._why_not_local(manifest, sure)
-        with engine.busy, plain_path(folder) as plain, self.adapted(manifest):
+        with engine.busy, plain_path(folder) as plain, self.adapted(manifest, self._config_for(manifest)):
             shared = Bundle(plain / "shared", folder, engine.shared, self.added_later)
             bundles = [
                 (local, Bundle(plain / f"replica-{number}", folder, local.variables, self.added_later))
@@ -113,6 +119,7 @@ class Checkpointer:
                 local.clear()
             engine.episodes_lost = bool(reason) or not resumed
         self.stop_metrics = None if reason or possible else manifest.get("stop_metrics")
+        self.inherited = self._inherited_from(manifest)
 
         notes = self._changed_settings(manifest)
         if reason:
@@ -128,9 +135,10 @@ class Checkpointer:
     def require_fit(self, folder: Path, manifest: dict[str, Any]) -> None:
         """Raises unless the checkpoint is of this kind of agent, with the same spaces, network and fixed settings."""
         own = self.describe()
-        stored_config = self._stored_config(manifest)
+        stored_config = completed(type(self.config), manifest["config"])
+        config = self._config_for(manifest).to_dict()
         pairs = [(name.replace("_", " "), manifest.get(name), own[name]) for name in self.identity]
-        pairs += [(name, stored_config[name], own["config"][name]) for name in self.config.fixed_settings]
+        pairs += [(name, stored_config[name], config[name]) for name in self.config.fixed_settings]
         for name, stored, current in pairs:
             if stored != current:
                 raise CheckpointError(
@@ -150,13 +158,22 @@ class Checkpointer:
             return [], changes["arguments"] + changes["attributes"]
         return changes["arguments"], changes["attributes"]
 
-    def _stored_config(self, manifest: dict[str, Any]) -> dict[str, Any]:
-        """A setting that is newer than the checkpoint had its default then."""
-        return type(self.config)().to_dict() | manifest["config"]
+    def _inherited_from(self, manifest: dict[str, Any]) -> dict[str, Any]:
+        """The earlier values of settings that the run began without, unless the agent was given others."""
+        defaults = type(self.config)()
+        chosen = manifest["config"].keys() - manifest.get("inherited", ())
+        return {
+            name: earlier
+            for name, earlier in earlier_values(type(self.config)).items()
+            if name not in chosen and getattr(self.config, name) in (earlier, getattr(defaults, name))
+        }
+
+    def _config_for(self, manifest: dict[str, Any]) -> Any:
+        return dataclasses.replace(self.config, **self._inherited_from(manifest))
 
     def _changed_settings(self, manifest: dict[str, Any]) -> list[str]:
-        stored = self._stored_config(manifest)
-        current = self.config.to_dict().items()
+        stored = completed(type(self.config), manifest["config"])
+        current = self._config_for(manifest).to_dict().items()
         changes = [f"{name}={value} (it was {stored[name]})" for name, value in current if stored[name] != value]
         return [f"Training goes on with changed settings: {', '.join(changes)}."] if changes else []
 
