@@ -1,19 +1,24 @@
 """A problem under a policy: its cost and gradient as pure functions of tensors, which return their failures."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl.gradients.constraints import worst_values
 from tfrl.math.tensors import all_finite
-from tfrl.ode import adjoints
-from tfrl.ode.adjoints import Backward, Evaluations
+from tfrl.ode import adjoints, forward
+from tfrl.ode.adjoints import Evaluations
+from tfrl.ode.backward import Cotangents
 from tfrl.ode.diagnostics import Diagnostics, Pass
-from tfrl.ode.methods import Backsolve, Interpolating, Method, Quadrature, backward_accuracy
-from tfrl.ode.solution import Dense, Status, first_status
-from tfrl.ode.system import System
-from tfrl.problems.problem import ControlProblem, final_cost, rates
+from tfrl.ode.forward import Path
+from tfrl.ode.methods import Backsolve, Euler, Method, Quadrature, backward_accuracy
+from tfrl.ode.solution import Status, first_status
+from tfrl.problems.problem import ControlProblem, constraint_values, final_cost, rates
+from tfrl.problems.system import closed_system
 
 
 class GradientResult(NamedTuple):
@@ -43,7 +48,8 @@ class Forward(NamedTuple):
     x0: Tensor
     final_state: Tensor
     cost: Tensor  # [batch], terminal cost included.
-    path: Dense | None  # Of the state and, last, the running cost.
+    worst: Tensor | None  # [batch, k], the largest value of each constraint.
+    path: Path
     evaluations: Evaluations
     diagnostics: Diagnostics
 
@@ -53,97 +59,116 @@ class CheckedGradient(NamedTuple):
 
     result: GradientResult
     trusted: Tensor | None  # Whether Backsolve came back close enough to the start.
+    worst: Tensor | None
     diagnostics: Diagnostics
 
 
 class ClosedLoop:
-    """`problem` under `policy(t, x)`, differentiated by `variables`. `capacity` is the steps of dense output."""
+    """`problem` under `policy(t, x)`, differentiated by `variables`. `capacity` is the steps of dense output.
+
+    Args:
+        penalty: From the constraints' values [batch, k] to a running cost that counts in gradients, but not in costs.
+    """
 
     def __init__(
-        self, problem: ControlProblem, policy: Callable[[Tensor, Tensor], Tensor], variables: Sequence[tf.Variable]
+        self,
+        problem: ControlProblem,
+        policy: Callable[[Tensor, Tensor], Tensor],
+        variables: Sequence[tf.Variable],
+        penalty: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
-        self._problem = problem
-        self._system = System(
-            lambda t, x: rates(problem, t, x, policy(t, x)), variables, problem.horizon, problem.dtype
-        )
+        self.problem = problem
+        self.system = self._penalised = closed_system(problem, policy, variables)
+        self._policy = policy
+
+        def penalised(t: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+            assert penalty is not None
+            u = policy(t, x)
+            slope, cost = rates(problem, t, x, u)
+            return slope, cost + penalty(constraint_values(problem, t, x, u))
+
+        if penalty is not None:
+            self._penalised = dataclasses.replace(self.system, rates=penalised)
 
     def gradient(self, x0: Tensor, method: Method, capacity: int) -> CheckedGradient:
         """The gradient of the mean cost."""
-        forward = self.solve(x0, method, 0 if isinstance(method, Backsolve) else capacity)
+        stores = not isinstance(method, Backsolve) or self.problem.constraints is not None
+        solved = self.solve(x0, method, capacity if stores else 0)
         mean = tf.fill(x0.shape[:1], tf.constant(1 / x0.shape[0], x0.dtype))
-        checked_gradient = self.pull(forward, mean, tf.zeros_like(x0), method, capacity)
-        total = Evaluations(*map(tf.add, forward.evaluations, checked_gradient.result.evaluations))
+        checked_gradient = self.pull(solved, at_the_end(mean, tf.zeros_like(x0)), method, capacity)
+        total = Evaluations(*map(tf.add, solved.evaluations, checked_gradient.result.evaluations))
         return checked_gradient._replace(result=checked_gradient.result._replace(evaluations=total))
 
     def solve(self, x0: Tensor, method: Method, capacity: int) -> Forward:
-        solution = adjoints.solve(self._system, x0, method, capacity)
+        path = forward.solve(self.system, x0, method, capacity)
+        solution = path.solution
         final_state = solution.state[:, :-1]
-        cost = solution.state[:, -1] + final_cost(self._problem, final_state)
-        terminal = Diagnostics.of(Pass.FORWARD, first_status((~all_finite(cost), Status.NON_FINITE)), solution.time)
-        diagnostics = Diagnostics.forward(solution).then(terminal)._replace(steps=solution.steps)
+        cost = solution.state[:, -1] + final_cost(self.problem, final_state)
+        finite = all_finite(cost)
+        worst = None
+        if self.problem.constraints is not None:
+            worst = worst_values(
+                lambda t, x: constraint_values(self.problem, t, x, self._policy(t, x)), self.system, path
+            )
+            finite &= ~tf.reduce_any(tf.math.is_nan(worst))
+        terminal = Diagnostics.of(
+            Pass.FORWARD, first_status((~finite, Status.NON_FINITE)), tf.reduce_max(solution.time)
+        )
+        diagnostics = path.diagnostics.then(terminal)
         evaluations = Evaluations(solution.evaluations, solution.jacobian_rows, tf.constant(0))
-        return Forward(
-            x0,
-            diagnostics.nan_if_failed(final_state),
-            diagnostics.nan_if_failed(cost),
-            solution.dense,
-            evaluations,
-            diagnostics,
-        )
+        final_state, cost = map(diagnostics.nan_if_failed, (final_state, cost))
+        return Forward(x0, final_state, cost, worst, path._replace(diagnostics=diagnostics), evaluations, diagnostics)
 
-    def pull(
-        self, forward: Forward, weight: Tensor, cotangent: Tensor, method: Method, capacity: int
-    ) -> CheckedGradient:
-        """The gradient of `sum(weight * cost) + sum(cotangent * final_state)`."""
-        # The adjoint is linear in these. Scaled to 1, the absolute tolerance means the same whatever their size.
-        scale = tf.maximum(tf.reduce_max(tf.abs(weight)), tf.reduce_max(tf.abs(cotangent)))
-        weight = tf.math.divide_no_nan(weight, scale)
-        cotangent = tf.math.divide_no_nan(cotangent, scale)
-        by_state, by_variables = self._terminal_gradients(forward.final_state, weight)
-        backward = self._backward(
-            forward, forward.diagnostics.nan_if_failed(cotangent + by_state), weight, method, capacity
-        )
+    def pull(self, solved: Forward, cotangents: Cotangents, method: Method, capacity: int) -> CheckedGradient:
+        """The gradient of the sum that `cotangents` weight. The terminal cost has the weight of the running cost."""
+        # The adjoint is linear in these. Scaled to 1, their size cannot make it overflow or vanish.
+        weights = cotangents.cost, cotangents.final, cotangents.states
+        scale = tf.reduce_max([tf.reduce_max(tf.abs(each)) for each in weights])
+        weight, final, states = (tf.math.divide_no_nan(each, scale) for each in weights)
+        terminal = self.system.pull(lambda x: final_cost(self.problem, x), [solved.final_state], weight)
+        spans = solved.path.solution.span
+        on_states = tf.abs(final) + tf.reduce_sum(tf.abs(states), axis=0) + tf.abs(terminal[0])
+        unit = tf.reduce_sum(tf.concat([on_states, tf.abs(weight)[:, None]], axis=1) * spans)
+        cotangents = Cotangents(weight, final + terminal[0], cotangents.times, states)
+        backward = adjoints.pull(self._penalised, solved.path, cotangents, unit, method, capacity)
 
-        batch = forward.x0.shape[0]
-        gradient = scale * (batch * backward.gradient + by_variables)
-        finite = first_status((~all_finite(gradient), Status.NON_FINITE))
-        diagnostics = forward.diagnostics.then(backward.diagnostics).then(
+        gradient = scale * (backward.gradient + terminal[1])
+        finite = first_status((~(all_finite(gradient) & all_finite(backward.adjoint)), Status.NON_FINITE))
+        diagnostics = solved.diagnostics.then(backward.diagnostics).then(
             Diagnostics.of(Pass.BACKWARD, finite, tf.zeros_like(scale))
         )
-        result = GradientResult(
-            loss=tf.reduce_mean(forward.cost),
-            gradients=self._system.separate(diagnostics.nan_if_failed(gradient)),
-            x0_gradient=diagnostics.nan_if_failed(scale * backward.adjoint),
-            final_state=forward.final_state,
-            evaluations=Evaluations(*map(tf.convert_to_tensor, backward.evaluations)),
-            error_estimate=scale * batch * backward.error if isinstance(method, Quadrature) else backward.error,
-        )
-        trusted = backward.error <= _allowed_miss(forward, method) if isinstance(method, Backsolve) else None
-        return CheckedGradient(result, trusted, diagnostics)
-
-    def _backward(self, forward: Forward, adjoint: Tensor, weight: Tensor, method: Method, capacity: int) -> Backward:
+        error = scale * backward.error if isinstance(method, Quadrature) else None
+        trusted = None
         if isinstance(method, Backsolve):
-            return adjoints.backsolve(self._system, forward.x0, forward.final_state, adjoint, weight, method)
-        assert forward.path is not None
-        if isinstance(method, Interpolating):
-            return adjoints.interpolating(self._system, forward.path, adjoint, weight, method)
-        if isinstance(method, Quadrature):
-            return adjoints.quadrature(self._system, forward.path, adjoint, weight, method, capacity)
-        return adjoints.backpropagate(self._system, forward.path, adjoint, weight)
-
-    def _terminal_gradients(self, x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-        sources = [x, *self._system.variables]
-        with tf.GradientTape(watch_accessed_variables=False) as tape:
-            tape.watch(sources)
-            cost = final_cost(self._problem, x)
-        by_state, *by_variables = tape.gradient(cost, sources, weight, unconnected_gradients="zero")
-        return by_state, self._system.join(by_variables)
+            miss = tf.abs(backward.error - solved.x0)
+            error = tf.reduce_max(miss)
+            trusted = tf.reduce_all(miss <= _allowed_miss(method) * tf.maximum(tf.abs(solved.x0), spans[:, :-1]))
+        result = GradientResult(
+            loss=tf.reduce_mean(solved.cost),
+            gradients=self.system.separate(diagnostics.nan_if_failed(gradient)),
+            x0_gradient=diagnostics.nan_if_failed(scale * backward.adjoint),
+            final_state=solved.final_state,
+            evaluations=Evaluations(*map(tf.convert_to_tensor, backward.evaluations)),
+            error_estimate=error,
+        )
+        return CheckedGradient(result, trusted, solved.worst, diagnostics)
 
 
-def _allowed_miss(forward: Forward, method: Backsolve) -> Tensor:
-    """A hundred times the tolerance, kept between 1e-5 and 1e-2 of the states' size."""
+def at_the_end(cost: Tensor, final: Tensor) -> Cotangents:
+    """Cotangents on the cost and the final state alone."""
+    return Cotangents(cost, final, tf.zeros([0], cost.dtype), tf.zeros([0, *final.shape], cost.dtype))
+
+
+def require_support(problem: ControlProblem, method: Method, *, saved_times: bool = False) -> None:
+    """Raises if `method` cannot differentiate through all that the problem has."""
+    needs = {"events": bool(problem.events), "simulate": saved_times}
+    needs["jump_times"] = bool(problem.jump_times) and isinstance(method, Euler)
+    for name, needed in needs.items():
+        if needed and isinstance(method, Euler | Backsolve):
+            raise ValueError(f"{type(method).__name__} does not support {name}. Use Interpolating or Quadrature.")
+
+
+def _allowed_miss(method: Backsolve) -> float:
+    """A hundred times the tolerance, kept between 1e-5 and 1e-2, as a share of an entry's size."""
     backward = backward_accuracy(method)
-    rtol = max(method.rtol, backward.rtol)
-    atol = max(method.atol, backward.atol)
-    size = tf.reduce_max(tf.abs([forward.x0, forward.final_state]))
-    return tf.clip_by_value(100 * (atol + rtol * size), 1e-5 * size, atol + 0.01 * size)
+    return float(np.clip(100 * (max(method.rtol, backward.rtol) + max(method.atol, backward.atol)), 1e-5, 1e-2))

@@ -8,7 +8,7 @@ import keras
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl.problems.problem import ControlProblem
+from tfrl.problems.problem import ControlProblem, with_time
 
 _SAME_DTYPE = "Give the problem, the variables, and every Keras layer and Input the same dtype."
 
@@ -37,8 +37,11 @@ def _from_model(problem: ControlProblem, model: keras.Layer, variables: Any) -> 
     # A Sequential of float64 layers rounds its input to float32, unless it was given a float64 Input.
     layers = model.layers if type(model) is keras.Sequential else [model]
 
+    timed = getattr(model, "input_shape", None) == (None, problem.state_size + 1)
+
     def act(t: Tensor, x: Tensor) -> Tensor:
-        return functools.reduce(lambda values, layer: layer(values, training=False), layers, x)
+        observation = with_time(t, x) if timed else x
+        return functools.reduce(lambda values, layer: layer(values, training=False), layers, observation)
 
     if problem.dtype == tf.float64:
         specs = tf.TensorSpec([1], tf.float64), tf.TensorSpec([1, problem.state_size], tf.float64)

@@ -1,24 +1,24 @@
-"""`PolicyGradient`: checks the arguments, compiles the closed loop, and turns its failures into errors."""
+"""`PolicyGradient`: the gradient of a control problem as users call it."""
 
 import functools
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import keras
 import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 from tensorflow import Tensor
-from tensorflow.python.eager import record
 
-from tfrl.gradients.closed_loop import CheckedGradient, ClosedLoop, Forward, GradientResult
+from tfrl.gradients.closed_loop import CheckedGradient, ClosedLoop, Forward, GradientResult, at_the_end, require_support
+from tfrl.gradients.paths import warn_of_missing_paths
 from tfrl.gradients.policy_function import policy_function
+from tfrl.gradients.runner import Runner
 from tfrl.gradients.trajectory import Trajectory, as_integers
-from tfrl.ode.capacity import capacity_for, first_capacity, full_capacity
-from tfrl.ode.diagnostics import solver_error
-from tfrl.ode.methods import Euler, Interpolating, Method, compiles
-from tfrl.ode.solution import Status
+from tfrl.ode.backward import Cotangents
+from tfrl.ode.diagnostics import Diagnostics
+from tfrl.ode.methods import Euler, Interpolating, Method
 from tfrl.problems.problem import ControlProblem, require_problem
 from tfrl.settings import checked
 
@@ -29,6 +29,12 @@ class Pullback(Protocol):
     ) -> GradientResult: ...
 
 
+class _Simulated(NamedTuple):
+    forward: Forward
+    states: Tensor
+    diagnostics: Diagnostics
+
+
 class PolicyGradient:
     """The gradient of a control problem's cost by a policy's variables, and by the start states.
 
@@ -36,7 +42,8 @@ class PolicyGradient:
     are NaN instead.
 
     Args:
-        policy: A Keras model of `x`, or a function `(t, x) -> u`. Its output is clipped to the problem's bounds.
+        policy: A Keras model of `x`, or of `x` with the time appended, or a function `(t, x) -> u`. Its output is
+            clipped to the problem's bounds.
         variables: What to differentiate by. A model's trainable variables by default; required with a function.
             The dynamics and the costs may use them too.
         method: `Interpolating()` by default, `Quadrature`, `Backsolve` or `Euler`.
@@ -54,11 +61,11 @@ class PolicyGradient:
     ) -> None:
         self._problem = require_problem(problem)
         self._method = checked("method", Interpolating() if method is None else method, Method)
-        self._jit_compile = checked("jit_compile", jit_compile, bool)
+        require_support(problem, self._method)
         act, self._variables = policy_function(problem, policy, variables)
         self._loop = ClosedLoop(problem, act, self._variables)
-        self._capacities: dict[tuple[Any, ...], int] = {}
-        self._compiled: dict[tuple[Any, ...], Callable[..., Any]] = {}
+        self._run = Runner(self._loop, checked("jit_compile", jit_compile, bool))
+        self._paths_checked = False
 
     def __call__(self, x0: ArrayLike) -> GradientResult:
         """The mean cost from the start states `x0` [batch, n], and its gradients."""
@@ -75,7 +82,39 @@ class PolicyGradient:
         x0 = self._start_states(x0)
         forward = self._run(self._loop.solve, self._method, x0, x0)
         values = [tf.convert_to_tensor(variable) for variable in self._variables]
-        return Trajectory(forward), functools.partial(self._pull, forward, values)
+        return Trajectory(forward, self._problem.horizon), functools.partial(self._pull, forward, values)
+
+    def simulate(self, x0: ArrayLike, times: ArrayLike) -> tuple[Tensor, Tensor]:
+        """The costs [batch] from `x0` [batch, n], and the states [times, batch, n] at `times`, in any order.
+
+        A `tf.GradientTape` differentiates both by the variables and by `x0`, once.
+        """
+        require_support(self._problem, self._method, saved_times=True)
+        x0 = self._start_states(x0)
+        times = _tensor("times", times, x0.dtype)
+        if times.shape.rank != 1 or times.shape[0] is None:
+            raise ValueError(f"times must be a vector of a known length, not of shape {times.shape}.")
+        forward, states = self._run(self._simulate, self._method, x0, x0, times)[:2]
+        if tf.executing_eagerly() and not np.isfinite(states).all():
+            Trajectory(forward, self._problem.horizon)(times)  # Names the time that is outside.
+
+        @tf.custom_gradient
+        def seen_through(_: Tensor, *values: Tensor) -> Any:
+            def pull(on_cost: Tensor, on_states: Tensor) -> list[Tensor]:
+                self._require_unchanged(values, "Take the gradient before you change them")
+                cotangents = Cotangents(on_cost, tf.zeros_like(x0), times, tf.convert_to_tensor(on_states))
+                checked_gradient = self._run(
+                    self._loop.pull, self._method, x0, forward, cotangents, saves=times.shape[0]
+                )
+                return [checked_gradient.result.x0_gradient, *checked_gradient.result.gradients]
+
+            return (tf.identity(forward.cost), tf.identity(states)), pull
+
+        return tuple(seen_through(x0, *map(tf.convert_to_tensor, self._variables)))
+
+    def _simulate(self, x0: Tensor, times: Tensor, method: Method, capacity: int) -> "_Simulated":
+        forward = self._loop.solve(x0, method, capacity)
+        return _Simulated(forward, Trajectory(forward, self._problem.horizon)(times), forward.diagnostics)
 
     def _pull(
         self,
@@ -91,59 +130,26 @@ class PolicyGradient:
                 f"Euler backpropagates through its own steps, so a solve with {self._method} cannot be pulled back "
                 f"with {method}. Make another PolicyGradient."
             )
-        if tf.executing_eagerly() and not all(map(np.array_equal, values, self._variables)):
-            raise ValueError("The variables have changed since this trajectory was solved. Call solve again.")
+        require_support(self._problem, method)
+        self._require_unchanged(values, "Call solve again")
         weight = _cotangent("cost_cotangent", cost_cotangent, forward.cost)
         cotangent = _cotangent("state_cotangent", state_cotangent, forward.final_state)
-        return _result(self._run(self._loop.pull, method, forward.x0, forward, weight, cotangent))
+        return _result(self._run(self._loop.pull, method, forward.x0, forward, at_the_end(weight, cotangent)))
 
-    def _run(self, function: Callable[..., Any], method: Method, x0: Tensor, *arguments: Any) -> Any:
-        """`function(*arguments, method, capacity)`, with the capacity that it turns out to need. Raises if it fails."""
-        horizon = self._problem.horizon
-        if not tf.executing_eagerly():
-            return function(*arguments, method, full_capacity(x0, method, horizon))
-        key = (function.__name__, method, x0.shape[0])
-        capacity = self._capacities.get(key) or first_capacity(x0, method, horizon)
-        while True:
-            output = self._compile(function, method, capacity, arguments)(*arguments)
-            status = int(output.diagnostics.status)
-            if status == Status.OK:
-                return output
-            if status != Status.FULL:
-                raise solver_error(output.diagnostics, method, horizon)
-            capacity = self._capacities[key] = capacity_for(int(output.diagnostics.steps), x0, method)
-
-    def _compile(
-        self, function: Callable[..., Any], method: Method, capacity: int, arguments: Any
-    ) -> Callable[..., Any]:
-        def bound(*arguments: Any) -> Any:
-            return function(*arguments, method, capacity)
-
-        if tf.config.functions_run_eagerly():
-            return bound
-        if isinstance(arguments[0], Forward) and not compiles(self._method):
-            arguments = (_of_any_length(arguments[0]), *arguments[1:])
-        key = (function.__name__, method, capacity, *(tuple(each.shape) for each in tf.nest.flatten(arguments)))
-        if key not in self._compiled:
-            jit_compile = self._jit_compile and compiles(method) and compiles(self._method)
-            traced = tf.function(bound, autograph=False, jit_compile=jit_compile)
-            # A concrete function costs less to call. A user's tape must not try to differentiate the solver's loops.
-            self._compiled[key] = record.stop_recording()(traced.get_concrete_function(*arguments))
-        return self._compiled[key]
+    def _require_unchanged(self, values: Sequence[Tensor], remedy: str) -> None:
+        known = tf.executing_eagerly() and not any(map(tf.is_symbolic_tensor, values))
+        if known and not all(map(np.array_equal, values, self._variables)):
+            raise ValueError(f"The variables have changed since this trajectory was solved. {remedy}.")
 
     def _start_states(self, x0: ArrayLike) -> Tensor:
         states = _tensor("x0", x0, self._problem.dtype)
         size = self._problem.state_size
         if states.shape.rank != 2 or not states.shape[0] or states.shape[1] != size:
             raise ValueError(f"x0 must have shape [batch, {size}], with a known batch above 0, not {states.shape}.")
+        if not self._paths_checked:  # Now, and no sooner, the functions must work.
+            warn_of_missing_paths(self._loop)
+            self._paths_checked = True
         return states
-
-
-def _of_any_length(forward: Forward) -> Forward:
-    """The signature of a BDF solve, whose dense output is as long as its steps."""
-    return forward._replace(
-        path=tf.nest.map_structure(lambda x: tf.TensorSpec([None, *x.shape[1:]], x.dtype), forward.path)
-    )
 
 
 def _result(checked_gradient: CheckedGradient) -> GradientResult:

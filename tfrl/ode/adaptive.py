@@ -1,227 +1,223 @@
-"""TFP's adaptive solvers, driven from bounded loops that stop on failure and keep dense output.
+"""Control of the step size, for each row of a batch apart, in a bounded loop that compiles with XLA.
 
-This is the only module that touches TFP, and it uses private methods: the public `solve` has no dense output, steps
-past the horizon, and under XLA never gives up. TFP takes a second to import, so that waits for the first solve.
+Tolerances have no units. Each entry's error is measured against its span: the farthest that it has been from its start.
 """
 
-import functools
-import types
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import abc
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
-from tensorflow.compiler.tf2xla.python import xla
 
-from tfrl.math.tensors import all_finite
-from tfrl.ode.lagrange import through_points
+from tfrl.math.tensors import select
 from tfrl.ode.methods import Accuracy
-from tfrl.ode.solution import Dense, Field, Solution, Status, first_status, too_short
+from tfrl.ode.solution import Dense, Solution, Status, epsilon, finite_rows, first_status, resolution
+from tfrl.ode.steppers import Request, Stepper
 
-MAX_BDF_STATES = 512
-_BDF_STEPS_BETWEEN_CHECKS = 100
+C = TypeVar("C")
+
+_PATIENCE = 64
+
+
+class Step(NamedTuple):
+    """A step of each row. One that was rejected has no length."""
+
+    number: Tensor  # Its place in the dense output.
+    taken: Tensor  # [batch]
+    start: Tensor  # [batch]
+    end: Tensor  # [batch]
+    coefficients: Tensor  # [batch, degree + 1, size], as in `Dense`.
+    state: Tensor  # [batch, size], at the end.
+
+
+class Arrival(NamedTuple, Generic[C]):
+    """What came of a step."""
+
+    carry: C
+    step: Step  # Perhaps cut short, and with another state to go on from.
+    fresh: Tensor  # [batch]: whether the row's state or field jumps here.
+    done: Tensor  # [batch]
+    status: Tensor  # [batch] or a scalar.
+    record: Any = ()  # A nest of tensors to keep beside the dense output.
+
+
+class Course(abc.ABC, Generic[C]):
+    """An ODE for each row, with the boundaries at which it must stop. What it carries from step to step is its own."""
+
+    horizon: float
+
+    @abc.abstractmethod
+    def limit(self, carry: C, time: Tensor) -> Tensor:
+        """[batch], the next boundary."""
+
+    @abc.abstractmethod
+    def inputs(self, time: Tensor, nodes: Tensor) -> Tensor:
+        """[nodes, batch, ...], all that the field reads at the times `nodes` [nodes, batch] of a step from `time`."""
+
+    @abc.abstractmethod
+    def field(self, inputs: Tensor, state: Tensor) -> Tensor:
+        """The derivative of [batch, size]."""
+
+    @abc.abstractmethod
+    def arrive(self, carry: C, step: Step) -> Arrival[C]:
+        """Acts on a step."""
+
+    def record_specs(self, batch: int) -> Any:
+        """The specs of an `Arrival`'s record."""
+        return ()
+
+
+class _Rows(NamedTuple):
+    time: Tensor
+    state: Tensor
+    span: Tensor
+    pace: Tensor  # The step size to try next.
+    longest: Tensor  # Of the steps so far.
+    memory: Any
+    fresh: Tensor
+    forced: Tensor  # Whether the last step was too short to reject.
+    done: Tensor
+    status: Tensor
+    steps: Tensor
 
 
 class _Stepping(NamedTuple):
-    time: Tensor
-    state: Tensor
-    slope: Tensor
-    step: Tensor  # The size to try next.
-    attempts: Tensor
-    steps: Tensor
-    stored: tuple[tf.TensorArray, ...]  # The end and the coefficients of each step, if they are kept.
-
-
-def dormand_prince(
-    field: Field,
-    start: Tensor,
-    horizon: float,
-    accuracy: Accuracy,
-    capacity: int = 0,
-    atol: Callable[[Tensor], Tensor] | None = None,
-) -> Solution:
-    """Solves with the Dormand-Prince 5(4) pair. Compiles with XLA.
-
-    Args:
-        capacity: The steps of dense output to allocate. With 0 there is none.
-        atol: Replaces `accuracy.atol` with one for each entry, given the state.
-    """
-    from tensorflow_probability.python.math.ode import dormand_prince as tfp
-
-    end = tf.constant(horizon, start.dtype)
-    zero = tf.zeros([], start.dtype)
-    bounded = _bounded(field, end)
-    if not tf.executing_eagerly():  # Traces the field once, not once for each stage.
-        bounded = tf.function(bounded, autograph=False).get_concrete_function(tf.TensorSpec([], start.dtype), start)
-
-    def stage(time: Tensor, state: Tensor) -> Tensor:
-        return _fenced(bounded(time, _fenced(state)))
-
-    def attempt(now: _Stepping) -> tuple[_Stepping]:
-        target = tf.minimum(now.time + now.step, end)
-        step = target - now.time
-        after, _ = _mended_step()(
-            tfp._RungeKuttaSolverInternalState(now.state, now.slope, now.time, now.time, step, [now.state] * 5),
-            tfp._DopriDiagnostics(0, 0, 0, 0),
-            max_ode_fn_evals=None,
-            ode_fn=stage,
-            atol=zero + accuracy.atol if atol is None else atol(now.state),
-            rtol=zero + accuracy.rtol,
-            safety=zero + 0.9,
-            ifactor=zero + 10.0,
-            dfactor=zero + 0.1,
-        )
-        accepted = after.current_time > now.time
-        # A trial that met a NaN proposes a NaN, where a shorter step may well succeed.
-        proposal = tf.where(accepted | (after.step_size < step), after.step_size, 0.1 * step)
-        # A rejected step is stored too, and then overwritten.
-        slot = tf.minimum(now.steps, capacity - 1)
-        piece = (target, tf.stack(after.interpolating_coefficients))
-        return (
-            _Stepping(
-                time=tf.where(accepted, target, now.time),
-                state=after.current_state,
-                slope=after.current_derivative,
-                step=proposal,
-                attempts=now.attempts + 1,
-                steps=now.steps + tf.cast(accepted, tf.int32),
-                stored=tuple(array.write(slot, value) for array, value in zip(now.stored, piece, strict=False)),
-            ),
-        )
-
-    def going(now: _Stepping) -> Tensor:
-        return sound & (now.time < end) & (now.attempts < accuracy.max_steps) & ~too_short(now.step, now.time, horizon)
-
-    slope = stage(zero, start)
-    sound = all_finite(start) & all_finite(slope)
-    shapes = [[], [5, *start.shape]] if capacity else []
-    stored = tuple(tf.TensorArray(start.dtype, capacity, element_shape=shape) for shape in shapes)
-    first = _Stepping(zero, start, slope, end / 100, tf.constant(0), tf.constant(0), stored)
-    (last,) = tf.while_loop(going, attempt, (first,))
-
-    status = first_status(
-        (~(sound & all_finite(last.state)), Status.NON_FINITE),
-        ((last.time < end) & too_short(last.step, last.time, horizon), Status.STALLED),
-        (last.time < end, Status.TOO_MANY_STEPS),
-        ((last.steps > capacity) & (capacity > 0), Status.FULL),
-    )
-    dense = None
-    if capacity:
-        ends = tf.where(tf.range(1, capacity + 1) < tf.minimum(last.steps, capacity), last.stored[0].stack(), end)
-        dense = Dense(tf.pad(ends, [[1, 0]]), last.stored[1].stack())
-    return Solution(last.state, last.time, status, last.steps, 1 + 6 * last.attempts, tf.constant(0), dense)
-
-
-@functools.cache
-def _mended_step() -> Callable[..., Any]:
-    """TFP's `DormandPrince._step`, with two faults mended in a copy so that other users of TFP see no change."""
-    from tensorflow_probability.python.math.ode import dormand_prince as tfp
-
-    # TFP casts its coefficients from Python floats, which passes through float32 and stops float64 errors at 1e-8.
-    exact = tf.nest.map_structure(np.float64, tfp._TABLEAU)
-    step = types.FunctionType(tfp.DormandPrince._step.__code__, vars(tfp) | {"_TABLEAU": exact})
-    # TFP raises the *square* of the error to the power -1 / (ORDER + 1), which overshoots and has many steps rejected.
-    # This gives the textbook exponent, -1/5.
-    solver = tfp.DormandPrince()
-    solver.ORDER = 9
-    return functools.partial(step, solver)
-
-
-class _Stretch(NamedTuple):
-    solver_state: Any
-    times: Tensor
-    states: Tensor
+    rows: _Rows
+    carry: Any
     attempts: Tensor
     evaluations: Tensor
-    jacobians: Tensor
+    jacobian_rows: Tensor
+    stored: Any
 
 
-def bdf(field: Field, start: Tensor, horizon: float, accuracy: Accuracy) -> Solution:
-    """Solves a stiff ODE with backward differentiation formulas. Always keeps dense output; does not compile with XLA.
+def solve(
+    course: Course[C],
+    stepper: Stepper,
+    carry: C,
+    time: Tensor,
+    state: Tensor,
+    accuracy: Accuracy,
+    capacity: int = 0,
+    *,
+    scout: tuple[Tensor, Tensor] | None = None,
+    noise: Tensor | float = 0.0,
+    input_epsilon: float = 0.0,
+) -> tuple[Solution, C, Any]:
+    """Solves from `time` [batch] and `state` [batch, size]. Also returns the last carry, and the stacked records.
 
     Args:
-        start: [batch, size]. The rows must not affect each other.
+        capacity: The steps of dense output and records to allocate. With 0 there are none.
+        scout: The start and the length of a step to try first, only to learn how far the entries move. Without it, an
+            entry that begins with a long stretch of rounding noise is followed through all of that.
+        noise: [batch], the `rounding_noise` of another solution that the field reads.
+        input_epsilon: That of a shorter dtype to which the field rounds the state.
     """
-    from tensorflow_probability.python.math.ode import base
-    from tensorflow_probability.python.math.ode import bdf as tfp
+    horizon = course.horizon
+    batch, size = state.shape
+    dtype = state.dtype
+    max_step = accuracy.longest_step(horizon)
+    field = course.field
+    if not tf.executing_eagerly():  # Traces the field once, not once for each stage.
+        field = tf.function(lambda inputs, state: course.field(inputs, state), autograph=False)
 
-    if start.shape.num_elements() > MAX_BDF_STATES:
-        raise ValueError(
-            f"solver='bdf' factorises a dense Jacobian of the whole batch, and so takes at most {MAX_BDF_STATES} "
-            f"numbers, not {start.shape[0]} start states of {start.shape[1]} with their cost. Use a smaller batch."
+    def attempt(now: _Stepping) -> tuple[_Stepping]:
+        rows = now.rows
+        scouting = now.attempts < 0
+        start, pace = (rows.time, rows.pace) if scout is None else select(scouting, scout, (rows.time, rows.pace))
+        limit = course.limit(now.carry, start)
+        shortest = resolution(start, horizon)
+        end = tf.where(start + pace + 4 * shortest < limit, start + tf.maximum(pace, shortest), limit)
+        end = tf.where(rows.done, start, end)
+        length = end - start
+
+        def allowed(change: Tensor) -> Tensor:
+            span = tf.maximum(rows.span, tf.abs(rows.state - state + change))
+            level = tf.maximum(tf.abs(rows.state), tf.abs(rows.state + change))
+            # No step is short enough to resolve rounding noise, so a row that makes slow progress stops trying to.
+            rounding = tf.minimum(tf.maximum(rounding_noise(rows.state, rows.span, input_epsilon), noise), 1)[:, None]
+            patience = accuracy.rtol * tf.square(tf.cast(now.attempts, dtype) / _PATIENCE)
+            rtol = tf.maximum(tf.minimum(0.1 * rounding, patience), accuracy.rtol)
+            return select(
+                span > 0, accuracy.atol * span + rtol * tf.minimum(level, span) + epsilon(dtype) * level, span
+            )
+
+        nodes = tf.minimum(start + tf.constant(stepper.nodes, dtype)[:, None] * length, end)
+        wary = length < 0.1 * rows.longest
+        request = Request(course.inputs(start, nodes), rows.state, length, rows.fresh, wary, allowed)
+        trial = stepper.attempt(field, rows.memory, request)
+
+        live = ~rows.done & ~scouting
+        finite = finite_rows(rows.state + trial.change)
+        precise = finite & (trial.error <= 1)
+        # A jump of the field cannot be located any better than time is resolved.
+        forced = ~precise & (pace <= shortest) & finite & trial.stable & ~rows.forced
+        taken = live & (precise | forced)
+        powers = select(taken, trial.coefficients, tf.zeros_like(trial.coefficients))
+        coefficients = tf.concat([powers, rows.state[:, None]], axis=1)
+        reached, moved = select(taken, (end, rows.state + trial.change), (rows.time, rows.state))
+        arrival = course.arrive(now.carry, Step(now.attempts, taken, rows.time, reached, coefficients, moved))
+        step = arrival.step
+
+        # A rejected trial shows how far an entry is about to move, which one that starts from rest has no other way to know.
+        ahead = select(~taken & finite & trial.stable, rows.state - state + trial.change, step.state - state)
+        next_pace = length * tf.where(finite, trial.growth, 0.1)
+        next_pace = tf.where(precise & (end == limit), tf.maximum(next_pace, pace), next_pace)
+        status = first_status(
+            (live & ~(trial.sound & finite_rows(step.state)), Status.NON_FINITE),
+            (live & ~taken & (pace <= shortest), Status.STALLED),
         )
-    end = tf.constant(horizon, start.dtype)
-    zero = tf.zeros([], start.dtype)
-    bounded = _bounded(field, end)
-    stretch = min(_BDF_STEPS_BETWEEN_CHECKS, accuracy.max_steps)
-    # TFP tries one step more than `max_num_steps`. The short first step makes sure of enough points to interpolate.
-    solver = tfp.BDF(accuracy.rtol, accuracy.atol, first_step_size=1e-4 * horizon, max_num_steps=stretch - 1)
-
-    def advance(now: _Stretch) -> tuple[_Stretch]:
-        result = solver._solve(
-            bounded,
-            now.times[-1],
-            start,
-            base.ChosenBySolver(end),
-            jacobian_fn=lambda time, state: _block_jacobian(bounded, time, state),
-            previous_solver_internal_state=now.solver_state,
+        after = _Rows(
+            time=step.end,
+            state=step.state,
+            span=tf.maximum(rows.span, tf.abs(ahead)),
+            pace=tf.where(live, tf.minimum(next_pace, max_step), rows.pace),
+            longest=tf.maximum(rows.longest, step.end - step.start),
+            memory=select(taken, trial.after, trial.instead),
+            fresh=(scouting | arrival.fresh) & ~arrival.done,
+            forced=forced,
+            done=rows.done | arrival.done,
+            status=tf.where(status == Status.OK.value, arrival.status, status),
+            steps=rows.steps + tf.cast(taken, tf.int32),
         )
-        return (
-            _Stretch(
-                tf.nest.map_structure(_shaped_like, result.solver_internal_state, now.solver_state),
-                tf.concat([now.times, result.times], axis=0),
-                tf.concat([now.states, tf.reshape(result.states, [-1, *start.shape])], axis=0),
-                now.attempts + stretch,
-                now.evaluations + result.diagnostics.num_ode_fn_evaluations,
-                now.jacobians + result.diagnostics.num_jacobian_evaluations,
-            ),
-        )
+        slot = tf.clip_by_value(now.attempts, 0, max(capacity - 1, 0))
+        piece = (step.end, step.coefficients, rows.pace, arrival.record) if capacity else ()
+        stored = tf.nest.map_structure(lambda array, value: array.write(slot, value), now.stored, piece)
+        work = now.evaluations + trial.evaluations, now.jacobian_rows + trial.jacobian_rows
+        return (_Stepping(after, arrival.carry, now.attempts + 1, *work, stored),)
 
-    def stalled(now: _Stretch) -> Tensor:
-        return too_short(now.solver_state.step_size, now.times[-1], horizon)
+    def going(now: _Stepping) -> Tensor:
+        sound = tf.reduce_all(now.rows.status == Status.OK.value)
+        return sound & ~tf.reduce_all(now.rows.done) & (now.attempts < accuracy.max_steps)
 
-    def going(now: _Stretch) -> Tensor:
-        return sound & (now.times[-1] < end) & (now.attempts < accuracy.max_steps) & ~stalled(now)
-
-    solver_state = solver._initialize_solver_internal_state(bounded, zero, start)
-    sound = all_finite(solver_state.backward_differences)
-    first = _Stretch(solver_state, zero[None], start[None], tf.constant(0), tf.constant(1), tf.constant(0))
-    shapes = tf.nest.map_structure(lambda each: each.shape, first)
-    shapes = shapes._replace(times=tf.TensorShape([None]), states=tf.TensorShape([None, *start.shape]))
-    (last,) = tf.while_loop(going, advance, (first,), shape_invariants=(shapes,))
-
-    time = tf.minimum(last.times[-1], end)
-    state = last.states[-1]
-    status = first_status(
-        (~(sound & all_finite(state)), Status.NON_FINITE),
-        ((time < end) & stalled(last), Status.STALLED),
-        (time < end, Status.TOO_MANY_STEPS),
+    no = tf.zeros([batch], tf.bool)
+    zeros = tf.zeros([batch], tf.int32)
+    pace = tf.fill([batch], tf.constant(min(stepper.first_step * horizon, max_step), dtype))
+    rows = _Rows(time, state, tf.zeros_like(state), pace, 0 * pace, stepper.memory(state), ~no, no, no, zeros, zeros)
+    times = tf.TensorSpec([batch], dtype)
+    specs = (times, tf.TensorSpec([batch, stepper.degree + 1, size], dtype), times, course.record_specs(batch))
+    arrays = tf.nest.map_structure(
+        lambda spec: tf.TensorArray(spec.dtype, capacity, element_shape=spec.shape), specs if capacity else ()
     )
-    dense = through_points(last.times, last.states, horizon)
-    evaluations = last.evaluations + last.jacobians
-    rows = last.jacobians * start.shape[1]
-    return Solution(state, time, status, tf.size(dense.times) - 1, evaluations, rows, dense)
+    first = _Stepping(rows, carry, tf.constant(0 if scout is None else -1), tf.constant(0), tf.constant(0), arrays)
+    (last,) = tf.while_loop(going, attempt, (first,))
+
+    rows = last.rows
+    sound = tf.reduce_all(rows.status == Status.OK.value)
+    unfinished = first_status(
+        (~rows.done, Status.TOO_MANY_STEPS),
+        (tf.reduce_all(rows.done) & (last.attempts > capacity) & (capacity > 0), Status.FULL),
+    )
+    dense = records = None
+    if capacity:
+        ends, coefficients, paces, records = tf.nest.map_structure(lambda array: array.stack(), last.stored)
+        ends = tf.where(np.arange(capacity, dtype=np.int32)[:, None] < last.attempts, ends, np.inf)
+        dense = Dense(tf.concat([time[None], ends], axis=0), coefficients, paces, tf.minimum(last.attempts, capacity))
+    status = tf.where(sound, unfinished, rows.status)
+    work = last.attempts, last.evaluations, last.jacobian_rows
+    return Solution(rows.state, rows.time, rows.span, status, rows.steps, *work, dense), last.carry, records
 
 
-def _bounded(field: Field, end: Tensor) -> Field:
-    """`field`, never called past the end even by a rounding error."""
-    return lambda time, state: field(tf.minimum(time, end), state)
-
-
-def _fenced(value: Tensor) -> Tensor:
-    """Stops XLA from fusing across `value`. Otherwise each stage of a step computes all earlier stages again."""
-    return value if tf.__internal__.get_enclosing_xla_context() is None else xla.optimization_barrier(value)[0]
-
-
-def _block_jacobian(field: Field, time: Tensor, state: Tensor) -> Tensor:
-    """The Jacobian [batch, size, batch, size] from only `size` gradients, since the rows are independent."""
-    with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
-        tape.watch(state)
-        columns = tf.unstack(field(time, state), axis=1)
-    blocks = tf.stack([tape.gradient(each, state, unconnected_gradients="zero") for each in columns], axis=1)
-    return tf.einsum("aij,ab->aibj", blocks, tf.eye(state.shape[0], dtype=state.dtype))
-
-
-def _shaped_like(value: Tensor, like: Tensor) -> Tensor:
-    return tf.ensure_shape(value, like.shape)
+def rounding_noise(state: Tensor, span: Tensor, least: float = 0.0) -> Tensor:
+    """[batch], the largest share of an entry's motion that one rounding of it makes."""
+    return max(epsilon(state.dtype), least) * tf.reduce_max(tf.math.divide_no_nan(tf.abs(state), span), axis=-1)

@@ -1,33 +1,27 @@
-"""Four ways to carry a cotangent back through a solved ODE (Ainsworth et al. 2021).
+"""Four ways to carry cotangents back through a solved ODE (Ainsworth et al. 2021).
 
-The adjoint obeys a' = -dH/dx, and the gradient by the variables is the integral of dH/dθ. Solvers only run forwards,
-so each backward pass is written in the time that remains, `horizon - t`.
+The gradient by the variables is the integral of dH/dθ, plus what events and jump times add.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl.math.tensors import all_finite
-from tfrl.ode.adaptive import bdf, dormand_prince
+from tfrl.ode import adaptive
+from tfrl.ode.backward import Adjoint, Cotangents, Reversal, Totals
 from tfrl.ode.diagnostics import Diagnostics, Pass
-from tfrl.ode.euler import euler
-from tfrl.ode.methods import (
-    Accuracy,
-    Backsolve,
-    Euler,
-    Interpolating,
-    Method,
-    Quadrature,
-    backward_accuracy,
-    forward_accuracy,
-    quadrature_accuracy,
-)
-from tfrl.ode.quadrature import integrate
-from tfrl.ode.solution import Dense, Field, Solution, Status, first_status
+from tfrl.ode.forward import Path
+from tfrl.ode.methods import Adaptive, Backsolve, Euler, Method, Quadrature, backward_accuracy, quadrature_accuracy
+from tfrl.ode.quadrature import PANEL_RULE, STEP_RULE, Integrator, reach
+from tfrl.ode.solution import Solution, Status, first_status, own
+from tfrl.ode.steppers import STEPPERS
 from tfrl.ode.system import System
+
+# A panel of so many longest steps has its nodes as close together as such a step has.
+_LONGEST_STEPS_IN_A_PANEL = 5
 
 
 class Evaluations(NamedTuple):
@@ -42,116 +36,120 @@ class Backward(NamedTuple):
     """The end of a backward pass."""
 
     adjoint: Tensor  # [batch, n], at time 0.
-    gradient: Tensor  # By the variables, joined, and averaged over the batch so that `atol` suits any batch size.
-    error: Tensor | None
+    gradient: Tensor  # By the variables, joined.
+    error: Tensor | None  # Of the quadrature; or for `Backsolve`, the state that it came back to.
     evaluations: Evaluations
     diagnostics: Diagnostics
 
 
-def solve(system: System, x0: Tensor, method: Method, capacity: int) -> Solution:
-    """The forward pass. Its state is [batch, n + 1], with the cost last."""
-    start = tf.pad(x0, [[0, 0], [0, 1]])
+def pull(system: System, path: Path, cotangents: Cotangents, unit: Tensor, method: Method, capacity: int) -> Backward:
+    """The backward pass. `unit` is the size of the sum that is differentiated."""
     if isinstance(method, Euler):
-        return euler(system.field, start, system.horizon, method.step)
-    return _adaptive(system.field, start, system.horizon, method.solver, forward_accuracy(method), capacity)
+        return _backpropagate(system, path, cotangents)
+    if isinstance(method, Quadrature):
+        return _quadrature(system, path, cotangents, unit, method, capacity)
+    integrator = Integrator(STEP_RULE, backward_accuracy(method), system.magnitudes(), unit, system.horizon)
+    course = (Reversal if isinstance(method, Backsolve) else Adjoint)(system, path, cotangents, integrator)
+    solution, totals = _solve(course, path, method, 0)
+    nodes = len(STEP_RULE.nodes) * totals.integral.attempts
+    gradient = _gradient(system, course, totals)
+    diagnostics = Diagnostics.of_rows(Pass.BACKWARD, solution)
+    if isinstance(method, Backsolve):
+        x0, adjoint = tf.split(solution.state, 2, axis=1)
+        return Backward(adjoint, gradient, x0, Evaluations(*[solution.evaluations] * 2, nodes), diagnostics)
+    return Backward(solution.state, gradient, None, Evaluations(0, solution.evaluations, nodes), diagnostics)
 
 
-def interpolating(system: System, path: Dense, adjoint: Tensor, weight: Tensor, method: Interpolating) -> Backward:
-    """Solves for the adjoint and the gradient, and reads the state from `path`."""
-
-    def rates(time: Tensor, adjoint: Tensor) -> tuple[Tensor, Tensor]:
-        return system.gradients(time, path.at(time)[:, :-1], adjoint, weight)[1:]
-
-    adjoint, gradient, solution = _solve_with_gradient(system, rates, adjoint, backward_accuracy(method))
-    evaluations = Evaluations(0, solution.evaluations, solution.evaluations)
-    return Backward(adjoint, gradient, None, evaluations, Diagnostics.backward(solution, system.horizon))
-
-
-def backsolve(system: System, x0: Tensor, end: Tensor, adjoint: Tensor, weight: Tensor, method: Backsolve) -> Backward:
-    """Solves for the state too, from `end`. The error is the largest distance of an entry from where it started."""
-
-    def rates(time: Tensor, both: Tensor) -> tuple[Tensor, Tensor]:
-        slope, by_x, by_variables = system.gradients(time, both[0], both[1], weight)
-        return tf.stack([-slope, by_x]), by_variables
-
-    both, gradient, solution = _solve_with_gradient(system, rates, tf.stack([end, adjoint]), backward_accuracy(method))
-    miss = tf.reduce_max(tf.abs(both[0] - x0))
-    evaluations = Evaluations(*[solution.evaluations] * 3)
-    return Backward(both[1], gradient, miss, evaluations, Diagnostics.backward(solution, system.horizon))
+def _solve(course: Adjoint, path: Path, method: Adaptive, capacity: int) -> tuple[Solution, Totals]:
+    totals, clock, state = course.begin()
+    forward = path.solution
+    solution, totals, _ = adaptive.solve(
+        course,
+        STEPPERS[method.solver],
+        totals,
+        clock,
+        path.diagnostics.nan_if_failed(state),
+        backward_accuracy(method),
+        capacity,
+        scout=None if isinstance(method, Backsolve) else _busiest_step(forward),
+        noise=adaptive.rounding_noise(forward.state, forward.span),
+    )
+    return solution, totals
 
 
-def quadrature(
-    system: System, path: Dense, adjoint: Tensor, weight: Tensor, method: Quadrature, capacity: int
+def _busiest_step(forward: Solution) -> tuple[Tensor, Tensor]:
+    """For each row, the backward clock and the length of the step that moved it most."""
+    dense = forward.dense
+    assert dense is not None
+    changes = tf.abs(tf.reduce_sum(dense.coefficients[:, :, :-1], axis=2))
+    piece = tf.cast(tf.argmax(tf.reduce_sum(tf.math.divide_no_nan(changes, forward.span), axis=-1)), tf.int32)
+    piece = tf.minimum(piece, dense.used - 1)
+    end = own(dense.knots, piece + 1)
+    return -end, end - own(dense.knots, piece)
+
+
+def _gradient(system: System, course: Adjoint, totals: Totals) -> Tensor:
+    if not course.jumps.count:
+        return totals.integral.value
+    by_times = system.pull(lambda: tf.gather(system.jump_times(), course.jumps.order), [], totals.by_jumps)
+    return totals.integral.value + by_times[0]
+
+
+def _quadrature(
+    system: System, path: Path, cotangents: Cotangents, unit: Tensor, method: Quadrature, capacity: int
 ) -> Backward:
     """Solves for the adjoint alone, and then integrates the gradient along both solutions."""
-    horizon = system.horizon
-    batch = adjoint.shape[0]
-
-    def field(remaining: Tensor, adjoint: Tensor) -> Tensor:
-        return system.state_gradient(horizon - remaining, path.at(horizon - remaining)[:, :-1], adjoint, weight)
-
-    solution = _adaptive(field, adjoint, horizon, method.solver, backward_accuracy(method), capacity)
+    course = Adjoint(system, path, cotangents, None)
+    solution, totals = _solve(course, path, method, capacity)
+    states = path.solution.dense
     adjoints = solution.dense
+    assert states is not None
     assert adjoints is not None
+    accuracy = quadrature_accuracy(method)
 
-    def sums(times: Tensor, rules: Sequence[Tensor]) -> list[Tensor]:
-        x = path.at(times)[..., :-1]
-        adjoint = adjoints.at(horizon - times)
-        return system.summed_gradients(times, x, adjoint, weight, [rule / batch for rule in rules])
+    def sums(clock: Tensor, nodes: Tensor, rules: Sequence[Tensor]) -> list[Tensor]:
+        pieces = tf.maximum(adjoints.piece_before(nodes), adjoints.piece_after(clock))
+        return course.sums(clock, nodes, adjoints.at(nodes, pieces), rules)
 
-    diagnostics = Diagnostics.backward(solution, horizon)
-    meshes = [path.times, horizon - adjoints.times[::-1]]
-    integral = integrate(sums, diagnostics.nan_if_failed(system.zeros()), horizon, meshes, quadrature_accuracy(method))
-    evaluations = Evaluations(0, solution.evaluations + solution.jacobian_rows, integral.evaluations)
-    diagnostics = diagnostics.then(Diagnostics.of(Pass.QUADRATURE, integral.status, integral.time))
-    return Backward(solution.state, integral.value, integral.error, evaluations, diagnostics)
+    def bounds(clock: Tensor) -> tuple[Tensor, Tensor]:
+        ahead = reach(adjoints.knots, adjoints.paces, adjoints.piece_after(clock), clock, 1)
+        back = reach(states.knots, states.paces, states.piece_before(-clock), -clock, -1)
+        longest = _LONGEST_STEPS_IN_A_PANEL * accuracy.longest_step(system.horizon)
+        return course.boundary(clock), tf.minimum(tf.minimum(ahead, back), longest)
+
+    diagnostics = Diagnostics.of_rows(Pass.BACKWARD, solution)
+    begun = totals.integral._replace(sizes=diagnostics.nan_if_failed(totals.integral.sizes))
+    start = -path.solution.time
+    integrator = Integrator(PANEL_RULE, accuracy, system.magnitudes(), unit, system.horizon)
+    integral, clock, status = integrator.add(begun, sums, start, tf.zeros_like(start), bounds)
+    nodes = len(PANEL_RULE.nodes) * integral.attempts
+    return Backward(
+        solution.state,
+        _gradient(system, course, totals._replace(integral=integral)),
+        tf.cast(integral.error, system.dtype),
+        Evaluations(0, solution.evaluations + solution.jacobian_rows, nodes),
+        diagnostics.then(Diagnostics.of_rows(Pass.QUADRATURE, solution._replace(time=clock, status=status))),
+    )
 
 
-def backpropagate(system: System, path: Dense, adjoint: Tensor, weight: Tensor) -> Backward:
-    """Differentiates the Euler steps in `path` exactly."""
-    count = path.coefficients.shape[0]
+def _backpropagate(system: System, path: Path, cotangents: Cotangents) -> Backward:
+    """Differentiates the Euler steps exactly."""
+    dense = path.solution.dense
+    assert dense is not None
+    count = dense.coefficients.shape[0]
 
     def retreat(index: Tensor, adjoint: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        time = tf.gather(path.times, index - 1)
-        step = tf.gather(path.times, index) - time
-        x = tf.gather(path.coefficients, index - 1)[-1, :, :-1]
-        _, by_x, by_variables = system.gradients(time, x, adjoint, weight)
+        t = tf.gather(dense.knots, index - 1)
+        step = tf.gather(dense.paces, index - 1)[0]
+        x = tf.gather(dense.coefficients, index - 1)[:, -1, :-1]
+        by_x, by_variables = system.pull(lambda x: system.rates(t, x), [x], (adjoint, cotangents.cost))
         return index - 1, adjoint + step * by_x, gradient + step * by_variables
 
     index, adjoint, gradient = tf.while_loop(
         lambda index, adjoint, _: (index > 0) & all_finite(adjoint),
         retreat,
-        (tf.constant(count), adjoint, system.zeros()),
+        (tf.constant(count), path.diagnostics.nan_if_failed(cotangents.final), system.zeros()),
     )
     status = first_status((~(all_finite(adjoint) & all_finite(gradient)), Status.NON_FINITE))
-    diagnostics = Diagnostics.of(Pass.BACKWARD, status, tf.gather(path.times, index))
-    return Backward(
-        adjoint, gradient / adjoint.shape[0], None, Evaluations(0, count - index, count - index), diagnostics
-    )
-
-
-def _adaptive(field: Field, start: Tensor, horizon: float, solver: str, accuracy: Accuracy, capacity: int) -> Solution:
-    if solver == "bdf":
-        return bdf(field, start, horizon, accuracy)
-    return dormand_prince(field, start, horizon, accuracy, capacity)
-
-
-def _solve_with_gradient(
-    system: System, rates: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]], end: Tensor, accuracy: Accuracy
-) -> tuple[Tensor, Tensor, Solution]:
-    """Solves backwards for a state [..., batch, n] and the gradient, as one vector. `rates` gives both derivatives."""
-    size = end.shape.num_elements()
-    batch = end.shape[-2]
-
-    def field(remaining: Tensor, joined: Tensor) -> Tensor:
-        slope, by_variables = rates(system.horizon - remaining, tf.reshape(joined[:size], end.shape))
-        return tf.concat([tf.reshape(slope, [-1]), by_variables / batch], axis=0)
-
-    def atol(joined: Tensor) -> Tensor:
-        # A gradient is judged as a whole: its many entries near zero should not each demand `rtol` of themselves.
-        typical = tf.norm(joined[size:]) / max(joined.shape[0] - size, 1) ** 0.5
-        return accuracy.atol + accuracy.rtol * tf.where(tf.range(joined.shape[0]) < size, 0 * typical, typical)
-
-    start = tf.concat([tf.reshape(end, [-1]), system.zeros()], axis=0)
-    solution = dormand_prince(field, start, system.horizon, accuracy, atol=atol)
-    return tf.reshape(solution.state[:size], end.shape), solution.state[size:], solution
+    diagnostics = Diagnostics.of(Pass.BACKWARD, status, tf.gather(dense.knots, index)[0])
+    return Backward(adjoint, gradient, None, Evaluations(0, count - index, count - index), diagnostics)

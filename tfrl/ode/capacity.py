@@ -4,20 +4,28 @@ XLA needs the size before the solve starts, and `max_steps` is far too much. So 
 counts on when that is full, and is then repeated with one for the steps that it took.
 """
 
+import math
+
 import tensorflow as tf
 
 from tfrl.errors import SolverError
-from tfrl.ode.methods import Euler, Method, step_count
+from tfrl.ode.methods import Euler, Method, forward_accuracy, step_count
 
 MAX_BYTES = 2**32
 _FIRST_BYTES = 2**18
 
 
-def first_capacity(x0: tf.TensorSpec, method: Method, horizon: float) -> int:
-    """The capacity to try first: as much as costs nothing to clear, since each change compiles again."""
+def first_capacity(x0: tf.TensorSpec, method: Method, horizon: float, stops: int = 0) -> int:
+    """The capacity to try first: as much as costs nothing to clear, since each change compiles again.
+
+    Args:
+        stops: The times at which a step must end.
+    """
     if isinstance(method, Euler):
         return _affordable(step_count(horizon, method.step), x0, coefficients=2)
-    return _affordable(min(max(_FIRST_BYTES // _step_bytes(x0), 64), 1024, method.max_steps), x0)
+    least = math.ceil(horizon / forward_accuracy(method).longest_step(horizon)) + stops
+    spare = min(max(_FIRST_BYTES // _step_bytes(x0), 64 if method.solver == "dormand_prince" else 512), 1024)
+    return _affordable(min(least + spare, method.max_steps), x0)
 
 
 def full_capacity(x0: tf.TensorSpec, method: Method, horizon: float) -> int:

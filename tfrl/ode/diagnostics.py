@@ -1,6 +1,7 @@
 """How a computation of several passes ended, and the error that says so."""
 
 import enum
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,8 +9,14 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl.errors import SolverError
+from tfrl.ode.events import Event
 from tfrl.ode.methods import Backsolve, Euler, Method
 from tfrl.ode.solution import Solution, Status
+
+_CHATTER = (
+    "End the trajectory with another event before it comes to rest there, give a switch some hysteresis, "
+    "or model the contact as a stiff spring."
+)
 
 
 class Pass(enum.IntEnum):
@@ -24,19 +31,20 @@ class Diagnostics(NamedTuple):
     status: Tensor
     during: Tensor  # A `Pass`.
     time: Tensor  # The time that it reached.
-    steps: Tensor  # The steps that it took.
+    steps: Tensor  # The steps that it tried.
+    event: Tensor  # The place in the list of an event that had just fired, or -1.
 
     @staticmethod
-    def of(during: Pass, status: Tensor, time: Tensor, steps: Tensor | int = 0) -> "Diagnostics":
-        return Diagnostics(status, tf.constant(during.value), time, tf.convert_to_tensor(steps))
+    def of(during: Pass, status: Tensor, time: Tensor) -> "Diagnostics":
+        return Diagnostics(status, tf.constant(during.value), time, tf.constant(0), tf.constant(-1))
 
     @staticmethod
-    def forward(solution: Solution) -> "Diagnostics":
-        return Diagnostics.of(Pass.FORWARD, solution.status, solution.time, solution.steps)
-
-    @staticmethod
-    def backward(solution: Solution, horizon: float) -> "Diagnostics":
-        return Diagnostics.of(Pass.BACKWARD, solution.status, horizon - solution.time, solution.steps)
+    def of_rows(during: Pass, solution: Solution, events: Tensor | None = None) -> "Diagnostics":
+        """Those of the first row that failed."""
+        row = tf.argmax(tf.cast(solution.status != Status.OK.value, tf.float32))
+        # The clock of a backward pass is minus the time.
+        own = Diagnostics.of(during, tf.gather(solution.status, row), tf.abs(tf.gather(solution.time, row)))
+        return own._replace(steps=solution.attempts, event=own.event if events is None else tf.gather(events, row))
 
     @property
     def ok(self) -> Tensor:
@@ -52,7 +60,7 @@ class Diagnostics(NamedTuple):
         return tf.where(self.ok, values, np.nan)
 
 
-def solver_error(diagnostics: Diagnostics, method: Method, horizon: float) -> SolverError:
+def solver_error(diagnostics: Diagnostics, method: Method, horizon: float, events: Sequence[Event]) -> SolverError:
     """The error for a failed solve: what happened, when, and what to try."""
     status = Status(int(diagnostics.status))
     during = Pass(int(diagnostics.during))
@@ -61,12 +69,21 @@ def solver_error(diagnostics: Diagnostics, method: Method, horizon: float) -> So
         Status.NON_FINITE: "it met a NaN or an infinity",
         Status.STALLED: "its step shrank to nothing",
         Status.TOO_MANY_STEPS: f"it used up max_steps={getattr(method, 'max_steps', None)}",
+        Status.CHATTER: "an event fires again and again in no time",
     }[status]
     where = f"The {name} stopped at t = {float(diagnostics.time):.6g} of [0, {horizon:g}]"
-    return SolverError(f"{where}: {cause}. {_remedy(status, during, method)}")
+    remedy = _remedy(status, during, method)
+    if (index := int(diagnostics.event)) >= 0:
+        condition = getattr(events[index].condition, "__name__", "<lambda>")
+        event = f"events[{index}]" + ("" if condition == "<lambda>" else f" ({condition})")
+        blame = f"It is {event}. {remedy}" if status == Status.CHATTER else f"{remedy} Just before, {event} fired."
+        remedy = f"{blame} If that event chatters: {_CHATTER}" if status == Status.TOO_MANY_STEPS else blame
+    return SolverError(f"{where}: {cause}. {remedy}")
 
 
 def _remedy(status: Status, during: Pass, method: Method) -> str:
+    if status == Status.CHATTER:
+        return _CHATTER
     if isinstance(method, Backsolve) and during == Pass.BACKWARD:
         return "Backsolve is unstable on a system that is stable forwards: use Interpolating or Quadrature."
     if status == Status.TOO_MANY_STEPS:
@@ -83,5 +100,5 @@ def _remedy(status: Status, during: Pass, method: Method) -> str:
         )
     return (
         "The dynamics, the costs or the policy may have no finite gradient there, as sqrt and norm have none at 0. "
-        "If they have, loosen the tolerances or use float64."
+        "Nor has an event that is only just touched. Otherwise, loosen the tolerances or use float64."
     )

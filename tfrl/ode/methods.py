@@ -8,7 +8,6 @@ from tfrl.settings import Positive, Range, Settings
 
 MAX_STEPS = 1_000_000
 
-# The solvers square their tolerances, and 1e-18 squared is still a float32.
 Tolerance = Annotated[float, Range(1e-18, 1)]
 
 
@@ -18,6 +17,10 @@ class Accuracy(NamedTuple):
     rtol: float
     atol: float
     max_steps: int
+    max_step: float | None = None
+
+    def longest_step(self, horizon: float) -> float:
+        return horizon / 10 if self.max_step is None else min(self.max_step, horizon)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -25,8 +28,10 @@ class Adaptive(Settings):
     """The settings that the adaptive methods share.
 
     Attributes:
-        rtol: Each step keeps its error in a state `x` below `atol + rtol * |x|`.
+        rtol: Each step keeps its error in an entry `x` below `atol * span + rtol * min(|x|, span)`, where `span` is the
+            farthest that this entry of this trajectory has been from its start. So neither tolerance has a unit.
         atol: See `rtol`.
+        max_step: The longest step of either pass. None means a tenth of the horizon.
         max_steps: The steps that one pass may try, rejected ones included.
         solver: "dormand_prince", or "bdf" for a stiff problem.
         backward_rtol: `rtol` for the adjoint. None means the same as forwards.
@@ -35,6 +40,7 @@ class Adaptive(Settings):
 
     rtol: Tolerance = 1e-5
     atol: Tolerance = 1e-6
+    max_step: Positive | None = None
     max_steps: Annotated[int, Range(1, MAX_STEPS)] = 10_000
     solver: Literal["dormand_prince", "bdf"] = "dormand_prince"
     backward_rtol: Tolerance | None = None
@@ -44,14 +50,14 @@ class Adaptive(Settings):
         super().__post_init__()
         if self.solver == "bdf" and not isinstance(self, Quadrature):
             raise ValueError(
-                f"{type(self).__name__} cannot use solver='bdf': its backward state holds every parameter, and BDF "
-                "factorises a dense Jacobian of the state. Use Quadrature(solver='bdf')."
+                f"{type(self).__name__} cannot use solver='bdf': it would pass the gradient through the policy several "
+                "times in each of BDF's many steps. Use Quadrature(solver='bdf')."
             )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Interpolating(Adaptive):
-    """Solves for the adjoint and the gradient together, reading the state from the stored forward solution.
+    """Solves for the adjoint and adds up the gradient step by step, reading the state from the stored solution.
 
     The safe default.
     """
@@ -64,7 +70,8 @@ class Quadrature(Adaptive):
     Usually the fastest, and the only method for stiff problems.
 
     Attributes:
-        quadrature_rtol: Each panel keeps its error below `atol + rtol * |gradient so far|`. None means `rtol`.
+        quadrature_rtol: Each panel keeps its error below `atol * |cost| + rtol * |gradient so far|`. None means
+            `rtol`.
         quadrature_atol: See `quadrature_rtol`. None means `atol`.
     """
 
@@ -95,20 +102,17 @@ Method = Interpolating | Quadrature | Backsolve | Euler
 
 
 def forward_accuracy(method: Adaptive) -> Accuracy:
-    return Accuracy(method.rtol, method.atol, method.max_steps)
+    return Accuracy(method.rtol, method.atol, method.max_steps, method.max_step)
 
 
 def backward_accuracy(method: Adaptive) -> Accuracy:
-    return Accuracy(method.backward_rtol or method.rtol, method.backward_atol or method.atol, method.max_steps)
+    rtol = method.backward_rtol or method.rtol
+    return forward_accuracy(method)._replace(rtol=rtol, atol=method.backward_atol or method.atol)
 
 
 def quadrature_accuracy(method: Quadrature) -> Accuracy:
-    return Accuracy(method.quadrature_rtol or method.rtol, method.quadrature_atol or method.atol, method.max_steps)
-
-
-def compiles(method: Method) -> bool:
-    """Whether XLA can compile `method`. TFP's BDF reports its steps in arrays that grow, which XLA lacks."""
-    return isinstance(method, Euler) or method.solver != "bdf"
+    rtol = method.quadrature_rtol or method.rtol
+    return forward_accuracy(method)._replace(rtol=rtol, atol=method.quadrature_atol or method.atol)
 
 
 def step_count(horizon: float, step: float) -> int:

@@ -1,17 +1,14 @@
-"""What a solver returns. Every solver runs from time 0 to a horizon."""
+"""What a solver returns. Each row of a batch is an ODE of its own, with its own times."""
 
 import enum
-from collections.abc import Callable
+import math
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
-#: The right-hand side of an ODE: (scalar time, state) -> the state's derivative.
-Field = Callable[[Tensor, Tensor], Tensor]
-
-_SEARCH_FAN = 64
+_SEARCH_FAN = 16
 
 
 class Status(enum.IntEnum):
@@ -22,51 +19,75 @@ class Status(enum.IntEnum):
     STALLED = 2  # The step shrank to the resolution of the time axis.
     TOO_MANY_STEPS = 3
     FULL = 4  # The pass succeeded, but took more steps than the capacity of its dense output.
+    CHATTER = 5  # An event fired again at once.
 
 
 class Dense(NamedTuple):
-    """A piecewise polynomial with a piece for each step, and perhaps unused capacity after the last."""
+    """For each row, a piecewise polynomial. All rows try a step together, and a rejected one is a piece of no length."""
 
-    times: Tensor  # [capacity + 1], rising from 0. Unused entries hold the horizon.
-    coefficients: Tensor  # [capacity, degree + 1, ...], in the fraction of the step, highest power first.
+    knots: Tensor  # [capacity + 1, batch], rising. Unused entries are infinite.
+    coefficients: Tensor  # [capacity, batch, degree + 1, size], in the fraction of the step, highest power first.
+    paces: Tensor  # [capacity, batch], the step size that error control asked for.
+    used: Tensor  # How many pieces.
 
-    def at(self, time: Tensor) -> Tensor:
-        """The value at a scalar time, or [times, ...] at a vector of them."""
-        piece = count_below(self.times[1:], time)
-        start = tf.gather(self.times, piece)
-        end = tf.gather(self.times, piece + 1)
-        value, *lower = tf.unstack(tf.gather(self.coefficients, piece), axis=time.shape.rank)
-        fraction = tf.reshape((time - start) / (end - start), time.shape + [1] * (self.coefficients.shape.rank - 2))
-        for coefficient in lower:
-            value = value * fraction + coefficient
-        return value
+    def piece_before(self, time: Tensor) -> Tensor:
+        """The piece that leads up to each time, [..., batch]."""
+        return tf.minimum(count_below(self.knots[1:], time), self.used - 1)
+
+    def piece_after(self, time: Tensor) -> Tensor:
+        """The piece that leads on from each time, [..., batch]."""
+        return tf.minimum(count_below(self.knots[1:], time, inclusive=True), self.used - 1)
+
+    def at(self, time: Tensor, piece: Tensor) -> Tensor:
+        """The values [..., batch, size] of these pieces, each held constant outside its span."""
+        start = own(self.knots, piece)
+        fraction = tf.math.divide_no_nan(time - start, own(self.knots, piece + 1) - start)
+        return polynomial(own(self.coefficients, piece), tf.clip_by_value(fraction, 0, 1))
 
 
 class Solution(NamedTuple):
     """The end of a solve, and the work that it took."""
 
-    state: Tensor
-    time: Tensor  # The time reached: the horizon, unless the solve failed.
-    status: Tensor
-    steps: Tensor  # Accepted steps.
+    state: Tensor  # [batch, size]
+    time: Tensor  # [batch], the time reached.
+    span: Tensor  # [batch, size], the farthest that each entry got from its start.
+    status: Tensor  # [batch]. The first row that fails stops all.
+    steps: Tensor  # [batch], those accepted.
+    attempts: Tensor  # Steps of the batch.
     evaluations: Tensor  # Calls of the field.
     jacobian_rows: Tensor  # Calls of the field's vector-Jacobian product, which only an implicit solver makes.
     dense: Dense | None
 
 
-def count_below(rising: Tensor, values: Tensor) -> Tensor:
-    """How many entries of the vector `rising` lie below each value, which must not exceed the last entry.
+def polynomial(coefficients: Tensor, fraction: Tensor) -> Tensor:
+    """[..., degree + 1, size], highest power first, at `fraction` [...]."""
+    value, *lower = tf.unstack(coefficients, axis=-2)
+    for coefficient in lower:
+        value = value * fraction[..., None] + coefficient
+    return value
+
+
+def own(table: Tensor, index: Tensor) -> Tensor:
+    """For each row, its own entries `index` [..., batch] of `table` [entries, batch, ...], clipped to those there are."""
+    count, batch = table.shape[:2]
+    flat = tf.reshape(table, [count * batch, *table.shape[2:]])
+    return tf.gather(flat, tf.clip_by_value(index, 0, count - 1) * batch + np.arange(batch, dtype=np.int32))
+
+
+def count_below(rising: Tensor, values: Tensor, *, inclusive: bool = False) -> Tensor:
+    """How many of its row's entries of `rising` [entries, batch] lie below each of `values` [..., batch].
 
     Under XLA `tf.searchsorted` compares with every entry, which would make a backward pass quadratic in its steps.
     """
     size = rising.shape[0]
-    if size is None:
-        return tf.reshape(tf.searchsorted(rising, tf.reshape(values, [-1])), values.shape)
-    if size <= 4 * _SEARCH_FAN:
-        return tf.reduce_sum(tf.cast(rising < values[..., None], tf.int32), axis=-1)
-    blocks = tf.reshape(tf.pad(rising, [[0, -size % _SEARCH_FAN]], constant_values=np.inf), [-1, _SEARCH_FAN])
-    block = count_below(blocks[:, -1], values)
-    return block * _SEARCH_FAN + tf.reduce_sum(tf.cast(tf.gather(blocks, block) < values[..., None], tf.int32), axis=-1)
+    levels = max(1, math.ceil(math.log(size + 1, _SEARCH_FAN)))
+    fan = math.floor(size ** (1 / levels)) + 1
+    count = tf.zeros_like(values, tf.int32)
+    for level in reversed(range(levels)):
+        ends = np.arange(1, fan, dtype=np.int32).reshape([-1] + [1] * values.shape.rank) * fan**level - 1
+        entries = own(rising, count + ends)
+        count += fan**level * tf.reduce_sum(tf.cast(entries <= values if inclusive else entries < values, tf.int32), 0)
+    return tf.minimum(count, size)
 
 
 def first_status(*cases: tuple[Tensor, Status]) -> Tensor:
@@ -77,7 +98,16 @@ def first_status(*cases: tuple[Tensor, Status]) -> Tensor:
     return status
 
 
-def too_short(step: Tensor, time: Tensor, horizon: float) -> Tensor:
-    """Whether a step from `time` is lost in rounding, or NaN."""
-    eps = float(np.finfo(step.dtype.as_numpy_dtype).eps)
-    return ~(step > 4 * eps * tf.maximum(time, eps * horizon))
+def epsilon(dtype: tf.DType) -> float:
+    """The spacing of the numbers just above 1."""
+    return float(np.finfo(dtype.as_numpy_dtype).eps)
+
+
+def resolution(time: Tensor, horizon: float) -> Tensor:
+    """The shortest step from `time` that is not lost in rounding."""
+    return 4 * epsilon(time.dtype) * tf.maximum(tf.abs(time), epsilon(time.dtype) * horizon)
+
+
+def finite_rows(values: Tensor) -> Tensor:
+    """[batch]: whether a row of [batch, size] is free of NaNs and infinities."""
+    return tf.reduce_all(tf.math.is_finite(values), axis=-1)

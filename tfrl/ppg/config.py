@@ -16,6 +16,8 @@ class PPGConfig(ProblemConfig):
     max_gradient_norm: Positive | None = 10.0
     hidden_sizes: Sizes = (64, 64)
     activation: Activation = "tanh"
+    observe_time: bool = False
+    normalize: bool = dataclasses.field(default=True, metadata={"before": False})
 
-    fixed_settings = ("hidden_sizes", "activation")
+    fixed_settings = ("hidden_sizes", "activation", "observe_time", "normalize")
     presets_path = Path(__file__).with_name("presets.toml")

@@ -12,32 +12,85 @@ from tfrl import ControlProblem
 from tfrl.ppg.config import PPGConfig
 
 
-def policy_model(problem: ControlProblem, network: Callable[[], keras.Layer] | None, config: PPGConfig) -> keras.Model:
+def policy_model(
+    problem: ControlProblem, network: Callable[[], keras.Layer] | None, config: PPGConfig, scales: Any
+) -> keras.Model:
+    """`scales` are the problem's, or None to leave states and actions in their own units."""
     dtype = problem.dtype.name
 
     def dense(size: int, gain: float, activation: str | None) -> keras.layers.Dense:
         return keras.layers.Dense(size, activation, kernel_initializer=keras.initializers.Orthogonal(gain), dtype=dtype)
 
-    values = state = keras.Input([problem.state_size], dtype=dtype, name="observation")
+    values = observation = keras.Input([problem.state_size + config.observe_time], dtype=dtype, name="observation")
+    is_angle = np.isin(np.arange(observation.shape[1]), problem.angles)
+    if scales:
+        center = np.append(scales.state_center, problem.horizon / 2)[: len(is_angle)]
+        size = np.append(scales.state, problem.horizon / 4)[: len(is_angle)]
+        values = Standardize(np.where(is_angle, 0, center), np.where(is_angle, 1, size), dtype)(values)
     if problem.angles:
-        values = AngleFeatures(problem)(values)
+        values = AngleFeatures(is_angle, dtype)(values)
     if network:
         values = keras.layers.Flatten(dtype=dtype)(network()(values, training=False))
     for size in config.hidden_sizes:
         values = dense(size, 0.5, config.activation)(values)
     # A first policy that does next to nothing cannot make the system blow up.
     values = dense(problem.action_size, 0.01, None)(values)
-    if np.isfinite(problem.action_bounds).any():
+    if scales:
+        values = ToActions(scales.action_center, scales.action, problem)(values)
+    elif np.isfinite(problem.action_bounds).any():
         values = Squash(problem)(values)
-    return keras.Model(state, values, name="policy")
+    return keras.Model(observation, values, name="policy")
+
+
+class _Units(keras.layers.Layer):
+    """A centre and a size for each entry. They are weights, so that a checkpoint keeps its own."""
+
+    def __init__(self, center: np.ndarray, size: np.ndarray, dtype: str) -> None:
+        super().__init__(dtype=dtype)
+        self.center = self.add_weight(
+            center.shape, lambda shape, dtype: center.astype(dtype), trainable=False, name="center"
+        )
+        self.size = self.add_weight(size.shape, lambda shape, dtype: size.astype(dtype), trainable=False, name="size")
+        self.built = True
+
+    def compute_output_shape(self, shape: Any) -> Any:
+        return shape
+
+
+class Standardize(_Units):
+    """From the problem's units to entries of about 1."""
+
+    def call(self, x: Tensor) -> Tensor:
+        return (x - self.center.value) / self.size.value
+
+
+class ToActions(_Units):
+    """From entries of about 1 to actions, which bend smoothly into a bound as they come within their size of it.
+
+    The size is only an estimate, so a factor on it is learned.
+    """
+
+    def __init__(self, center: np.ndarray, size: np.ndarray, problem: ControlProblem) -> None:
+        super().__init__(center, size, problem.dtype.name)
+        self.log_gain = self.add_weight(size.shape, "zeros", name="log_gain")
+        self._bounded = np.isfinite(problem.action_bounds).any()
+        self._low, self._high = np.clip(problem.action_bounds, -1e36, 1e36).astype(self.dtype)
+
+    def call(self, z: Tensor) -> Tensor:
+        u = self.center.value + z * (self.size.value * tf.exp(self.log_gain.value))
+        if not self._bounded:
+            return u
+        bend = self.size.value / 2
+        above, below = (tf.nn.softplus(-tf.abs(u - bound) / bend) for bound in (self._low, self._high))
+        return tf.minimum(tf.maximum(u, self._low), self._high) + bend * (above - below)
 
 
 class AngleFeatures(keras.layers.Layer):
     """Replaces each angle by its sine, and appends the cosines."""
 
-    def __init__(self, problem: ControlProblem) -> None:
-        super().__init__(dtype=problem.dtype.name)
-        self._is_angle = np.isin(np.arange(problem.state_size), problem.angles)
+    def __init__(self, is_angle: np.ndarray, dtype: str) -> None:
+        super().__init__(dtype=dtype)
+        self._is_angle = is_angle
 
     def call(self, x: Tensor) -> Tensor:
         cosines = [tf.cos(x[:, index : index + 1]) for index in np.flatnonzero(self._is_angle).tolist()]
@@ -48,7 +101,7 @@ class AngleFeatures(keras.layers.Layer):
 
 
 class Squash(keras.layers.Layer):
-    """Maps smoothly into the action bounds: by tanh between two, and by softplus beside one.
+    """Without normalising, maps smoothly into the action bounds: by tanh between two, and by softplus beside one.
 
     Clipping alone would leave an action that starts outside its bounds without a gradient.
     """

@@ -12,6 +12,8 @@ from tensorflow import Tensor
 
 from tfrl.envs import CompiledEnv
 from tfrl.math.seeds import make_seed
+from tfrl.ode.events import Event
+from tfrl.problems.jump_times import checked_jump_times
 from tfrl.settings import Natural, Positive, Range, checked
 
 if TYPE_CHECKING:
@@ -35,6 +37,10 @@ class ControlProblem:
         action_bounds: (low, high), each a number or m of them, possibly infinite. Actions are clipped to them.
         angles: The entries of the state that are angles. The `PPG` agent's policy sees their sines and cosines.
         dtype: float32 or float64, for the whole solve.
+        jump_times: When any of the functions, or the policy, may jump: numbers, scalar variables, or functions without
+            arguments such as `lambda: opening + 1`, in any order.
+        events: What happens where a condition on the state falls through zero. Each is a `tfrl.ppg.Event`.
+        constraints: (t, x, u) -> [batch, k]. The `PPG` agent keeps each entry at or below zero.
     """
 
     def __init__(
@@ -49,9 +55,12 @@ class ControlProblem:
         action_bounds: Bounds | None = None,
         angles: Sequence[int] = (),
         dtype: tf.DType | str = "float32",
+        jump_times: Sequence[Any] = (),
+        events: Sequence[Event] = (),
+        constraints: Callable[[Tensor, Tensor, Tensor], Tensor] | None = None,
     ) -> None:
         functions = {"dynamics": dynamics, "cost": cost, "initial_states": initial_states}
-        for name, function in (functions | {"terminal_cost": terminal_cost}).items():
+        for name, function in (functions | {"terminal_cost": terminal_cost, "constraints": constraints}).items():
             if not callable(function) and (name in functions or function is not None):
                 raise TypeError(f"{name} must be a function of tensors, not {function!r}.")
         self.dynamics = dynamics
@@ -63,6 +72,11 @@ class ControlProblem:
         self.action_bounds = checked_bounds(action_bounds, self.action_size)
         self.angles: tuple[int, ...] = checked("angles", angles, tuple[Natural, ...])
         self.dtype = checked_dtype(dtype)
+        self.jump_times = checked_jump_times(jump_times, self.dtype)
+        if not isinstance(events, list | tuple) or not all(isinstance(each, Event) for each in events):
+            raise TypeError(f"events must be a list of tfrl.ppg.Event, not {events!r}.")
+        self.events = tuple(events)
+        self.constraints = constraints
 
     @functools.cached_property
     def state_size(self) -> int:
@@ -80,7 +94,7 @@ class ControlProblem:
 
         Args:
             step: How long each action is held. The last step is shortened to end at the horizon.
-            substeps: The Runge-Kutta steps within each.
+            substeps: The Runge-Kutta steps within each. With jump times or events, the fewest that it takes.
             action_bounds: Narrows the problem's bounds. `BDQ` needs finite ones.
             observe_time: Whether the observation has the time after the state.
         """
@@ -114,15 +128,34 @@ def draw_states(problem: ControlProblem, count: int, seed: Tensor) -> Tensor:
 
 def rates(problem: ControlProblem, t: Tensor, x: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
     """The derivatives of the state and of the cost, under an action that is first clipped to its bounds."""
-    u = returned("policy", u, "[batch, action_size]", [x.shape[0], problem.action_size], problem.dtype)
-    if np.isfinite(problem.action_bounds).any():
-        # Unlike a minimum or a maximum under XLA, a selection cannot turn a NaN into a bound.
-        low, high = (tf.constant(bound, problem.dtype) for bound in problem.action_bounds)
-        u = tf.where(u < low, low, tf.where(u > high, high, u))
+    u = clipped(problem, x, u)
     return (
         returned("dynamics", problem.dynamics(t, x, u), "[batch, n]", x.shape, problem.dtype),
         returned("cost", problem.cost(t, x, u), "[batch]", x.shape[:1], problem.dtype),
     )
+
+
+def constraint_values(problem: ControlProblem, t: Tensor, x: Tensor, u: Tensor) -> Tensor:
+    """[batch, k], under an action that is first clipped to its bounds."""
+    assert problem.constraints is not None
+    values = problem.constraints(t, x, clipped(problem, x, u))
+    return returned("constraints", values, "[batch, k]", [x.shape[0], None], problem.dtype)
+
+
+def clipped(problem: ControlProblem, x: Tensor, u: Tensor) -> Tensor:
+    """A policy's action for the states `x`, checked and within its bounds."""
+    u = returned("policy", u, "[batch, action_size]", [x.shape[0], problem.action_size], problem.dtype)
+    if not np.isfinite(problem.action_bounds).any():
+        return u
+    # Unlike a minimum or a maximum under XLA, a selection cannot turn a NaN into a bound.
+    largest = problem.dtype.max
+    low, high = (tf.constant(np.clip(bound, -largest, largest), problem.dtype) for bound in problem.action_bounds)
+    return tf.where(u < low, low, tf.where(u > high, high, u))
+
+
+def with_time(t: Tensor, x: Tensor) -> Tensor:
+    """The observation of a policy that sees the time."""
+    return tf.concat([x, t[:, None]], axis=1)
 
 
 def final_cost(problem: ControlProblem, x: Tensor) -> Tensor:
@@ -132,7 +165,7 @@ def final_cost(problem: ControlProblem, x: Tensor) -> Tensor:
     return returned("terminal_cost", problem.terminal_cost(x), "[batch]", x.shape[:1], problem.dtype)
 
 
-def returned(function: str, value: Any, axes: str, shape: Sequence[int], dtype: tf.DType) -> Tensor:
+def returned(function: str, value: Any, axes: str, shape: Sequence[int | None], dtype: tf.DType) -> Tensor:
     """What a user's function returned, once checked: broadcasting would hide a wrong shape."""
     if value is None or isinstance(value, list | tuple | dict):
         raise TypeError(f"{function} must return one tensor of shape {axes}, not {type(value).__name__}.")
