@@ -1,6 +1,6 @@
 """Trains PPG's presets, and measures on new start states whether each problem is solved.
 
-The distances are to the goal at the horizon. "Held" is the largest distance from the horizon to twice the horizon.
+The distances are to the goal at the horizon. "Held" is the largest distance from the horizon to three times the horizon.
 """
 
 import argparse
@@ -39,15 +39,16 @@ def measure(name, policy):
     if name == "lqr":
         value = scipy.linalg.solve_continuous_are(problem.A, problem.B, problem.Q, problem.R)
         result["percent_above_riccati"] = 100 * (result["cost"] / np.mean(np.sum(x0 @ value * x0, axis=1)) - 1)
-    longer = PROBLEMS[name](horizon=2 * problem.horizon)
+    longer = PROBLEMS[name](horizon=3 * problem.horizon)
     trajectory, _ = tfrl.ppg.PolicyGradient(longer, policy.model, jit_compile=False).solve(x0)
     distance = DISTANCES[name](trajectory(np.linspace(problem.horizon, longer.horizon, 101)).numpy())
     return result | {
         "median_distance": np.median(distance[0]),
         "worst_distance": distance[0].max(),
+        "median_at_three_horizons": np.median(distance[-1]),
+        "worst_at_three_horizons": distance[-1].max(),
         "median_held": np.median(distance.max(axis=0)),
         "worst_held": distance.max(),
-        "held_beyond_1": np.sum(distance.max(axis=0) > 1),
     }
 
 

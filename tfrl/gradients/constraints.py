@@ -50,7 +50,7 @@ class Penalty:
 
     def __init__(self, scales: Scales, horizon: float, dtype: tf.DType) -> None:
         self._sizes = tf.constant(scales.constraints, dtype)
-        self._first_weight = 10 * scales.cost / horizon
+        self._first_weight = 0.1 * scales.cost / horizon
         self.exponents = tf.Variable(tf.zeros_like(self._sizes), trainable=False)
 
     def __call__(self, values: Tensor) -> Tensor:
@@ -59,7 +59,7 @@ class Penalty:
 
     def adapt(self, worst: Tensor) -> None:
         """Follows the largest value of each constraint in a batch."""
-        moved = self.exponents + _RATE * tf.clip_by_value(worst / self._sizes / _MARGIN, -1, 1)
+        moved = self.exponents + _RATE * tf.clip_by_value(worst / self._sizes / _MARGIN, -1, 3)
         self.exponents.assign(tf.clip_by_value(moved, -_LARGEST_EXPONENT / 2, _LARGEST_EXPONENT))
 
     def hopeless(self) -> list[int]:

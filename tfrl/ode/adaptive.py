@@ -18,6 +18,7 @@ from tfrl.ode.steppers import Request, Stepper
 C = TypeVar("C")
 
 _PATIENCE = 64
+_SCOUTED_STEPS = 4  # How many steps like the scout's an entry is taken to go.
 
 
 class Step(NamedTuple):
@@ -161,6 +162,7 @@ def solve(
 
         # A rejected trial shows how far an entry is about to move, which one that starts from rest has no other way to know.
         ahead = select(~taken & finite & trial.stable, rows.state - state + trial.change, step.state - state)
+        ahead = tf.where(scouting, _SCOUTED_STEPS * ahead, ahead)
         next_pace = length * tf.where(finite, trial.growth, 0.1)
         next_pace = tf.where(precise & (end == limit), tf.maximum(next_pace, pace), next_pace)
         status = first_status(

@@ -18,6 +18,8 @@ from tfrl.math.tensors import entries, select
 from tfrl.ode.solution import finite_rows
 
 MAX_BDF_STATES = 512
+# Below the usual 0.9, since every row waits while one repeats a step.
+_SAFETY = 0.75
 
 #: (what the field reads at one time [batch, ...], state [batch, size]) -> the state's derivative.
 Field = Callable[[Tensor, Tensor], Tensor]
@@ -242,7 +244,7 @@ def _share(error: Tensor, allowed: Tensor) -> Tensor:
 
 def _growth(share: Tensor, power: Tensor | float) -> Tensor:
     """The factor for a step whose error goes with this power of it. After a NaN, a shorter one may well succeed."""
-    growth = 0.9 * share ** (-1 / power)
+    growth = _SAFETY * share ** (-1 / power)
     return tf.where(growth > 0.1, tf.minimum(growth, 10), 0.1)
 
 

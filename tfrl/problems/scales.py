@@ -54,28 +54,36 @@ def problem_scales(problem: ControlProblem) -> Scales:
     center = starts.mean(axis=0)
     spread = np.where(starts.std(axis=0) > 4 * epsilon(problem.dtype) * np.abs(center), starts.std(axis=0), 0)
     state = np.maximum.reduce([spread, running.distance[:size], terminal.distance[:size], moved[:, 0]])
+    state[list(problem.angles)] = 1
     curvature = running.curvature + terminal.curvature
     pull = _rms(running.gradient + terminal.gradient)[:size]
 
-    # An action matters when it moves some state by that state's size, or costs as much as the states do (Bryson's rule).
-    effective = _first_known(np.where(state > 0, state / pushed.T, np.inf).min(axis=1), np.inf)
+    # An action matters when it moves the cost by what is at stake, or costs that much itself (Bryson's rule).
     stake = curvature[:size] @ state**2
+    on_states = _moving(state, pushed)
+    effective = np.minimum(_first_known(np.sqrt(stake / (curvature[:size] @ pushed**2)), on_states), 30 * on_states)
     affordable = _first_known(np.sqrt(stake / curvature[size:]), 10 * pull @ pushed / curvature[size:], np.inf)
     action = np.minimum.reduce([affordable, np.sqrt(affordable * effective), 10 * effective])
     rest = np.clip(
         rest - np.nan_to_num(np.mean(running.gradient, 0) / running.curvature, posinf=0, neginf=0)[size:], low, high
     )
     levels = _first_known(np.abs(center), _rms(running.value + terminal.value) / pull, 0.0)
-    guess = _first_known(np.where(levels > 0, levels / pushed.T, np.inf).min(axis=1), np.where(far < 1e30, far, 1))
-    action = np.minimum(_first_known(action / 2, guess), high / 2 - low / 2)
+    half = high / 2 - low / 2
+    action = _first_known(action / 2, np.where(half < 1e30, half, 0), _moving(levels, pushed), 1.0)
+    # Bounds near that size are the machine's own, and say more. Far ones stand for none.
+    action = np.clip(action, np.where(half < _OPERATING_RATIO * action, half / 4, 0), half)
 
-    state = _first_known(np.maximum(state, (pushed * action).max(axis=1)), levels, 1.0)
+    state = np.maximum(state, (pushed * action).max(axis=1))
+    # A state that costs little will be let go further.
+    slack = _first_known(np.sqrt(stake / curvature[:size]) / state, 1.0)
+    state = _first_known(state * np.sqrt(np.clip(slack, 1, 100)), levels, 1.0)
     sizes = np.concatenate([state, action])
     cost = _first_known(np.concatenate([pull, _rms(running.gradient)[size:]]) @ sizes + curvature @ sizes**2, 1.0)
     limits = np.zeros(0)
     if problem.constraints is not None:
         values, slopes = _linearised(lambda z: constraint_values(problem, t, z[:, :size], z[:, size:]), point)
-        limits = _first_known(_rms(slopes @ np.diag(sizes)).max(axis=1), _rms(values), 1.0)
+        swing = _rms(slopes * sizes).max(axis=1)
+        limits = _first_known(np.clip(_rms(values), swing / 10, swing), _rms(values), 1.0)
     return Scales(center, state, np.clip(rest, low + action, high - action), action, float(cost), limits)
 
 
@@ -98,13 +106,15 @@ class _Quadratic(NamedTuple):
         value = cost(point).numpy().astype(np.float64)
         try:
             slope, hessian = _linearised(gradient, point)
-            bend = np.abs(np.diagonal(hessian, axis1=1, axis2=2))
+            bend = np.diagonal(hessian, axis1=1, axis2=2)
         except LookupError:  # An operation has no second derivative.
             slope = _finite(gradient(point))
             bend = np.zeros_like(slope)
         # Newton's step, but no further than a parabola could go before the whole cost is used up.
-        distance = np.where(bend * slope != 0, np.minimum(np.abs(slope / bend), np.abs(2 * value[:, None] / slope)), 0)
-        return _Quadratic(value, slope, bend.mean(axis=0), np.quantile(distance, 0.7, axis=0))
+        downhill = np.minimum(np.abs(slope / bend), np.abs(2 * value[:, None] / slope))
+        from_a_hilltop = np.sqrt(np.abs(2 * value[:, None] / bend))
+        distance = np.nan_to_num(np.where(bend < 0, from_a_hilltop, np.where(bend > 0, downhill, 0)))
+        return _Quadratic(value, slope, np.abs(bend).mean(axis=0), np.quantile(distance, 0.7, axis=0))
 
 
 def _linearised(function: Callable[[Tensor], Tensor], point: Tensor) -> tuple[np.ndarray, np.ndarray]:
@@ -132,6 +142,13 @@ def _responses(matrix: np.ndarray, pushes: np.ndarray, horizon: float) -> np.nda
     for _ in range(matrix.shape[-1]):
         reached |= (matrix != 0) @ reached
     return _rms(farthest * reached)
+
+
+def _moving(sizes: np.ndarray, pushed: np.ndarray) -> np.ndarray:
+    """[m], the geometric mean of the actions that move each state by its size, and infinite if none is moved."""
+    logs = np.log(sizes / pushed.T)
+    known = np.isfinite(logs)
+    return _first_known(np.exp(np.sum(logs, axis=1, where=known) / known.sum(axis=1)), np.inf)
 
 
 def _first_known(*choices: np.ndarray | float) -> np.ndarray:
