@@ -21,7 +21,8 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from tfrl.envs.vector import all_wrappers
 from tfrl.math.seeds import make_seed, normal
-from tfrl.problems.problem import ControlProblem, draw_states, final_cost, rates
+from tfrl.problems.problem import ControlProblem, constraint_values, draw_states, final_cost, rates
+from tfrl.problems.system import closed_system
 
 _DEPTH = 4
 _MOST_ENTRIES = 500
@@ -205,8 +206,14 @@ def _probe(task: Any) -> dict[str, list[float]]:
     starts = draw_states(task, count, make_seed(0))
     x = starts * (1 + 0.1 * tf.cast(normal(starts.shape, make_seed(1)), task.dtype)) + 0.01
     u = tf.cast(normal([count, task.action_size], make_seed(2)), task.dtype)
-    dynamics, cost = rates(task, tf.constant([0.1, 0.5, 0.9], task.dtype) * task.horizon, x, u)
+    t = tf.constant([0.1, 0.5, 0.9], task.dtype) * task.horizon
+    system = closed_system(task, lambda t, x: u)
+    t = system.jumps().beside(t, t, after=True)
+    dynamics, cost = rates(task, t, x, u)
     values = {"initial_states": starts, "dynamics": dynamics, "cost": cost, "terminal_cost": final_cost(task, x)}
+    values |= {f"events[{index}].condition": each.condition(t, x) for index, each in enumerate(system.events)}
+    values |= {f"events[{index}].reset": each.reset(t, x) for index, each in enumerate(system.events) if each.reset}
+    values |= {"constraints": constraint_values(task, t, x, u)} if task.constraints else {}
     # Sums over the states, with unequal weights, keep the record small.
     weighted = {name: np.reshape(each, [count, -1]) for name, each in values.items()}
     return {name: np.nan_to_num(each @ np.linspace(1, 2, each.shape[1])).tolist() for name, each in weighted.items()}

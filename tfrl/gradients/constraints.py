@@ -14,8 +14,10 @@ from tfrl.problems.scales import Scales
 
 _FRACTIONS = np.linspace(0, 1, 9)[:, None]
 _MARGIN = 0.01
+_QUADRATIC = 5 * _MARGIN
 _RATE = 0.05
-_LARGEST_EXPONENT = 20.0
+_SMALLEST_EXPONENT = -7.0
+_LARGEST_EXPONENT = 25.0
 
 
 def worst_values(constraints: Callable[[Tensor, Tensor], Tensor], system: System, path: Path) -> Tensor:
@@ -50,17 +52,19 @@ class Penalty:
 
     def __init__(self, scales: Scales, horizon: float, dtype: tf.DType) -> None:
         self._sizes = tf.constant(scales.constraints, dtype)
-        self._first_weight = 0.1 * scales.cost / horizon
+        self._first_weight = 0.005 * scales.cost / horizon
         self.exponents = tf.Variable(tf.zeros_like(self._sizes), trainable=False)
 
     def __call__(self, values: Tensor) -> Tensor:
         excess = tf.nn.relu(values / self._sizes + _MARGIN)
-        return self._first_weight * tf.reduce_sum(tf.exp(self.exponents) * tf.square(excess), axis=1)
+        # Far outside it grows only in proportion, so that a runaway does not drown all else.
+        within = tf.minimum(excess, _QUADRATIC)
+        return self._first_weight * tf.reduce_sum(tf.exp(self.exponents) * within * (2 * excess - within), axis=1)
 
     def adapt(self, worst: Tensor) -> None:
         """Follows the largest value of each constraint in a batch."""
         moved = self.exponents + _RATE * tf.clip_by_value(worst / self._sizes / _MARGIN, -1, 3)
-        self.exponents.assign(tf.clip_by_value(moved, -_LARGEST_EXPONENT / 2, _LARGEST_EXPONENT))
+        self.exponents.assign(tf.clip_by_value(moved, _SMALLEST_EXPONENT, _LARGEST_EXPONENT))
 
     def hopeless(self) -> list[int]:
         """The constraints that the largest weight has not enforced."""

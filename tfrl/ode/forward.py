@@ -35,6 +35,7 @@ class Path(NamedTuple):
     solution: Solution
     impacts: Impact | None  # Each field is [capacity, batch, ...].
     latest: Tensor | None  # [batch], the last step that ended in an event, or -1.
+    ended: Tensor  # [batch]: whether an event ended the trajectory.
     diagnostics: Diagnostics
 
 
@@ -59,9 +60,10 @@ def solve(
 ) -> Path:
     """Solves over the horizon, or `between` two times of each row. `adaptive.solve` explains the other arguments."""
     state = tf.pad(x0, [[0, 0], [0, 1]])
+    no = tf.zeros(x0.shape[:1], tf.bool)
     if isinstance(method, Euler):
         solution = euler(system.field, state, system.horizon, method.step)
-        return Path(solution, None, None, Diagnostics.of_rows(Pass.FORWARD, solution))
+        return Path(solution, None, None, no, Diagnostics.of_rows(Pass.FORWARD, solution))
     start, end = between or (tf.zeros_like(x0[:, 0]), tf.fill(x0.shape[:1], tf.constant(system.horizon, x0.dtype)))
     course = _Forward(system, end, x0.shape[1])
     solution, events, impacts = adaptive.solve(
@@ -75,9 +77,9 @@ def solve(
         input_epsilon=input_epsilon,
     )
     if not system.events:
-        return Path(solution, None, None, Diagnostics.of_rows(Pass.FORWARD, solution))
+        return Path(solution, None, None, no, Diagnostics.of_rows(Pass.FORWARD, solution))
     recent = tf.where(solution.attempts - events.latest <= _RECENT_STEPS, events.which, -1)
-    return Path(solution, impacts, events.latest, Diagnostics.of_rows(Pass.FORWARD, solution, recent))
+    return Path(solution, impacts, events.latest, system.ends(events.which), Diagnostics.of_rows(Pass.FORWARD, solution, recent))
 
 
 def compiles(system: System, size: int, method: Method) -> bool:

@@ -7,6 +7,7 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl.extend import Distributed, Parts, ProblemAgent, Round, Schedule, TaskSpec, Trainer
+from tfrl.math.soap import SOAP
 from tfrl.ppg.config import PPGConfig
 from tfrl.ppg.model import policy_model
 
@@ -24,7 +25,7 @@ class PPG(ProblemAgent[PPGConfig]):
     def build(self, spec: TaskSpec) -> Parts:
         config = self.config
         model = policy_model(self.problem, spec.network, config, self.scales if config.normalize else None)
-        self._trainer = Trainer(model, keras.optimizers.Adam(), max_gradient_norm=config.max_gradient_norm)
+        self._trainer = Trainer(model, SOAP() if config.optimizer == "soap" else keras.optimizers.Adam(), max_gradient_norm=config.max_gradient_norm)
         self._log_norm = tf.Variable(0.0, dtype=tf.float64, trainable=False) if config.normalize else None
         state = {"policy": model, "optimizer": self._trainer, "log_gradient_norm": self._log_norm}
         return Parts(spec.policy(model, stochastic=False), state)

@@ -2,6 +2,7 @@
 
 import dataclasses
 from pathlib import Path
+from typing import Literal
 
 from tfrl.extend import ProblemConfig
 from tfrl.settings import Activation, Count, Positive, Sizes
@@ -16,8 +17,9 @@ class PPGConfig(ProblemConfig):
     max_gradient_norm: Positive | None = 10.0
     hidden_sizes: Sizes = (64, 64)
     activation: Activation = "tanh"
+    optimizer: Literal["soap", "adam"] = dataclasses.field(default="soap", metadata={"before": "adam"})
     observe_time: bool = False
     normalize: bool = dataclasses.field(default=True, metadata={"before": False})
 
-    fixed_settings = ("hidden_sizes", "activation", "observe_time", "normalize")
+    fixed_settings = ("hidden_sizes", "activation", "optimizer", "observe_time", "normalize")
     presets_path = Path(__file__).with_name("presets.toml")

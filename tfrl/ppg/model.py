@@ -18,8 +18,10 @@ def policy_model(
     """`scales` are the problem's, or None to leave states and actions in their own units."""
     dtype = problem.dtype.name
 
-    def dense(size: int, gain: float, activation: str | None) -> keras.layers.Dense:
-        return keras.layers.Dense(size, activation, kernel_initializer=keras.initializers.Orthogonal(gain), dtype=dtype)
+    def dense(size: int, gain: float, activation: str | None, bias: float = 0) -> keras.layers.Dense:
+        kernels = keras.initializers.Orthogonal(gain)
+        biases = keras.initializers.RandomNormal(0, bias) if bias else "zeros"
+        return keras.layers.Dense(size, activation, True, kernels, biases, dtype=dtype)
 
     values = observation = keras.Input([problem.state_size + config.observe_time], dtype=dtype, name="observation")
     is_angle = np.isin(np.arange(observation.shape[1]), problem.angles)
@@ -31,8 +33,10 @@ def policy_model(
         values = AngleFeatures(is_angle, dtype)(values)
     if network:
         values = keras.layers.Flatten(dtype=dtype)(network()(values, training=False))
-    for size in config.hidden_sizes:
-        values = dense(size, 0.5, config.activation)(values)
+    for index, units in enumerate(config.hidden_sizes):
+        # Once the inputs have a known size, the first units can bend at different places among them.
+        gain, bias = (0.5, 0) if not scales else (1, 0) if index else (2, 0.5)
+        values = dense(units, gain, config.activation, bias)(values)
     # A first policy that does next to nothing cannot make the system blow up.
     values = dense(problem.action_size, 0.01, None)(values)
     if scales:
@@ -67,12 +71,12 @@ class Standardize(_Units):
 class ToActions(_Units):
     """From entries of about 1 to actions, which bend smoothly into a bound as they come within their size of it.
 
-    The size is only an estimate, so a factor on it is learned.
+    The size is only an estimate, so a factor on it is learned, from a cautious start.
     """
 
     def __init__(self, center: np.ndarray, size: np.ndarray, problem: ControlProblem) -> None:
         super().__init__(center, size, problem.dtype.name)
-        self.log_gain = self.add_weight(size.shape, "zeros", name="log_gain")
+        self.log_gain = self.add_weight(size.shape, keras.initializers.Constant(-1.2), name="log_gain")
         self._bounded = np.isfinite(problem.action_bounds).any()
         self._low, self._high = np.clip(problem.action_bounds, -1e36, 1e36).astype(self.dtype)
 

@@ -1,5 +1,6 @@
 """A control problem as a compiled environment."""
 
+import warnings
 from typing import Annotated, NamedTuple
 
 import gymnasium
@@ -9,8 +10,10 @@ from tensorflow import Tensor
 
 from tfrl.envs import CompiledEnv, Step
 from tfrl.ode.euler import fixed_times
-from tfrl.ode.methods import step_count
-from tfrl.problems.problem import Bounds, ControlProblem, checked_bounds, draw_states, final_cost, rates
+from tfrl.ode.forward import solve
+from tfrl.ode.methods import Interpolating, step_count
+from tfrl.problems.problem import Bounds, ControlProblem, checked_bounds, draw_states, final_cost, rates, with_time
+from tfrl.problems.system import closed_system
 from tfrl.settings import Positive, Range, checked
 
 
@@ -28,6 +31,8 @@ class ProblemEnv(CompiledEnv):
     def __init__(
         self, problem: ControlProblem, step: float, substeps: int, action_bounds: Bounds | None, observe_time: bool
     ) -> None:
+        if problem.constraints is not None:
+            warnings.warn("An environment does not enforce the problem's constraints. Add them to its cost.", stacklevel=3)
         self._problem = problem
         self._step = checked("step", step, Positive)
         self._substeps = checked("substeps", substeps, Annotated[int, Range(1, 10_000)])
@@ -36,15 +41,15 @@ class ProblemEnv(CompiledEnv):
         low, high = checked_bounds(action_bounds, problem.action_size)
         narrowed = np.maximum(low, problem.action_bounds[0]), np.minimum(high, problem.action_bounds[1])
         low, high = checked_bounds(narrowed, problem.action_size)
-        self.action_space = gymnasium.spaces.Box(low.astype(np.float32), high.astype(np.float32))
+        with np.errstate(over="ignore"):
+            self.action_space = gymnasium.spaces.Box(low.astype(np.float32), high.astype(np.float32))
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (problem.state_size + observe_time,), np.float32)
 
     def reset(self, count: int, seed: Tensor) -> ProblemState:
         return ProblemState(draw_states(self._problem, count, seed), tf.zeros([count], tf.int32))
 
     def observe(self, state: ProblemState) -> Tensor:
-        parts = [state.x, self._time(state.steps)[:, None]] if self._observe_time else [state.x]
-        return tf.cast(tf.concat(parts, axis=1), tf.float32)
+        return tf.cast(with_time(self._time(state.steps), state.x) if self._observe_time else state.x, tf.float32)
 
     def step(self, state: ProblemState, action: Tensor, seed: Tensor) -> Step:
         problem = self._problem
@@ -52,6 +57,21 @@ class ProblemEnv(CompiledEnv):
         start = self._time(state.steps)
         end = self._time(steps)
         u = tf.cast(action, problem.dtype)
+        x, cost, ended = (self._adaptive if problem.events or problem.jump_times else self._fixed)(state.x, u, start, end)
+        terminated = ended | ((steps >= self.max_episode_steps) & (problem.terminal_cost is not None))
+        cost = tf.where(terminated, cost + final_cost(problem, x), cost)
+        return Step(ProblemState(x, steps), -tf.cast(cost, tf.float32), terminated)
+
+    def _adaptive(self, x: Tensor, u: Tensor, start: Tensor, end: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The state, the cost and whether an event ended the episode. The first two are NaN after a failure."""
+        system = closed_system(self._problem, lambda t, x: u)
+        method = Interpolating(max_step=self._step / self._substeps, max_steps=1000 + self._substeps)
+        path = solve(system, x, method, 0, between=(start, end))
+        state = path.diagnostics.nan_if_failed(path.solution.state)
+        return state[:, :-1], state[:, -1], path.ended
+
+    def _fixed(self, x: Tensor, u: Tensor, start: Tensor, end: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        problem = self._problem
         length = (end - start) / self._substeps
 
         def substep(index: Tensor, x: Tensor, cost: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -65,14 +85,12 @@ class ProblemEnv(CompiledEnv):
                 cost = cost + weight * length * rate
             return index + 1, after, cost
 
-        first = tf.constant(0), state.x, tf.zeros_like(length)
+        first = tf.constant(0), x, tf.zeros_like(length)
         if self._substeps == 1:
             _, x, cost = substep(*first)
         else:
             _, x, cost = tf.while_loop(lambda index, *_: index < self._substeps, substep, first)
-        terminated = (steps >= self.max_episode_steps) & (problem.terminal_cost is not None)
-        cost = tf.where(terminated, cost + final_cost(problem, x), cost)
-        return Step(ProblemState(x, steps), -tf.cast(cost, tf.float32), terminated)
+        return x, cost, tf.zeros_like(cost, tf.bool)
 
     def _time(self, steps: Tensor) -> Tensor:
         times = fixed_times(self._problem.horizon, self._step, self._problem.dtype)
