@@ -34,11 +34,11 @@ def bryson_denham():
     )
 
 
-TIMED = tfrl.PPGConfig(observe_time=True, batch_size=1, learning_rate_half_life=500)
+TIMED = tfrl.PPGConfig(observe_time=True, batch_size=1, learning_rate_half_life=300)
 #: The problem, its settings and updates, and the entry of the state that is limited.
 PROBLEMS = {
     "reactor": (ppg_reactor.reactor(), ppg_reactor.CONFIG, ppg_reactor.STEPS, 1),
-    "bryson_denham": (bryson_denham(), TIMED, 2500, 0),
+    "bryson_denham": (bryson_denham(), TIMED, 1200, 0),
 }
 
 

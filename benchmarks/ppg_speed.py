@@ -2,6 +2,9 @@
 
 The problem: a damped pendulum, a 2-64-64-1 tanh policy, 32 start states, T = 10, float32, Dormand-Prince. Each
 contender runs at the loosest of the same tolerances that reaches the error. Compiling is timed apart.
+
+With --uneven, a third entry of the state is the pendulum's frequency, from 1 to 30 over the batch, so that the rows
+differ tenfold in the steps that they need. diffrax then runs both with one step size for the batch and under `vmap`.
 """
 
 import json
@@ -15,15 +18,23 @@ import harness
 import numpy as np
 
 HORIZON, DAMPING, BATCH = 10.0, 0.3, 32
-TOLERANCES, TARGET = (2e-4, 1e-4, 5e-5, 3e-5, 1e-5), 1e-3
+TOLERANCES, TARGET = (1e-3, 5e-4, 2e-4, 1e-4, 5e-5, 3e-5, 1e-5, 5e-6, 3e-6, 1e-6), 1e-3
 OURS, PEERS = ("Quadrature", "Interpolating"), ("diffrax", "torchdiffeq")
 
 
-def inputs():
+def inputs(uneven=False):
     rng, weights = np.random.default_rng(0), []
     for rows, columns in [(2, 64), (64, 64), (64, 1)]:
         weights += [(rng.normal(size=(rows, columns)) * 0.5 / rows**0.5).astype("f"), np.zeros(columns, "f")]
-    return weights, rng.normal(size=(BATCH, 2)).astype("f")
+    x0 = rng.normal(size=(BATCH, 2))
+    return weights, (np.column_stack([x0, np.geomspace(1, 30, BATCH)]) if uneven else x0).astype("f")
+
+
+def slope(xp, x, u, damping=DAMPING):
+    """The state's derivative, in the array library `xp`."""
+    if x.shape[1] == 2:
+        return xp.stack([x[:, 1], u - xp.sin(x[:, 0]) - damping * x[:, 1]], -1)
+    return xp.stack([x[:, 2] * x[:, 1], u - x[:, 2] * xp.sin(x[:, 0]) - damping * x[:, 1], 0 * u], -1)
 
 
 def load(path):
@@ -54,40 +65,43 @@ def loosest_that_suffices(build, path, clock, loosest):
     sys.exit(f"No tolerance reached an error of {TARGET}.")
 
 
-def pendulum_gradient(weights, method, horizon=HORIZON, damping=DAMPING):
+def pendulum_gradient(weights, method, horizon=HORIZON, damping=DAMPING, size=2):
     import keras
     import tensorflow as tf
 
     import tfrl
 
     problem = tfrl.ControlProblem(
-        dynamics=lambda t, x, u: tf.stack([x[:, 1], u[:, 0] - tf.sin(x[:, 0]) - damping * x[:, 1]], axis=-1),
-        cost=lambda t, x, u: tf.reduce_sum(x**2, axis=-1) + 0.1 * u[:, 0] ** 2,
-        initial_states=lambda count, seed: tf.random.stateless_normal([count, 2], seed),
+        dynamics=lambda t, x, u: slope(tf, x, u[:, 0], damping),
+        cost=lambda t, x, u: tf.reduce_sum(x[:, :2] ** 2, axis=-1) + 0.1 * u[:, 0] ** 2,
+        initial_states=lambda count, seed: tf.random.stateless_normal([count, size], seed),
         horizon=horizon,
         action_size=1,
     )
     layers = [keras.layers.Dense(64, "tanh"), keras.layers.Dense(64, "tanh"), keras.layers.Dense(1)]
     policy = keras.Sequential([keras.Input([2]), *layers])
     policy.set_weights(weights)
-    return tfrl.ppg.PolicyGradient(problem, policy, method=method)
+    return tfrl.ppg.PolicyGradient(problem, lambda t, x: policy(x[:, :2]), policy.trainable_variables, method)
 
 
 def with_tfrl(name, weights, x0, tolerance):
     import tfrl
 
     extra = {"quadrature_rtol": TARGET} if name == "Quadrature" else {}
-    gradient = pendulum_gradient(weights, getattr(tfrl.ppg, name)(rtol=tolerance, atol=tolerance, **extra))
+    method = getattr(tfrl.ppg, name)(rtol=tolerance, atol=tolerance, **extra)
+    gradient = pendulum_gradient(weights, method, size=x0.shape[1])
     return lambda: gradient(x0).gradients
 
 
 def main():
     parser = harness.parser(__doc__)
     parser.add_argument("--clock", choices=["perf_counter", "process_time"], default="perf_counter")
+    parser.add_argument("--uneven", action="store_true")
     args = parser.parse_args()
-    runs = {name: [] for name in OURS + PEERS}
+    peers = ("diffrax", "diffrax_vmap") if args.uneven else PEERS
+    runs = {name: [] for name in OURS + peers}
     with tempfile.TemporaryDirectory() as folder:
-        path, (weights, x0) = Path(folder, "problem.npz"), inputs()
+        path, (weights, x0) = Path(folder, "problem.npz"), inputs(args.uneven)
         np.savez(path, *weights, x0=x0)
         harness.run("peers/ode_gradients.py", "reference", path, python=args.peer_python)
         for _ in range(args.repeats):
@@ -106,7 +120,7 @@ def main():
             f"error {last['error']:.1e}, first call {last['first_s']:.1f} s"
         )
     best = min(OURS, key=ms.get)
-    for peer in PEERS:
+    for peer in peers:
         print(f"{best} takes {ms[best] / ms[peer]:.3f} of {peer}'s time")
 
 

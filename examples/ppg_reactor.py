@@ -1,4 +1,4 @@
-"""A stirred-tank reactor in SI units: reach half conversion quickly, and never get hotter than 355 K.
+"""A stirred-tank reactor in SI units: reach half conversion quickly, and never get hotter than 352 K.
 
 The reaction is exothermic, and the operating point is unstable. The plant is that of Henson and Seborg (1997).
 """
@@ -7,19 +7,26 @@ import argparse
 
 import numpy as np
 import tensorflow as tf
+from matplotlib.figure import Figure
 
 import tfrl
 
 HORIZON = 240.0  # s
-LIMIT = 355.0  # K
-COOLANT = (280.0, 340.0)  # K
+LIMIT = 352.0  # K
+COOLANT = (250.0, 350.0)  # K
 STARTS = ([800.0, 320.0], [900.0, 330.0])  # mol/m³ and K
-CONFIG = tfrl.PPGConfig(learning_rate=0.01, learning_rate_half_life=250, hidden_sizes=(32, 32))
-STEPS = 1500
+CONFIG = tfrl.PPGConfig(
+    method=tfrl.ppg.Quadrature(rtol=1e-4, atol=1e-4),
+    batch_size=16,
+    learning_rate=0.005,
+    learning_rate_half_life=300,
+    hidden_sizes=(32, 32),
+)
+STEPS = 1200
 
 
-def rates(concentration, temperature, coolant, exp=tf.exp):
-    reaction = 1.2e9 * exp(-8750 / temperature) * concentration  # mol/(m³ s)
+def rates(concentration, temperature, coolant):
+    reaction = 1.2e9 * tf.exp(-8750 / temperature) * concentration  # mol/(m³ s)
     heating = 5e4 * reaction + 8333 * (coolant - temperature)  # W/m³
     return (1000 - concentration) / 60 - reaction, (350 - temperature) / 60 + heating / 2.39e5
 
@@ -28,7 +35,7 @@ def cost(concentration, coolant):
     return (concentration - 500) ** 2 + 2 * (coolant - 300) ** 2
 
 
-def reactor(constrained=True):
+def reactor():
     return tfrl.ControlProblem(
         dynamics=lambda t, x, u: tf.stack(rates(x[:, 0], x[:, 1], u[:, 0]), axis=1),
         cost=lambda t, x, u: cost(x[:, 0], u[:, 0]),
@@ -36,14 +43,13 @@ def reactor(constrained=True):
         horizon=HORIZON,
         action_size=1,
         action_bounds=COOLANT,
-        constraints=(lambda t, x, u: x[:, 1:] - LIMIT) if constrained else None,
+        constraints=lambda t, x, u: x[:, 1:] - LIMIT,
     )
 
 
 def draw(times, states, coolant, path):
-    import matplotlib.pyplot as plt
-
-    figure, axes = plt.subplots(1, 3, figsize=(11, 3), layout="constrained")
+    figure = Figure(figsize=(11, 3), layout="constrained")
+    axes = figure.subplots(1, 3)
     labels = ["concentration (mol/m³)", "temperature (K)", "coolant (K)"]
     for each, values, label in zip(axes, [states[..., 0], states[..., 1], coolant], labels, strict=True):
         each.plot(times, values, color="tab:blue", linewidth=0.8)

@@ -18,7 +18,7 @@ def reactor(x, u):
     reaction = 1.2e9 * casadi.exp(-8750 / x[1]) * x[0]
     heating = 5e4 * reaction + 8333 * (u - x[1])
     slope = casadi.vertcat((1000 - x[0]) / 60 - reaction, (350 - x[1]) / 60 + heating / 2.39e5)
-    return slope, (x[0] - 500) ** 2 + 2 * (u - 300) ** 2, x[1] - 355, 0
+    return slope, (x[0] - 500) ** 2 + 2 * (u - 300) ** 2, x[1] - 352, 0
 
 
 def bryson_denham(x, u):
@@ -27,7 +27,7 @@ def bryson_denham(x, u):
 
 #: The functions, the horizon, the action's bounds, a guess of the state and the action, and the cost's size.
 PROBLEMS = {
-    "reactor": (reactor, 240.0, (280, 340), ([500, 350], 300), 1e6),
+    "reactor": (reactor, 240.0, (250, 350), ([500, 350], 300), 1e6),
     "bryson_denham": (bryson_denham, 1.0, (-100, 100), ([0, 0], 0), 1),
 }
 

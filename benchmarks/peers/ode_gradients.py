@@ -10,16 +10,16 @@ from pathlib import Path
 import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from ppg_speed import DAMPING, HORIZON, flat, load, loosest_that_suffices
+from ppg_speed import HORIZON, flat, load, loosest_that_suffices, slope
 
 
 def field(xp, x, w):
     """The running cost and the state's derivative, in the array library `xp`."""
-    u = (xp.tanh(xp.tanh(x @ w[0] + w[1]) @ w[2] + w[3]) @ w[4] + w[5])[:, 0]
-    return (x**2).sum(-1) + 0.1 * u**2, xp.stack([x[:, 1], u - xp.sin(x[:, 0]) - DAMPING * x[:, 1]], -1)
+    u = (xp.tanh(xp.tanh(x[:, :2] @ w[0] + w[1]) @ w[2] + w[3]) @ w[4] + w[5])[:, 0]
+    return (x[:, :2] ** 2).sum(-1) + 0.1 * u**2, slope(xp, x, u)
 
 
-def with_diffrax(weights, x0, tolerance):
+def with_diffrax(weights, x0, tolerance, vmap=False):
     import diffrax
     import jax
     import jax.numpy as jnp
@@ -32,7 +32,10 @@ def with_diffrax(weights, x0, tolerance):
         )
         return solution.ys[0].mean()
 
-    gradient, arguments = jax.jit(jax.grad(loss)), jax.device_put((weights, x0))
+    def row_by_row(w, x):
+        return jax.vmap(loss, (None, 0))(w, x[:, None]).mean()
+
+    gradient, arguments = jax.jit(jax.grad(row_by_row if vmap else loss)), jax.device_put((weights, x0))
     return lambda: gradient(*arguments)
 
 
@@ -63,6 +66,7 @@ def add_reference(path):
 if __name__ == "__main__":
     name, path, *options = sys.argv[1:]
     peers = {"diffrax": with_diffrax, "torchdiffeq": with_torchdiffeq}
+    peers["diffrax_vmap"] = lambda *given: with_diffrax(*given, vmap=True)
     print(
         json.dumps(add_reference(path) if name == "reference" else loosest_that_suffices(peers[name], path, *options))
     )

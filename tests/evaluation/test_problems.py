@@ -22,7 +22,7 @@ def decay(rate=0.0, **more):
 @pytest.fixture(scope="module")
 def policy():
     """u = -2x."""
-    policy = tfrl.PPG(decay(), tfrl.PPGConfig(hidden_sizes=())).policy
+    policy = tfrl.PPG(decay(), tfrl.PPGConfig(hidden_sizes=(), normalize=False)).policy
     policy.model.set_weights([np.array([[-2.0]]), np.zeros(1)])
     return policy
 

@@ -7,19 +7,15 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from support.problems import TIGHT, name
 
 from tfrl.errors import SolverError
 from tfrl.ode.capacity import first_capacity
 from tfrl.ppg import Backsolve, Euler, Interpolating, PolicyGradient, Quadrature
 from tfrl.problems import ControlProblem
 
-TIGHT = {"rtol": 1e-10, "atol": 1e-12}
 ADAPTIVE = [Interpolating(**TIGHT), Quadrature(**TIGHT), Backsolve(**TIGHT)]
 ONE = [[1.0]]
-
-
-def name(value):
-    return type(value).__name__ if hasattr(value, "to_dict") else None
 
 
 def scalar_problem(horizon=1.0, dtype="float64", **changes):
@@ -119,7 +115,7 @@ def test_the_whole_gradient_compiles_in_float32_inside_a_function_of_the_users(m
 
 @pytest.mark.parametrize(
     "method",
-    [Interpolating(rtol=1e-3), Quadrature(rtol=1e-3), Backsolve(rtol=1e-3), Euler(step=0.07)],
+    [*(kind(rtol=1e-3, max_step=0.3) for kind in (Interpolating, Quadrature, Backsolve)), Euler(step=0.07)],
     ids=name,
 )
 def test_the_counts_are_the_calls_made_and_no_call_is_outside_the_horizon(method):
@@ -136,17 +132,19 @@ def test_the_counts_are_the_calls_made_and_no_call_is_outside_the_horizon(method
     k = tf.Variable(2.0)
     tf.config.run_functions_eagerly(True)
     try:
-        counts = PolicyGradient(scalar_problem(0.3, "float32"), policy, [k], method)(ONE).evaluations
+        gradient = PolicyGradient(scalar_problem(0.3, "float32"), policy, [k], method)
+        gradient._paths_checked = True
+        counts = gradient(ONE).evaluations
     finally:
         tf.config.run_functions_eagerly(False)
     assert counts.state_gradient == len(state_gradients)
-    if isinstance(method, Quadrature):  # Seven nodes in fifteen are weighted twice, for the error estimate.
-        assert counts.parameter_gradient == sum(parameter_rows) * 15 / 22
-    else:
-        assert counts.parameter_gradient == len(parameter_rows)
-    along_with_gradients = {Quadrature: counts.state_gradient + counts.parameter_gradient, Backsolve: 0}
     times = np.concatenate(times)
-    assert counts.f == len(times) - along_with_gradients.get(type(method), counts.state_gradient)
+    if isinstance(method, Euler):
+        assert counts.parameter_gradient == len(parameter_rows) == len(times) - counts.f
+    else:  # Each node is weighted twice, for the error estimate.
+        assert counts.parameter_gradient == sum(parameter_rows) / 2
+        shared_with_f = 0 if isinstance(method, Backsolve) else counts.state_gradient
+        assert counts.f == len(times) - counts.parameter_gradient - shared_with_f
     assert times.min() >= 0
     assert times.max() <= np.float32(0.3)
 

@@ -12,9 +12,9 @@ from tfrl.ode.methods import (
 
 
 def test_backward_and_quadrature_tolerances_default_to_the_forward_ones():
-    method = Quadrature(rtol=1e-3, atol=1e-4, max_steps=7, backward_atol=1e-5, quadrature_rtol=1e-2)
-    assert backward_accuracy(method) == (1e-3, 1e-5, 7)
-    assert quadrature_accuracy(method) == (1e-2, 1e-4, 7)
+    method = Quadrature(rtol=1e-3, atol=1e-4, max_steps=7, max_step=0.5, backward_atol=1e-5, quadrature_rtol=1e-2)
+    assert backward_accuracy(method) == (1e-3, 1e-5, 7, 0.5)
+    assert quadrature_accuracy(method) == (1e-2, 1e-4, 7, 0.5)
 
 
 @pytest.mark.parametrize("method", [Interpolating, Backsolve])

@@ -5,10 +5,12 @@ import tensorflow as tf
 from tfrl.ode.solution import count_below
 
 
-@pytest.mark.parametrize("size", [1, 256, 257, 20_000])
-def test_count_below_matches_numpy_at_every_depth_of_the_search(size):
+@pytest.mark.parametrize("size", [1, 15, 16, 255, 256, 1000, 20_000])
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_count_below_matches_numpy_at_every_depth_of_the_search(size, side):
     rng = np.random.default_rng(size)
-    rising = np.sort(rng.integers(1, size + 1, size)).astype(np.float64)
-    values = np.concatenate([[0, rising[-1]], rng.choice(rising, 50), rng.uniform(0, rising[-1], 50)])
-    np.testing.assert_array_equal(count_below(tf.constant(rising), tf.constant(values)), rising.searchsorted(values))
-    assert int(count_below(tf.constant(rising), tf.constant(values[5]))) == rising.searchsorted(values[5])
+    rising = np.sort(rng.integers(1, size + 1, [2, size])).astype(np.float64)
+    values = [np.concatenate([[0, row[-1], 1e9], rng.choice(row, 50), rng.uniform(0, size, 50)]) for row in rising]
+    found = count_below(tf.constant(rising.T), tf.constant(np.transpose(values)), inclusive=side == "right")
+    expected = [row.searchsorted(own, side) for row, own in zip(rising, values, strict=True)]
+    np.testing.assert_array_equal(np.transpose(found), expected)

@@ -68,7 +68,9 @@ class SOAP(keras.optimizers.Optimizer):
         if axes:  # The eigenvectors come in the order of their values, and so keep their variances.
             bases = tf.cond(steps % _REFRESH == 1, refreshed, lambda: bases)
         new = {"momentum": momentum, "variance": variance}
-        new |= {f"covariance{axis}": covariances[axis] for axis in axes} | {f"basis{axis}": bases[axis] for axis in axes}
+        new |= {f"covariance{axis}": covariances[axis] for axis in axes} | {
+            f"basis{axis}": bases[axis] for axis in axes
+        }
         for name, value in new.items():
             self.assign(slots[name], value)
 

@@ -79,7 +79,9 @@ def solve(
     if not system.events:
         return Path(solution, None, None, no, Diagnostics.of_rows(Pass.FORWARD, solution))
     recent = tf.where(solution.attempts - events.latest <= _RECENT_STEPS, events.which, -1)
-    return Path(solution, impacts, events.latest, system.ends(events.which), Diagnostics.of_rows(Pass.FORWARD, solution, recent))
+    return Path(
+        solution, impacts, events.latest, system.ends(events.which), Diagnostics.of_rows(Pass.FORWARD, solution, recent)
+    )
 
 
 def compiles(system: System, size: int, method: Method) -> bool:

@@ -1,6 +1,7 @@
 """What a solver returns. Each row of a batch is an ODE of its own, with its own times."""
 
 import enum
+import itertools
 import math
 from typing import NamedTuple
 
@@ -81,7 +82,7 @@ def count_below(rising: Tensor, values: Tensor, *, inclusive: bool = False) -> T
     """
     size = rising.shape[0]
     levels = max(1, math.ceil(math.log(size + 1, _SEARCH_FAN)))
-    fan = math.floor(size ** (1 / levels)) + 1
+    fan = next(each for each in itertools.count(2) if each**levels > size)
     count = tf.zeros_like(values, tf.int32)
     for level in reversed(range(levels)):
         ends = np.arange(1, fan, dtype=np.int32).reshape([-1] + [1] * values.shape.rank) * fan**level - 1

@@ -25,7 +25,11 @@ class PPG(ProblemAgent[PPGConfig]):
     def build(self, spec: TaskSpec) -> Parts:
         config = self.config
         model = policy_model(self.problem, spec.network, config, self.scales if config.normalize else None)
-        self._trainer = Trainer(model, SOAP() if config.optimizer == "soap" else keras.optimizers.Adam(), max_gradient_norm=config.max_gradient_norm)
+        self._trainer = Trainer(
+            model,
+            SOAP() if config.optimizer == "soap" else keras.optimizers.Adam(),
+            max_gradient_norm=config.max_gradient_norm,
+        )
         self._log_norm = tf.Variable(0.0, dtype=tf.float64, trainable=False) if config.normalize else None
         state = {"policy": model, "optimizer": self._trainer, "log_gradient_norm": self._log_norm}
         return Parts(spec.policy(model, stochastic=False), state)

@@ -32,7 +32,9 @@ class ProblemEnv(CompiledEnv):
         self, problem: ControlProblem, step: float, substeps: int, action_bounds: Bounds | None, observe_time: bool
     ) -> None:
         if problem.constraints is not None:
-            warnings.warn("An environment does not enforce the problem's constraints. Add them to its cost.", stacklevel=3)
+            warnings.warn(
+                "An environment does not enforce the problem's constraints. Add them to its cost.", stacklevel=3
+            )
         self._problem = problem
         self._step = checked("step", step, Positive)
         self._substeps = checked("substeps", substeps, Annotated[int, Range(1, 10_000)])
@@ -57,7 +59,9 @@ class ProblemEnv(CompiledEnv):
         start = self._time(state.steps)
         end = self._time(steps)
         u = tf.cast(action, problem.dtype)
-        x, cost, ended = (self._adaptive if problem.events or problem.jump_times else self._fixed)(state.x, u, start, end)
+        x, cost, ended = (self._adaptive if problem.events or problem.jump_times else self._fixed)(
+            state.x, u, start, end
+        )
         terminated = ended | ((steps >= self.max_episode_steps) & (problem.terminal_cost is not None))
         cost = tf.where(terminated, cost + final_cost(problem, x), cost)
         return Step(ProblemState(x, steps), -tf.cast(cost, tf.float32), terminated)
