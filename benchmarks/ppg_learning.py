@@ -1,6 +1,6 @@
 """Trains PPG's presets, and measures on new start states whether each problem is solved.
 
-The distances are to the goal at the horizon. "Held" is the largest distance from the horizon to three times the horizon.
+The distances are to the goal at the horizon. "Held" is the largest from the horizon to three times the horizon.
 """
 
 import argparse

@@ -279,3 +279,20 @@ def test_a_bad_policy_or_method_is_refused(arguments, error, message):
 def test_bad_start_states_are_refused(x0):
     with pytest.raises((ValueError, TypeError), match="x0 must"):
         regulator(Euler())(x0)
+
+
+def test_simulate_works_in_a_function_of_the_users_and_checks_its_times():
+    k = tf.Variable(2.0)
+    gradient = PolicyGradient(scalar_problem(dtype="float32"), lambda t, x: -k * x, [k, k], jit_compile=False)
+
+    @tf.function(autograph=False)
+    def fit(times):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(gradient.simulate(ONE, times)[1])
+        return tape.gradient(loss, k)
+
+    assert float(fit(tf.constant([1.0, 0.5]))) == pytest.approx(-np.exp(-2) - 0.5 * np.exp(-1), rel=1e-4)
+    with pytest.raises(ValueError, match=r"covers \[0, 1\], not t = 1.5"):
+        gradient.simulate(ONE, [0.5, 1.5])
+    with pytest.raises(ValueError, match="times must be a vector"):
+        gradient.simulate(ONE, 0.5)

@@ -19,7 +19,7 @@ FACTORS = st.tuples(*[st.floats(-9, 9).map(lambda power: 10.0**power)] * 4)
 
 
 def pendulum(units, time, **more):
-    """A pendulum that starts at rest, with its angle, rate, torque and cost times `units`, and its time times `time`."""
+    """A pendulum from rest, with its angle, rate, torque and cost times `units`, and its time times `time`."""
     return tfrl.ControlProblem(
         lambda t, x, u: (
             tf.stack([x[:, 1] / units[1], u[:, 0] / units[2] - tf.sin(x[:, 0] / units[0])], 1) * units[:2] / time

@@ -10,7 +10,7 @@ from scipy.linalg import solve_continuous_are
 
 import tfrl
 from tfrl.agent.config import presets
-from tfrl.math.seeds import make_seed
+from tfrl.math.seeds import fold, make_seed
 from tfrl.ppg import Backsolve, Euler, Interpolating, Quadrature
 from tfrl.problems import LQR, CartPoleSwingUp
 from tfrl.problems.registry import PROBLEMS
@@ -113,7 +113,7 @@ def test_the_gradient_is_clipped_before_the_optimiser(eager):
 def test_the_policy_repeats_with_each_turn_and_goes_through_the_users_network():
     config = dataclasses.replace(QUICK, activation="relu")
     policy = tfrl.PPG(CartPoleSwingUp(), config, network=lambda: keras.layers.Dense(7)).policy
-    assert [each.shape for each in policy.model.get_weights()[::2]] == [(5, 7), (7, 3), (3, 1)]
+    assert [each.shape for each in policy.model.trainable_weights[:-1:2]] == [(5, 7), (7, 3), (3, 1)]
     assert policy.model.layers[-3].activation is keras.activations.relu
     actions = policy.act(np.array([[1, 2, 3, 4], [1, 2 + 2 * np.pi, 3, 4], [1, 3, 3, 4]]))[:, 0]
     assert actions[0] == pytest.approx(actions[1], rel=1e-4)
@@ -125,8 +125,66 @@ def test_the_policy_keeps_to_every_kind_of_bound_without_losing_its_gradient():
     problem = tfrl.ControlProblem(
         lambda t, x, u: x, lambda t, x, u: t, LQR().initial_states, 1, 4, action_bounds=bounds
     )
-    policy = quick(problem).policy
+    actions = quick(problem).policy.act(np.array([[0.0, 0.0], [1e6, 0], [-1e6, 0]]))
+    assert (actions > bounds[0]).all() and (actions < bounds[1]).all()
+    policy = quick(problem, normalize=False).policy
     np.testing.assert_allclose(policy.act([0.0, 0.0]), [3, 5 + np.log(2), -5 - np.log(2), 0], rtol=1e-6)
+
+
+@pytest.mark.parametrize("bounds", [(-1e6, 1e6), (-3.4e38, 3.4e38), (-1e308, 1e6)])
+def test_huge_bounds_stand_for_none(bounds, eager):
+    def costs(bounds):
+        functions = lambda t, x, u: u, lambda t, x, u: (x**2 + u**2)[:, 0], lambda count, seed: tf.ones([count, 1])
+        return quick(tfrl.ControlProblem(*functions, 1.0, 1, action_bounds=bounds), learning_rate=0.3).learn(3)["cost"]
+
+    free = costs(None)
+    assert free[2] < 0.999 * free[0]
+    np.testing.assert_allclose(costs(bounds), free, rtol=1e-6)
+
+
+def test_a_policy_that_sees_the_time_keeps_a_limit_at_the_cost_that_bryson_and_denham_found(tmp_path):
+    problem = tfrl.ControlProblem(
+        lambda t, x, u: tf.concat([x[:, 1:], u], axis=1),
+        lambda t, x, u: u[:, 0] ** 2 / 2,
+        lambda count, seed: tf.tile([[0.0, 1.0]], [count, 1]),
+        1.0,
+        1,
+        terminal_cost=lambda x: 1000 * (x[:, 0] ** 2 + (x[:, 1] + 1) ** 2),
+        constraints=lambda t, x, u: tf.concat([x[:, :1] - 1 / 9, u - 50], axis=1),
+    )
+    config = tfrl.PPGConfig(observe_time=True, batch_size=1, learning_rate_half_life=300, method=Quadrature())
+    agent = tfrl.PPG(problem, config)
+    history = agent.learn(900)
+    assert history["violation"][0] > 0.5 and abs(history["violation"][-1]) < 0.01 / 9
+    agent.policy.export(tmp_path / "export")
+    loaded = tfrl.load_policy(tmp_path / "export")
+    assert -tfrl.evaluate(loaded, problem, episodes=1).mean == pytest.approx(4, rel=0.03)
+    assert loaded.act([1 / 9, 0, 0.5]) == pytest.approx(0, abs=0.5)
+
+
+def test_the_violation_is_the_worst_of_all_replicas_and_a_hopeless_limit_warns(mirrored):
+    problem = tfrl.ControlProblem(
+        lambda t, x, u: 0 * x, lambda t, x, u: t, LQR().initial_states, 1.0, 2, constraints=lambda t, x, u: x + 9
+    )
+    agent = quick(problem, mirrored, batch_size=2)
+    agent._penalty.exponents.assign([0, 24.99])
+    seeds = [fold(agent._engine._round_seed(0), replica) for replica in (0, 1)]
+    worst = max(problem.initial_states(1, seed).numpy().max() for seed in seeds) + 9
+    with pytest.warns(RuntimeWarning, match=r"entries \[1\] of constraints are still broken"):
+        assert agent.learn(1)["violation"] == pytest.approx(worst)
+
+
+def test_a_regulariser_weighs_against_the_cost_in_the_costs_own_units(eager):
+    def norm(normalize):
+        def network():
+            return keras.layers.Dense(
+                1, use_bias=False, kernel_initializer="ones", kernel_regularizer=keras.regularizers.L2(500)
+            )
+
+        config = dataclasses.replace(QUICK, normalize=normalize)
+        return tfrl.PPG(from_ones(horizon=1), config, network=network).learn(1)["gradient_norm"]
+
+    assert [norm(True), norm(False)] == pytest.approx([1000 * 2**0.5] * 2, rel=1e-3)
 
 
 def test_a_wrong_task_function_or_dtype_is_refused_when_the_agent_is_made():

@@ -1,9 +1,12 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from support.problems import uncontrolled
 
+import tfrl
 from tfrl.envs import check
 from tfrl.math.seeds import make_seed
+from tfrl.ppg import Event
 from tfrl.problems import CartPoleSwingUp, ControlProblem, Pendulum
 
 SEED = make_seed(0)
@@ -55,3 +58,35 @@ def test_a_bad_step_is_refused(step):
 
 def test_it_keeps_the_protocol_of_compiled_environments():
     check(CartPoleSwingUp().as_env(0.05, substeps=2, observe_time=True), steps=70)
+
+
+def test_it_steps_through_a_jump_and_a_bounce_and_ends_at_a_terminal_event():
+    events = [Event(lambda t, x: x[:, 0], lambda t, x: x * [1, -1, 1]), Event(lambda t, x: 0.9 - t)]
+    problem = uncontrolled(
+        lambda t, x: [-4 * x[:, 1], 0, 1000 * tf.cast((t > 0.3) & (t < 0.301), t.dtype)],
+        3,
+        2.0,
+        events=events,
+        jump_times=[0.3, 0.301],
+    )
+    env = problem.as_env(0.6)
+    step = tf.function(lambda state: env.step(state, tf.ones([1, 1]), SEED), autograph=False)
+    first = step(env.reset(1, SEED))
+    second = step(first.state)
+    np.testing.assert_allclose(first.state.x[0], [1.4, -1, 2])
+    assert [first.terminated, second.terminated] == [False, True]
+    assert float(second.reward[0]) == pytest.approx(-2.6)
+
+
+def test_an_environment_that_blows_up_names_substeps():
+    problem = ControlProblem(lambda t, x, u: u - 1e4 * x, lambda t, x, u: t, Pendulum().initial_states, 5.0, 2)
+    env = problem.as_env(0.1)
+    agent = tfrl.TRPO(env, tfrl.TRPOConfig(hidden_sizes=(), num_envs=1, rollout_length=8))
+    for use in [lambda: tfrl.evaluate(agent.policy, env, episodes=1), lambda: check(env), lambda: agent.learn(1)]:
+        with pytest.raises(tfrl.NonFiniteError, match="substeps=1"):
+            use()
+
+
+def test_constraints_are_not_dropped_in_silence():
+    with pytest.warns(UserWarning, match="does not enforce"):
+        uncontrolled(lambda t, x: [t], 1, 1.0, constraints=lambda t, x, u: x).as_env(0.1)

@@ -27,7 +27,7 @@ from tfrl.ode.diagnostics import Diagnostics, Pass, solver_error
 from tfrl.ode.forward import compiles
 from tfrl.ode.precision import full_precision
 from tfrl.ode.solution import Status
-from tfrl.problems.problem import draw_states, final_cost, require_problem
+from tfrl.problems.problem import ControlProblem, draw_states, final_cost, require_problem
 from tfrl.problems.scales import Scales, problem_scales
 from tfrl.problems.system import closed_system
 from tfrl.spaces.actions import ContinuousActions
@@ -39,8 +39,8 @@ ConfigT = TypeVar("ConfigT", bound=ProblemConfig)
 class ProblemAgent(Agent[ConfigT]):
     """An agent whose `update` gets, from each device, the cost's gradients by the policy's weights, and some metrics.
 
-    The task is a `ControlProblem`, which `build` finds in `self.problem`. `steps` counts updates. The gradients include
-    a penalty that enforces the problem's constraints. If the config has `observe_time`, the observation ends in the time.
+    The task is a `ControlProblem`, which `build` finds in `self.problem`. `steps` counts updates. The gradients
+    include a penalty that enforces the problem's constraints. With `observe_time`, the observation ends in the time.
     """
 
     @functools.cached_property
@@ -116,9 +116,9 @@ class ProblemAgent(Agent[ConfigT]):
     def _retrace_if_resized(self) -> None:
         """XLA needs the horizon and the capacity in advance."""
         config = self.config
-        problem = copy.copy(self.problem)
-        if self.steps >= config.hold_after:
-            problem.horizon += config.hold_time
+        problem = self.problem
+        if config.hold_time and self.steps >= config.hold_after:
+            problem = _held(problem, config.hold_time, config.hold_weight)
         capacity = max(
             int(self._needed_capacity.numpy()),
             first_capacity(self._x0, config.method, problem.horizon, len(problem.jump_times)),
@@ -142,10 +142,20 @@ class ProblemAgent(Agent[ConfigT]):
             self._warned.add("miss")
         if self._penalty and "limit" not in self._warned and (broken := self._penalty.hopeless()):
             warnings.warn(
-                f"The entries {broken} of constraints are still broken at the largest penalty, which now drowns the cost. "
+                f"The entries {broken} of constraints are still broken at the largest penalty, which drowns the cost. "
                 "Check that every start state can keep them, and that the policy sees the time if they depend on it.",
                 RuntimeWarning,
                 stacklevel=2,
             )
             self._warned.add("limit")
         return {}
+
+
+def _held(problem: ControlProblem, time: float, weight: float) -> ControlProblem:
+    """`problem` for `time` longer, in which its running cost counts `weight` times."""
+    held = copy.copy(problem)
+    held.horizon += time
+    if weight != 1:
+        held.cost = lambda t, x, u: problem.cost(t, x, u) * tf.where(t < problem.horizon, tf.ones_like(t), weight)
+        held.jump_times = (*problem.jump_times, problem.horizon)
+    return held

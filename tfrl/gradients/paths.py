@@ -18,7 +18,7 @@ def warn_of_missing_paths(loop: ClosedLoop) -> None:
 
     def uses(function: Callable[[Tensor, Tensor], Any]) -> tuple[set[int], set[int]]:
         """The places of the variables that `function` reads, and of those with a gradient."""
-        connected = set()
+        connected: set[int] = set()
 
         def traced(t: Tensor, x: Tensor) -> None:
             with tf.GradientTape(watch_accessed_variables=False) as tape:

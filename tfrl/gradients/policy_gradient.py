@@ -90,29 +90,34 @@ class PolicyGradient:
         A `tf.GradientTape` differentiates both by the variables and by `x0`, once.
         """
         require_support(self._problem, self._method, saved_times=True)
-        x0 = self._start_states(x0)
-        times = _tensor("times", times, x0.dtype)
+        return self._seen_by_tapes(self._start_states(x0), _tensor("times", times, self._problem.dtype))
+
+    def _seen_by_tapes(self, x0: Tensor, times: Tensor) -> tuple[Tensor, Tensor]:
         if times.shape.rank != 1 or times.shape[0] is None:
             raise ValueError(f"times must be a vector of a known length, not of shape {times.shape}.")
         forward, states = self._run(self._simulate, self._method, x0, x0, times)[:2]
         if tf.executing_eagerly() and not np.isfinite(states).all():
             Trajectory(forward, self._problem.horizon)(times)  # Names the time that is outside.
 
+        values = list(map(tf.convert_to_tensor, self._variables))
+        variables = [each.ref() for each in self._variables]  # One that is listed twice must not count twice.
+
         @tf.custom_gradient
-        def seen_through(_: Tensor, *values: Tensor) -> Any:
+        def seen_through(*_: Tensor) -> Any:
             def pull(on_cost: Tensor, on_states: Tensor) -> list[Tensor]:
                 self._require_unchanged(values, "Take the gradient before you change them")
                 cotangents = Cotangents(on_cost, tf.zeros_like(x0), times, tf.convert_to_tensor(on_states))
                 checked_gradient = self._run(
                     self._loop.pull, self._method, x0, forward, cotangents, saves=times.shape[0]
                 )
-                return [checked_gradient.result.x0_gradient, *checked_gradient.result.gradients]
+                result = checked_gradient.result
+                return [result.x0_gradient, *dict(zip(variables, result.gradients, strict=True)).values()]
 
             return (tf.identity(forward.cost), tf.identity(states)), pull
 
-        return tuple(seen_through(x0, *map(tf.convert_to_tensor, self._variables)))
+        return tuple(seen_through(x0, *dict(zip(variables, values, strict=True)).values()))
 
-    def _simulate(self, x0: Tensor, times: Tensor, method: Method, capacity: int) -> "_Simulated":
+    def _simulate(self, x0: Tensor, times: Tensor, method: Method, capacity: int) -> _Simulated:
         forward = self._loop.solve(x0, method, capacity)
         return _Simulated(forward, Trajectory(forward, self._problem.horizon)(times), forward.diagnostics)
 

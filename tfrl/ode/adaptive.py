@@ -24,7 +24,7 @@ _SCOUTED_STEPS = 4  # How many steps like the scout's an entry is taken to go.
 class Step(NamedTuple):
     """A step of each row. One that was rejected has no length."""
 
-    number: Tensor  # Its place in the dense output.
+    number: Tensor  # [batch], its place in the dense output.
     taken: Tensor  # [batch]
     start: Tensor  # [batch]
     end: Tensor  # [batch]
@@ -157,10 +157,11 @@ def solve(
         powers = select(taken, trial.coefficients, tf.zeros_like(trial.coefficients))
         coefficients = tf.concat([powers, rows.state[:, None]], axis=1)
         reached, moved = select(taken, (end, rows.state + trial.change), (rows.time, rows.state))
-        arrival = course.arrive(now.carry, Step(now.attempts, taken, rows.time, reached, coefficients, moved))
+        number = tf.fill([batch], now.attempts)
+        arrival = course.arrive(now.carry, Step(number, taken, rows.time, reached, coefficients, moved))
         step = arrival.step
 
-        # A rejected trial shows how far an entry is about to move, which one that starts from rest has no other way to know.
+        # A rejected trial shows how far an entry is about to move. One that starts from rest has no other measure.
         ahead = select(~taken & finite & trial.stable, rows.state - state + trial.change, step.state - state)
         ahead = tf.where(scouting, _SCOUTED_STEPS * ahead, ahead)
         next_pace = length * tf.where(finite, trial.growth, 0.1)

@@ -56,7 +56,9 @@ def pull(system: System, path: Path, cotangents: Cotangents, unit: Tensor, metho
     diagnostics = Diagnostics.of_rows(Pass.BACKWARD, solution)
     if isinstance(method, Backsolve):
         x0, adjoint = tf.split(solution.state, 2, axis=1)
-        return Backward(adjoint, gradient, x0, Evaluations(*[solution.evaluations] * 2, nodes), diagnostics)
+        return Backward(
+            adjoint, gradient, x0, Evaluations(solution.evaluations, solution.evaluations, nodes), diagnostics
+        )
     return Backward(solution.state, gradient, None, Evaluations(0, solution.evaluations, nodes), diagnostics)
 
 

@@ -146,12 +146,7 @@ class _Forward(Course[Any]):
         )
 
         def with_events() -> Arrival[_Events]:
-            rows = [
-                each._replace(step=each.step[1:])
-                for each in (self._fire(carry, step, refine(conditions, bracket)), plain)
-            ]
-            mixed = select(fired, *rows)
-            return mixed._replace(step=Step(step.number, *mixed.step))
+            return select(fired, self._fire(carry, step, refine(conditions, bracket)), plain)
 
         arrival = tf.cond(tf.reduce_any(fired), with_events, lambda: plain)
         unknown = tf.reduce_any(tf.math.is_nan(arrival.carry.watch.values), axis=1)
@@ -186,7 +181,7 @@ class _Forward(Course[Any]):
             bounced=mine | (events.bounced & ~bracket.firing),
             times=tf.where(mine, end[:, None], events.times),
             which=which,
-            latest=tf.fill(which.shape, step.number),
+            latest=step.number,
         )
         powers = tf.math.cumprod(tf.tile(bracket.low[:, None], [1, step.coefficients.shape[1]]), 1, True, True)
         shortened = step._replace(

@@ -30,7 +30,7 @@ class Rule(NamedTuple):
 
 
 def lobatto_kronrod(points: int, caution: float = 1.0) -> Rule:
-    """Lobatto's rule of `points` nodes with the `points - 1` that Kronrod adds. The error is a share of their difference."""
+    """Lobatto's rule of `points` nodes and those that Kronrod adds. The error is a share of their difference."""
     lobatto = Legendre.basis(points - 1).deriv() * Legendre.fromroots([-1, 1])
     # The added nodes are the roots of the polynomial that is orthogonal, with that weight, to all of lower degree.
     x, w = legendre.leggauss(2 * points)

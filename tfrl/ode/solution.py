@@ -24,7 +24,7 @@ class Status(enum.IntEnum):
 
 
 class Dense(NamedTuple):
-    """For each row, a piecewise polynomial. All rows try a step together, and a rejected one is a piece of no length."""
+    """For each row, a piecewise polynomial. All rows try a step together, and a rejected one has no length."""
 
     knots: Tensor  # [capacity + 1, batch], rising. Unused entries are infinite.
     coefficients: Tensor  # [capacity, batch, degree + 1, size], in the fraction of the step, highest power first.
@@ -69,7 +69,7 @@ def polynomial(coefficients: Tensor, fraction: Tensor) -> Tensor:
 
 
 def own(table: Tensor, index: Tensor) -> Tensor:
-    """For each row, its own entries `index` [..., batch] of `table` [entries, batch, ...], clipped to those there are."""
+    """For each row, its own entries `index` [..., batch] of `table` [entries, batch, ...], clipped to its range."""
     count, batch = table.shape[:2]
     flat = tf.reshape(table, [count * batch, *table.shape[2:]])
     return tf.gather(flat, tf.clip_by_value(index, 0, count - 1) * batch + np.arange(batch, dtype=np.int32))

@@ -1,8 +1,8 @@
 """One trial step for each row of a batch, each of its own length, by TFP's Dormand-Prince and BDF formulas.
 
 This is the only module that touches TFP. It uses the functions that TFP's solvers are made of, since their `solve` has
-one step size for the whole batch, no dense output, and under XLA no end. TFP takes a second to import, so that waits for
-the first solve. Both steppers work on the change of the state, which keeps its digits beside a large offset.
+one step size for the whole batch, no dense output, and under XLA no end. TFP takes a second to import, so that waits
+for the first solve. Both steppers work on the change of the state, which keeps its digits beside a large offset.
 """
 
 import math
@@ -78,7 +78,7 @@ class DormandPrince:
         # TFP would cast Python floats through float32, which stops float64 errors at 1e-8.
         tableau = tf.nest.map_structure(np.float64, dormand_prince._TABLEAU)
         first, *later = tf.unstack(request.inputs)
-        changes = []
+        changes: list[Tensor] = []
 
         def stage(_: Tensor, change: Tensor) -> Tensor:
             inputs = later[min(len(changes), len(later) - 1)]

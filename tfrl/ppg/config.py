@@ -18,6 +18,7 @@ class PPGConfig(ProblemConfig):
     hidden_sizes: Sizes = (64, 64)
     activation: Activation = "tanh"
     optimizer: Literal["soap", "adam"] = dataclasses.field(default="soap", metadata={"before": "adam"})
+    hold_weight: Positive = 1.0
     observe_time: bool = False
     normalize: bool = dataclasses.field(default=True, metadata={"before": False})
 

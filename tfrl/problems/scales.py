@@ -12,7 +12,9 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl.math.seeds import make_seed
+from tfrl.ode.boundaries import Jumps
 from tfrl.ode.solution import epsilon
+from tfrl.problems.jump_times import present_jump_times
 from tfrl.problems.problem import ControlProblem, constraint_values, draw_states, final_cost, rates
 
 _SAMPLES = 64
@@ -37,11 +39,11 @@ def problem_scales(problem: ControlProblem) -> Scales:
     size = problem.state_size
     low, high = problem.action_bounds
     t = tf.constant((np.arange(_SAMPLES) + 0.5) / _SAMPLES * horizon, problem.dtype)
+    t = Jumps(present_jump_times(problem.jump_times, problem.dtype), horizon).beside(t, t, after=True)
     starts = draw_states(problem, _SAMPLES, make_seed(0)).numpy().astype(np.float64)
     near, far = np.sort(np.abs([low, high]), axis=0)
-    rest = np.where(
-        (np.sign(low) == np.sign(high)) & (far <= _OPERATING_RATIO * near), low / 2 + high / 2, np.clip(0, low, high)
-    )
+    operating = (np.sign(low) == np.sign(high)) & (far <= _OPERATING_RATIO * near)
+    rest = np.where(operating, low / 2 + high / 2, np.clip(0, low, high))
     point = tf.constant(np.hstack([starts, np.tile(rest, [_SAMPLES, 1])]), problem.dtype)
 
     drift, jacobian = _linearised(lambda z: rates(problem, t, z[:, :size], z[:, size:])[0], point)
@@ -58,20 +60,19 @@ def problem_scales(problem: ControlProblem) -> Scales:
     curvature = running.curvature + terminal.curvature
     pull = _rms(running.gradient + terminal.gradient)[:size]
 
+    levels = _first_known(np.abs(center), _rms(running.value + terminal.value) / pull, 0.0)  # For want of better.
+
     # An action matters when it moves the cost by what is at stake, or costs that much itself (Bryson's rule).
     stake = curvature[:size] @ state**2
     on_states = _moving(state, pushed)
     effective = np.minimum(_first_known(np.sqrt(stake / (curvature[:size] @ pushed**2)), on_states), 30 * on_states)
     affordable = _first_known(np.sqrt(stake / curvature[size:]), 10 * pull @ pushed / curvature[size:], np.inf)
-    action = np.minimum.reduce([affordable, np.sqrt(affordable * effective), 10 * effective])
-    rest = np.clip(
-        rest - np.nan_to_num(np.mean(running.gradient, 0) / running.curvature, posinf=0, neginf=0)[size:], low, high
-    )
-    levels = _first_known(np.abs(center), _rms(running.value + terminal.value) / pull, 0.0)
+    action = np.minimum.reduce([affordable, np.sqrt(affordable * effective), 10 * effective]) / 2
     half = high / 2 - low / 2
-    action = _first_known(action / 2, np.where(half < 1e30, half, 0), _moving(levels, pushed), 1.0)
+    action = _first_known(action, np.where(half < 1e30, half, 0), _moving(levels, pushed), 1.0)
     # Bounds near that size are the machine's own, and say more. Far ones stand for none.
     action = np.clip(action, np.where(half < _OPERATING_RATIO * action, half / 4, 0), half)
+    cheapest = rest - np.nan_to_num(running.gradient.mean(axis=0) / running.curvature, posinf=0, neginf=0)[size:]
 
     state = np.maximum(state, (pushed * action).max(axis=1))
     # A state that costs little will be let go further.
@@ -84,11 +85,11 @@ def problem_scales(problem: ControlProblem) -> Scales:
         values, slopes = _linearised(lambda z: constraint_values(problem, t, z[:, :size], z[:, size:]), point)
         swing = _rms(slopes * sizes).max(axis=1)
         limits = _first_known(np.clip(_rms(values), swing / 10, swing), _rms(values), 1.0)
-    return Scales(center, state, np.clip(rest, low + action, high - action), action, float(cost), limits)
+    return Scales(center, state, np.clip(cheapest, low + action, high - action), action, float(cost), limits)
 
 
 class _Quadratic(NamedTuple):
-    """A cost at the samples, with its gradient, and along each entry its mean curvature and the distance to its least."""
+    """A cost and its gradient at the samples, and along each entry its curvature and the distance to its least."""
 
     value: np.ndarray
     gradient: np.ndarray
@@ -110,10 +111,12 @@ class _Quadratic(NamedTuple):
         except LookupError:  # An operation has no second derivative.
             slope = _finite(gradient(point))
             bend = np.zeros_like(slope)
-        # Newton's step, but no further than a parabola could go before the whole cost is used up.
-        downhill = np.minimum(np.abs(slope / bend), np.abs(2 * value[:, None] / slope))
-        from_a_hilltop = np.sqrt(np.abs(2 * value[:, None] / bend))
-        distance = np.nan_to_num(np.where(bend < 0, from_a_hilltop, np.where(bend > 0, downhill, 0)))
+        # Newton's step, or on a hilltop its width, but no further than it takes to use up the whole cost.
+        used_up = np.abs(2 * value[:, None] / slope)
+        distance = np.fmin(
+            np.where(bend > 0, np.abs(slope / bend), np.sqrt(np.abs(2 * value[:, None] / bend))), used_up
+        )
+        distance = np.where(bend != 0, distance, 0)
         return _Quadratic(value, slope, np.abs(bend).mean(axis=0), np.quantile(distance, 0.7, axis=0))
 
 
