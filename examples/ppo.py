@@ -29,8 +29,11 @@ class PPOConfig(extend.EnvConfig):
     learning_rate: Positive = 1e-3
     max_gradient_norm: Positive = 0.5
     hidden_sizes: tuple[Count, ...] = (64, 64)
+    # The kit applies these two.
+    normalize_actions: bool = True
+    recurrent_size: Count | None = None
 
-    fixed_settings = ("hidden_sizes",)
+    fixed_settings = ("hidden_sizes", "normalize_actions", "recurrent_size")
 
 
 class Samples(NamedTuple):
@@ -58,22 +61,25 @@ class PPO(extend.EnvAgent):
         self.critic = spec.critic(self.encoder, config.hidden_sizes, "tanh")
         optimizer = keras.optimizers.Adam(config.learning_rate)
         self.trainer = extend.Trainer([self.actor, self.critic], optimizer, max_gradient_norm=config.max_gradient_norm)
+        self.reward_normalizer = extend.RewardNormalizer(config.discount)
         self.reward_scaler = tfrl.RunningNormalizer(center=False, clip=None)
         state = {
             "encoder": self.encoder,
             "actor": self.actor,
             "critic": self.critic,
             "optimizer": self.trainer,
+            "reward_normalizer": self.reward_normalizer,
             "reward_scaler": self.reward_scaler,
         }
         return extend.Parts(spec.policy(self.actor, self.encoder, stochastic=True), state)
 
     def update(self, data, round):
         config = self.config
+        data = self.reward_normalizer.standardized(data)
         self.reward_scaler.absorb(data.moments(self.returns).about_zero())
         samples = data.map(self.estimate_advantages)
         spread = samples.moments(lambda rows: (rows.advantage, rows.weight))
-        samples = samples.map(standardize, spread)
+        samples = samples.map(standardize, spread).map(self.spec.sequences, data, 32)
         metrics = self.trainer.fit_epochs(
             self.loss, samples, epochs=config.epochs, batch_size=config.batch_size, seed=round.seed
         )

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from tfrl.engine.rounds import Round
     from tfrl.games.batches import GameBatch
     from tfrl.math.schedules import Schedule
+    from tfrl.policies.rewards import RewardNormalizer
     from tfrl.settings import Range
 
 __all__ = [
@@ -37,6 +38,7 @@ __all__ = [
     "ProblemAgent",
     "ProblemConfig",
     "Range",
+    "RewardNormalizer",
     "Round",
     "Schedule",
     "TargetNetwork",
@@ -62,6 +64,7 @@ __getattr__ = lazy_attributes(
         "tfrl.engine.rounds": ["Round"],
         "tfrl.games.batches": ["GameBatch"],
         "tfrl.math.schedules": ["Schedule"],
+        "tfrl.policies.rewards": ["RewardNormalizer"],
         "tfrl.settings": ["Range"],
     },
 )

@@ -37,7 +37,8 @@ BatchSize = Annotated[int, Range(1, 2**20)]
 Capacity = Annotated[int, Range(1, 2**63 - 1)]
 UpdateRate = Annotated[float, Range(0, 1_000, above=True)]
 Activation = Literal["tanh", "relu", "elu", "silu"]
-Sizes = tuple[Annotated[int, Range(1, 16_384)], ...]
+LayerSize = Annotated[int, Range(1, 16_384)]
+Sizes = tuple[LayerSize, ...]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

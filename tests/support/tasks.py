@@ -89,3 +89,37 @@ def small_convolution():
     import keras  # Worker processes import this module, and have no need of it.
 
     return keras.Sequential([keras.layers.Conv2D(2, 3), keras.layers.GlobalAveragePooling2D()])
+
+
+#: Its keys are not in sorted order, and its Boxes lie between its discrete parts.
+ORDER = spaces.Dict(
+    mode=spaces.Discrete(3, start=1),
+    amount=spaces.Box(15, 25, (2,)),
+    extras=spaces.Tuple([spaces.MultiBinary(1), spaces.Box(0, 9, (), np.int64), spaces.MultiDiscrete([2, 2])]),
+)
+#: Rules out the mode 1, a bit of 0, and a last entry of 0.
+ORDER_MASK = [0, 1, 1, 0, 1, 1, 1, 0, 1]
+
+
+def obeys_order_mask(action):
+    return ORDER.contains(action) and action["mode"] > 1 and action["extras"][0][0] == action["extras"][2][1] == 1
+
+
+class Shop(gymnasium.Env):
+    """Takes masked orders for three steps, up to a time limit. It observes the time, and the last mode."""
+
+    observation_space, action_space = spaces.Box(0, 4, (2,), np.float32), ORDER
+
+    def __init__(self, mask=ORDER_MASK):
+        self.info = {"action_mask": mask}
+
+    def reset(self, *, seed=None, options=None):
+        self.count = 0
+        return np.zeros(2, np.float32), self.info | {"count": -1}
+
+    def step(self, action):
+        assert obeys_order_mask(action), action
+        self.count += 1
+        info = self.info | {"count": self.count, "is_success": np.True_}
+        reward = float(action["mode"] + action["amount"][0])
+        return np.float32([self.count, action["mode"]]), reward, False, self.count == 3, info

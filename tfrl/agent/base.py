@@ -223,6 +223,10 @@ class Agent(abc.ABC, Generic[ConfigT]):
     def _task_metrics(self, metrics: dict[str, float], report: Report) -> dict[str, float]:
         """The metrics that the task adds to an iteration's."""
 
+    def _configured(self, spec: TaskSpec) -> TaskSpec:
+        """`spec` with the settings that the kit applies to it."""
+        return spec
+
     def _shared_state(self) -> dict[str, Any]:
         return {}
 
@@ -239,6 +243,7 @@ class Agent(abc.ABC, Generic[ConfigT]):
         return Flaw(int(fault.code)).error(int(fault.place), int(fault.time), players=int(fault.detail))
 
     def _build_shared(self, seed: int) -> Parts:
+        self._task_spec = self._configured(self._task_spec)
         with self._replicas.scope(), seeded_initializers(seed):
             earlier = set(vars(self))
             parts = self.build(self._task_spec)
@@ -316,7 +321,7 @@ def rebuilt_policy(
     config = agent_class.config_class.from_dict(completed(agent_class.config_class, manifest["config"]))
     vars(agent).update(_config=config, problem=problem)
     with warnings.catch_warnings(action="ignore"), seeded_initializers(0):  # Its warnings are about training.
-        parts = agent.build(spec)
+        parts = agent.build(agent._configured(spec))  # noqa: SLF001
     if maker and maker.description != manifest["network"]:
         raise CheckpointError(f"{folder} has the network {manifest['network']}, not {maker.description}.")
     with plain_path(folder) as plain:

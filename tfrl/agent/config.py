@@ -11,6 +11,7 @@ from tfrl.settings import Count, EnvCount, Natural, NonNegative, Positive, Range
 
 # The noise of a batch of start states far outweighs the error that these tolerances leave.
 _DEFAULT_METHOD = Interpolating(rtol=1e-4, atol=1e-4)
+_MAX_INFO_KEYS = 64
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -38,13 +39,19 @@ class Config(Settings):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EnvConfig(Config):
-    """The settings of every `EnvAgent`."""
+    """The settings of every `EnvAgent`. The kit also applies `normalize_actions` and `recurrent_size`, if declared."""
 
     num_envs: EnvCount | None = None
     num_workers: Annotated[int, Range(0, 256)] = 0
     worker_timeout: Positive = 60.0
     rollout_length: Count | None = None
     image_channels: Literal["first", "last"] | None = None
+    observation_epsilon: NonNegative = dataclasses.field(default=0.0, metadata={"before": 1e-8})
+    info_keys: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_info_keys(self.info_keys)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -72,6 +79,12 @@ class ProblemConfig(Config):
         super().__post_init__()
         if self.hold_after and not self.hold_time:
             raise ValueError(f"hold_after={self.hold_after} has no effect without a hold_time. Set both, or neither.")
+
+
+def check_info_keys(keys: tuple[str, ...]) -> None:
+    """Raises unless each key can have a metric of its own."""
+    if len(set(keys)) < len(keys) or len(keys) > _MAX_INFO_KEYS:
+        raise ValueError(f"info_keys must be at most {_MAX_INFO_KEYS} different names, not {keys}.")
 
 
 def presets(config: type[Config]) -> dict[str, dict[str, Any]]:

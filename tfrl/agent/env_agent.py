@@ -1,5 +1,6 @@
 """The base of agents that step environments."""
 
+import dataclasses
 import math
 from typing import Any, ClassVar, TypeVar
 
@@ -13,12 +14,14 @@ from tfrl.agent.task_spec import TaskSpec
 from tfrl.collect.rollout import Rollout, Transition
 from tfrl.engine.reports import Report
 from tfrl.engine.state import Local
+from tfrl.envs.infos import warn_of_missing
 from tfrl.envs.tasks import open_batch
 from tfrl.envs.vector import all_wrappers
 from tfrl.graph.functions import Deferred, compiled
 from tfrl.math.distributions import sample_with
 from tfrl.math.seeds import fold
-from tfrl.spaces.actions import Bins
+from tfrl.policies.recurrence import Recurrence
+from tfrl.spaces.actions import Bins, actions_of
 from tfrl.spaces.images import read_images
 
 ConfigT = TypeVar("ConfigT", bound=EnvConfig)
@@ -60,7 +63,10 @@ class EnvAgent(Agent[ConfigT]):
         interface = self.policy.interface
         if not interface.stochastic:
             raise TypeError(f"The policy of {type(self).__name__} is not stochastic. Define draw_noise and act.")
-        outputs = self.policy.model(list(observation) if len(observation) > 1 else observation[0], training=False)
+        if size := interface.state_size:
+            outputs, _ = self.policy.model([*observation[:-1], observation[-1][:, :size]], training=False)
+        else:
+            outputs = self.policy.model(list(observation) if len(observation) > 1 else observation[0], training=False)
         return sample_with(interface.actions.distribution(outputs, action_mask), noise)
 
     def _open(self, task: Any, seed: Tensor) -> Rollout:
@@ -72,7 +78,9 @@ class EnvAgent(Agent[ConfigT]):
             num_workers=config.num_workers,
             worker_timeout=config.worker_timeout,
             bins=self.bins,
+            info_keys=config.info_keys,
         )
+        self._unseen_keys = config.info_keys
         return Rollout(envs, config.rollout_length or math.ceil(self.default_rollout_steps / envs.num_envs), seed)
 
     def _describe(self, source: Rollout) -> TaskSpec:
@@ -80,7 +88,20 @@ class EnvAgent(Agent[ConfigT]):
         stacks = [each.stack_size for each in all_wrappers(envs.copies[0]) if isinstance(each, FrameStackObservation)]
         return TaskSpec(read_images(envs.observations, self.config.image_channels, stacks), envs.actions, source.masked)
 
+    def _configured(self, spec: TaskSpec) -> TaskSpec:
+        config = self.config
+        normalized = getattr(config, "normalize_actions", False)
+        size = getattr(config, "recurrent_size", None)
+        return dataclasses.replace(
+            spec,
+            actions=actions_of(spec.actions.space, spec.actions.bins, normalized=normalized),
+            recurrence=Recurrence(size) if size else None,
+            observation_epsilon=config.observation_epsilon,
+        )
+
     def _local_state(self, source: Rollout) -> Any:
+        if recurrence := self._task_spec.recurrence:
+            source.carry_state(recurrence.slots * recurrence.size)
         return self.build_local(source.envs.num_envs, source.length)
 
     def _rounds_per_iteration(self, source: Rollout) -> int:
@@ -98,12 +119,18 @@ class EnvAgent(Agent[ConfigT]):
 
         # A policy's noise is drawn outside XLA if the task is: XLA rounds it differently, which would change old runs.
         noise = draw(compiled(seed)) if self.policy.interface.stochastic else lambda: draw(seed())
+        spec = self._task_spec
         return rollout.collect(
             lambda observation, mask, first, own: self.act(observation, mask, first, own, local.state),
             noise,
             lambda: fold(seed(), 1),
+            actions=spec.actions,
+            next_state=spec.recurrence.step if spec.recurrence else None,
         )
 
     def _task_metrics(self, metrics: dict[str, float], report: Report) -> dict[str, float]:
+        if report.episodes:
+            warn_of_missing([key for key in self._unseen_keys if math.isnan(metrics[f"info/{key}"])])
+            self._unseen_keys = ()
         count = report.episodes or math.nan
         return {"episode_return": report.total_return / count, "episode_length": report.total_length / count}

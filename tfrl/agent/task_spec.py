@@ -2,17 +2,22 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import keras
 from tensorflow import Tensor
 
 from tfrl.math.distributions import Distribution
+from tfrl.math.sequences import RecurrentFeatures, as_sequences
 from tfrl.policies.encoder import Encoder
 from tfrl.policies.interface import Interface
 from tfrl.policies.networks import Network, WithLogStd, dense, hidden_layers, torso
+from tfrl.policies.normalizer import EPSILON
 from tfrl.policies.policy import Policy
+from tfrl.policies.recurrence import GRU, Recurrence, with_state
 from tfrl.spaces.observations import Observations
+
+T = TypeVar("T")
 
 _MAX_BATCH_NUMBERS = 2**28
 
@@ -28,6 +33,9 @@ class TaskSpec:
         masked: Whether the task gives action masks.
         players: The number of seats in a game, and otherwise None.
         network: The user's function that makes a layer, or None.
+        recurrence: None, unless the config has a `recurrent_size`, which is then its `size`. In training, each
+            observation has the networks' state as one more leaf.
+        observation_epsilon: What an encoder adds to each variance.
     """
 
     observations: Observations
@@ -35,14 +43,23 @@ class TaskSpec:
     masked: bool = False
     players: int | None = None
     network: Network | None = None
+    recurrence: Recurrence | None = None
+    observation_epsilon: float = EPSILON
 
     def encoder(self, *, normalize: bool = True, center: bool = True, clip: float | None = 10.0) -> Encoder:
         """The layer from a raw observation to features. Its `update(steps)` adds a rollout to its statistics."""
-        return Encoder(self.observations, normalize=normalize, center=center, clip=clip)
+        return Encoder(
+            self.observations,
+            normalize=normalize,
+            center=center,
+            clip=clip,
+            epsilon=self.observation_epsilon,
+            recurrent=bool(self.recurrence),
+        )
 
     def trunk(self, features: Any, sizes: Sequence[int] = (), activation: str = "tanh") -> keras.KerasTensor:
-        """Symbolic features as one vector: through the user's layer or a CNN, and then a dense layer of each size."""
-        return hidden_layers(torso(self.observations, features, self.network), sizes, activation)
+        """Symbolic features as one vector: through the user's layer or a CNN, any GRU, and dense layers of `sizes`."""
+        return self._trunk(features, sizes, activation, slot=0)
 
     def head(self, values: Any, size: int, sizes: Sequence[int] = (), activation: str = "tanh", *, gain: float) -> Any:
         """Symbolic `values` through a dense layer of each of `sizes`, to `size` outputs that start scaled by `gain`."""
@@ -53,14 +70,30 @@ class TaskSpec:
         features = encoder.feature_inputs()
         hidden = self.trunk(features, sizes, activation)
         outputs = self.head(hidden, self.actions.size, gain=0.01)
-        if not self.actions.discrete:
-            outputs = WithLogStd(self.actions.size, initial_log_std)(outputs)
+        if self.actions.continuous:
+            outputs = WithLogStd(self.actions.continuous.size, initial_log_std)(outputs)
         return keras.Model(features, outputs, name="actor")
 
     def critic(self, encoder: Encoder, sizes: Sequence[int], activation: str) -> keras.Model:
         """A model from features to a value, [batch, 1]."""
         features = encoder.feature_inputs()
-        return keras.Model(features, self.head(self.trunk(features, sizes, activation), 1, gain=1.0), name="critic")
+        hidden = self._trunk(features, sizes, activation, slot=self.recurrence.slots if self.recurrence else 0)
+        model = keras.Model(features, self.head(hidden, 1, gain=1.0), name="critic")
+        if self.recurrence:
+            self.recurrence.follow(encoder, model, is_policy=False)
+        return model
+
+    def sequences(self, rows: T, steps: Any, length: int | None = None) -> T:
+        """A nest of the rows of the rollout `steps`, with their features, as sequences of at most `length` steps.
+
+        Recurrent models then carry their state along each, and gradients flow back along it. The result is still rows,
+        and `fit_epochs` keeps each sequence together. Without recurrence it is `rows`.
+        """
+        return as_sequences(rows, steps.reward.shape[1], length)
+
+    def with_state(self, model: keras.Model) -> keras.Model:
+        """A recurrent model of features as one that gives a pair: its outputs, and its state after each row."""
+        return with_state(model)
 
     def distribution(self, outputs: Any, action_mask: Tensor | None) -> Distribution:
         """What an actor's outputs stand for. Its `log_prob`, `kl` and `entropy` are those of the whole action."""
@@ -72,10 +105,19 @@ class TaskSpec:
         If it is `stochastic`, the model is an actor. If not, it gives flat values of which the best legal one in each
         branch is taken, or the continuous action itself. In a game it takes the seat after the leaves.
         """
-        if encoder:
+        state_size = 0
+        if self.recurrence:
+            if not encoder:
+                raise ValueError("With recurrent_size, a policy needs the encoder whose features its model takes.")
+            self.recurrence.follow(encoder, model, is_policy=True)
+            state_size = self.recurrence.size
+            inputs = [*encoder.inputs(), keras.Input([state_size], dtype="float32", name="state")]
+            model = keras.Model(inputs, with_state(model)(encoder(inputs)), name="policy")
+        elif encoder:
             inputs = encoder.inputs()
             model = keras.Model(inputs[0] if len(inputs) == 1 else inputs, model(encoder(inputs)), name="policy")
-        return Policy(Interface(self.observations, self.actions, stochastic, self.masked, self.players), model)
+        interface = Interface(self.observations, self.actions, stochastic, self.masked, self.players, state_size)
+        return Policy(interface, model)
 
     def check_batch(self, setting: str, rows: int, units: int) -> None:
         """Refuses a batch that would take over 1 GiB through a network with `units` units. `setting` gave its size."""
@@ -85,3 +127,11 @@ class TaskSpec:
                 f"{setting} takes about {numbers:,} numbers through the network at once; the limit is "
                 f"{_MAX_BATCH_NUMBERS:,}. Lower {setting}, or the sizes of the layers."
             )
+
+    def _trunk(self, features: Any, sizes: Sequence[int], activation: str, slot: int) -> keras.KerasTensor:
+        if not (self.recurrence and isinstance(features, RecurrentFeatures)):
+            return hidden_layers(torso(self.observations, features, self.network), sizes, activation)
+        present = torso(self.observations, features.features, self.network)
+        state = GRU(self.recurrence.size, slot)([present, features.restart, features.state])
+        # The present also goes round the GRU, so that what needs no memory is learned as fast as without one.
+        return hidden_layers(keras.layers.Concatenate(dtype="float32")([present, state]), sizes, activation)

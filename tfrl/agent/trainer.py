@@ -12,6 +12,7 @@ from tfrl.engine.replicas import Distributed, apply_gradients
 from tfrl.engine.reports import Mean, Metrics, ScalarVector, Total
 from tfrl.math.regularization import with_penalty
 from tfrl.math.seeds import fold, integers, split, uniform
+from tfrl.math.sequences import count_and_length, gather_sequences
 
 T = TypeVar("T")
 
@@ -98,14 +99,16 @@ class Trainer:
         seed: Tensor,
         learning_rate: Tensor | None = None,
     ) -> Metrics:
-        """Passes over the rows of `data`, a nest of [row, ...], with a step on `loss(rows)` for each shuffled batch."""
-        size = tf.nest.flatten(data.values[0])[0].shape[0]
-        batch_size = min(batch_size, size)
+        """Passes over the rows of `data`, a nest of [row, ...], with a step on `loss(rows)` for each shuffled batch.
+
+        After `TaskSpec.sequences`, a batch is as many whole sequences as fit in `batch_size` rows, and at least one.
+        """
+        size, length = count_and_length(data.values[0])
+        batch_size = min(max(batch_size // length, 1), size)
         orders = data.seeds(seed).map(lambda seed: minibatches(size, batch_size, epochs, seed))
 
         def minibatch_loss(whole: T, order: Tensor, update: Tensor) -> Any:
-            rows = tf.gather(order, update)
-            return loss(tf.nest.map_structure(lambda each: tf.gather(each, rows), whole))
+            return loss(gather_sequences(whole, tf.gather(order, update)))
 
         updates = epochs * math.ceil(size / batch_size)
         return self._descend(minibatch_loss, lambda update: (data, orders, update), updates, learning_rate)

@@ -1,6 +1,7 @@
 """The branching dueling Q-network (Tavakoli et al. 2018). Values for all choices are [batch, branch, widest]."""
 
 import dataclasses
+import math
 import warnings
 from typing import Any
 
@@ -12,8 +13,19 @@ from tfrl import RunningNormalizer
 from tfrl.bdq.config import BDQConfig
 from tfrl.bdq.exploration import Explorer, Noise, epsilon
 from tfrl.bdq.network import q_network
-from tfrl.bdq.replay import Replay, Sample
-from tfrl.extend import Distributed, EnvAgent, Parts, Round, Schedule, TargetNetwork, TaskSpec, Trainer, Transition
+from tfrl.bdq.replay import Replay, Sample, SequenceReplay, n_step_transitions, prioritize
+from tfrl.extend import (
+    Distributed,
+    EnvAgent,
+    Parts,
+    RewardNormalizer,
+    Round,
+    Schedule,
+    TargetNetwork,
+    TaskSpec,
+    Trainer,
+    Transition,
+)
 from tfrl.math.q_learning import greedy_value, td_target
 from tfrl.math.tensors import entries
 
@@ -21,7 +33,7 @@ from tfrl.math.tensors import entries
 @dataclasses.dataclass
 class _Local:
     explorer: Explorer
-    experience: Replay
+    experience: Any  # a Replay, or with recurrence a SequenceReplay
 
 
 class BDQ(EnvAgent[BDQConfig]):
@@ -47,7 +59,10 @@ class BDQ(EnvAgent[BDQConfig]):
             message = f"bins={config.bins} has no effect: only a Box is cut into bins, not {actions.space}."
             warnings.warn(message, stacklevel=3)
         units = sum(config.trunk_sizes) + len(actions.sizes) * (actions.widest + sum(config.head_sizes))
-        spec.check_batch("batch_size", config.batch_size, units)
+        rows = config.batch_size
+        if config.recurrent_size:
+            rows = self._sequence_count * (config.burn_in + config.sequence_length)
+        spec.check_batch("batch_size", rows, units + 4 * (config.recurrent_size or 0))
 
         self._spec = spec
         self._encoder = spec.encoder(normalize=config.normalize_observations)
@@ -58,23 +73,37 @@ class BDQ(EnvAgent[BDQConfig]):
             self._target = TargetNetwork(self._q, copy, period=config.target_period, rate=config.target_rate)
         optimizer = keras.optimizers.Adam(config.learning_rate)
         self._trainer = Trainer(self._q, optimizer, max_gradient_norm=config.max_gradient_norm, target=self._target)
-        self._reward_scaler = RunningNormalizer(center=False, clip=None) if config.normalize_rewards else None
+        self._reward_normalizer = RewardNormalizer(config.discount) if config.standardize_rewards else None
+        self._reward_scaler = None
+        if config.normalize_rewards and not config.standardize_rewards:
+            self._reward_scaler = RunningNormalizer(center=False, clip=None)
+        if spec.recurrence:
+            self._with_states = [spec.with_state(each) for each in (self._q, self._target_model)]
         state = {
             "encoder": self._encoder,
             "q_network": self._q,
             "target_network": self._target,
             "optimizer": self._trainer,
+            "reward_normalizer": self._reward_normalizer,
             "reward_scaler": self._reward_scaler,
         }
-        policy = spec.policy(self._q, self._encoder, stochastic=False)
+        model = keras.Model(self._q.input, self._in_task_units(self._q.output), name="q")
+        policy = spec.policy(model, self._encoder, stochastic=False)
         return Parts(policy, state, added_later=("experience/rows/extra_return_steps",))
 
     def build_local(self, num_envs: int, rollout_length: int) -> _Local:
         config = self.config
-        if config.return_steps > rollout_length:
-            message = f"return_steps={config.return_steps} is cut short by rollouts of {rollout_length}."
-            warnings.warn(f"{message} Raise rollout_length.", stacklevel=2)
-        return _Local(Explorer(config.exploration, self._spec.actions, num_envs), Replay(self._spec, config))
+        explorer = Explorer(config.exploration, self._spec.actions, num_envs)
+        setting, length = (
+            ("sequence_length", config.sequence_length) if config.recurrent_size else ("rollout_length", rollout_length)
+        )
+        if config.return_steps > length:
+            warnings.warn(
+                f"return_steps={config.return_steps} is cut short at {length} steps. Raise {setting}.", stacklevel=2
+            )
+        if config.recurrent_size:
+            return _Local(explorer, SequenceReplay(self._spec, config, num_envs))
+        return _Local(explorer, Replay(self._spec, config))
 
     def draw_noise(self, steps: Tensor, num_envs: int, seed: Tensor, local: _Local) -> Noise:
         return local.explorer.draw(epsilon(self.config.exploration, steps, self.config.learning_starts), seed)
@@ -91,12 +120,14 @@ class BDQ(EnvAgent[BDQConfig]):
             data = data.map(lambda steps: steps._replace(reward=tf.clip_by_value(steps.reward, -limit, limit)))
         round.local.map(lambda local, steps: local.experience.add(steps), data)
         self._encoder.update(data)
+        if self._reward_normalizer:
+            self._reward_normalizer.update(data)
         if self._reward_scaler:
             # Moments about zero, so that rewards are scaled by their root mean square: a constant one has no deviation.
             self._reward_scaler.absorb(data.moments(lambda steps: (steps.reward, steps.valid)).about_zero())
 
         metrics = self._trainer.fit(
-            self._loss,
+            self._sequence_loss if config.recurrent_size else self._loss,
             round.local,
             updates=round.updates_due(config.updates_per_step, after=config.learning_starts),
             seed=round.seed,
@@ -113,23 +144,71 @@ class BDQ(EnvAgent[BDQConfig]):
         chosen = entries(self._values(self._q, self._encoder(sample.observation)), sample.action)
         errors = targets[:, None] - chosen
         # Absolute errors, since those of opposite sign must not cancel.
-        local.experience.prioritize(sample, tf.reduce_sum(tf.abs(errors), axis=-1))
+        prioritize(local.experience.memory, sample.slot, tf.reduce_sum(tf.abs(errors), axis=-1))
         loss = tf.reduce_mean(sample.weight * tf.reduce_mean(tf.square(errors), axis=-1))
-        return loss, {"q_value": tf.reduce_mean(chosen)}
+        return loss, {"q_value": self._in_task_units(tf.reduce_mean(chosen))}
+
+    def _sequence_loss(self, local: _Local, seed: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """The same over sequences, each from its stored state and after a burn-in (Kapturowski et al. 2019)."""
+        config = self.config
+        steps, weight, slot = local.experience.sample(self._sequence_count, seed)
+        rows = steps.rows()
+        features = self._spec.sequences(self._encoder(rows.observation), steps)
+        (values, online_state), (_, target_state) = (model(features, training=False) for model in self._with_states)
+        chosen = entries(self._spec.actions.pad(values), rows.action)
+        # Each real successor meets the state that the network itself has by then, also where an episode ends.
+        online, target = (self._encoder((*rows.next_observation, each)) for each in (online_state, target_state))
+        next_value = self._next_value(online, target, rows.next_action_mask)
+        joined, extra = n_step_transitions(
+            steps._replace(next_observation=tf.reshape(next_value, steps.reward.shape)),
+            config.return_steps,
+            config.discount,
+        )
+        targets = self._target_values(joined.reward, joined.terminated, joined.next_observation, extra)
+        chosen = tf.reshape(chosen, steps.action.shape)
+        errors = tf.where(steps.valid[..., None], targets[..., None] - chosen, 0.0)
+        sizes = tf.reduce_sum(tf.abs(errors), axis=-1)
+        prioritize(local.experience.memory, slot, 0.9 * tf.reduce_max(sizes, 0) + 0.1 * tf.reduce_mean(sizes, 0))
+
+        learned = tf.cast(steps.valid & (tf.range(errors.shape[0]) >= config.burn_in)[:, None], tf.float32)
+        share = tf.math.divide_no_nan(learned, tf.reduce_sum(learned))
+        loss = tf.reduce_sum(share * weight * tf.reduce_mean(tf.square(errors), axis=-1))
+        return loss, {"q_value": self._in_task_units(tf.reduce_sum(share * tf.reduce_mean(chosen, axis=-1)))}
 
     def _targets(self, sample: Sample) -> Tensor:
-        """One TD target for all branches, [batch], from the mean of their next values."""
-        actions = self._spec.actions
+        """One TD target for all branches, [batch]."""
         features = self._encoder(sample.next_observation)
-        values = self._values(self._target.model if self._target else self._q, features)
-        online = self._advantages(features, training=False) if self.config.double_q and self._target else None
-        legal = actions.legal(sample.next_action_mask)
+        next_value = self._next_value(features, features, sample.next_action_mask)
+        return self._target_values(sample.reward, sample.terminated, next_value, sample.extra_return_steps)
+
+    def _next_value(self, online_features: Any, target_features: Any, mask: Tensor | None) -> Tensor:
+        """The mean over branches of the value of the best legal choice, [batch]."""
+        actions = self._spec.actions
+        values = self._values(self._target_model, target_features)
+        online = self._advantages(online_features, training=False) if self.config.double_q and self._target else None
+        legal = actions.legal(mask)
         # The step that meets a time limit need not come with a mask, but it must bootstrap.
         legal |= actions.legal() & ~tf.reduce_any(legal, axis=-1, keepdims=True)
-        next_value = tf.reduce_mean(greedy_value(values, legal, online), axis=-1)
-        reward = self._reward_scaler(sample.reward) if self._reward_scaler else sample.reward
-        discount = self.config.discount ** (1 + tf.cast(sample.extra_return_steps, tf.float32))
-        return td_target(reward, sample.terminated, next_value, discount)
+        return tf.reduce_mean(greedy_value(values, legal, online), axis=-1)
+
+    def _target_values(self, reward: Tensor, terminated: Tensor, next_value: Tensor, extra_steps: Any) -> Tensor:
+        steps = 1 + tf.cast(extra_steps, tf.float32)
+        if self._reward_normalizer:
+            reward = self._reward_normalizer.standardize(reward, terminated, steps)
+        if self._reward_scaler:
+            reward = self._reward_scaler(reward)
+        return td_target(reward, terminated, next_value, self.config.discount**steps)
+
+    @property
+    def _target_model(self) -> keras.Model:
+        return self._target.model if self._target else self._q
+
+    @property
+    def _sequence_count(self) -> int:
+        return math.ceil(self.config.batch_size / self.config.sequence_length)
+
+    def _in_task_units(self, values: Any) -> Any:
+        return self._reward_normalizer(values) if self._reward_normalizer else values
 
     def _values(self, model: keras.Model, features: Any) -> Tensor:
         return self._spec.actions.pad(model(features, training=False))

@@ -11,6 +11,7 @@ from tfrl.settings import (
     Capacity,
     Count,
     Fraction,
+    LayerSize,
     Natural,
     NonNegative,
     Positive,
@@ -84,7 +85,12 @@ class BDQConfig(EnvConfig):
     head_sizes: Sizes = (64,)
     activation: Activation = "relu"
 
+    recurrent_size: LayerSize | None = None
+    sequence_length: Annotated[int, Range(1, 4_096)] = 24
+    burn_in: Annotated[int, Range(0, 4_096)] = 8
+
     normalize_observations: bool = True
+    standardize_rewards: bool = dataclasses.field(default=True, metadata={"before": False})
     normalize_rewards: bool = False
     reward_clip: Positive | None = None
 
@@ -96,7 +102,9 @@ class BDQConfig(EnvConfig):
         "trunk_sizes",
         "head_sizes",
         "activation",
+        "recurrent_size",
         "normalize_observations",
+        "standardize_rewards",
         "normalize_rewards",
     )
     default_steps = 100_000
@@ -107,5 +115,8 @@ class BDQConfig(EnvConfig):
         for name in ("priority_exponent", "importance_exponent", "importance_updates"):
             if not self.prioritized and getattr(self, name) != getattr(BDQConfig, name):
                 raise ValueError(f"{name} has no effect on uniform replay. Set prioritized=True, or leave it out.")
+        for name in ("sequence_length", "burn_in"):
+            if not self.recurrent_size and getattr(self, name) != getattr(BDQConfig, name):
+                raise ValueError(f"{name} has no effect without recurrence. Set recurrent_size, or leave it out.")
         if self.target_period is None and self.target_rate != 1:
             raise ValueError("target_rate needs a target network. For soft updates, set target_period=1.")

@@ -52,6 +52,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     evaluate.add_argument("task", help=_TASK)
     _add_scoring(evaluate)
     evaluate.add_argument("--seed", type=int, default=0)
+    evaluate.add_argument("--info-keys", nargs="+", default=(), metavar="KEY", help="also print the means of these")
     evaluate.add_argument("--opponent", type=Path, help="in a game, the policy to play against (default: random play)")
     evaluate.add_argument("--video", type=Path, metavar="FOLDER", help="record the episodes of a Gymnasium task")
 
@@ -64,7 +65,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
     plot = _command(commands, "plot", "draw learning curves, with the spread over seeds")
     plot.add_argument("runs", type=Path, nargs="+", metavar="run", help="a run folder, or a folder of them")
-    plot.add_argument("--metric", help="default: episode_return, exploitability or cost")
+    plot.add_argument("--metric", help="such as info/is_success (default: episode_return, exploitability or cost)")
     plot.add_argument("--output", type=Path, default=Path("curves.png"), help="default: curves.png")
 
     _command(commands, "tasks", "list the tasks that are built in or have presets")

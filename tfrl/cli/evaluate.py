@@ -3,7 +3,10 @@
 import argparse
 import contextlib
 import importlib.util
+import math
 import os
+import statistics
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +25,11 @@ def run(arguments: argparse.Namespace) -> None:
     episodes = episode_count(arguments.episodes, kind)
     task = find_task(kind, arguments.task)
     opponent = arguments.opponent and open_policy(arguments.opponent, arguments.task, None)
+    keys = [key for word in arguments.info_keys for key in word.replace(",", " ").split()]
     if arguments.video is None:
-        return print_score(policy, task, episodes, seed=arguments.seed, opponent=opponent)
+        return print_score(policy, task, episodes, seed=arguments.seed, opponent=opponent, info_keys=keys)
     with _recorder(task, arguments.video) as env:
-        print_score(policy, env, episodes, seed=arguments.seed, opponent=opponent)
+        print_score(policy, env, episodes, seed=arguments.seed, opponent=opponent, info_keys=keys)
     print(f"Videos: {arguments.video}")
 
 
@@ -34,11 +38,16 @@ def episode_count(given: int | None, kind: type[Config]) -> int:
     return (2000 if issubclass(kind, GameConfig) else 20) if given is None else checked("--episodes", given, Count)
 
 
-def print_score(policy: Any, task: Any, episodes: int, *, seed: int, opponent: Any = None) -> None:
+def print_score(
+    policy: Any, task: Any, episodes: int, *, seed: int, opponent: Any = None, info_keys: Sequence[str] = ()
+) -> None:
     """Evaluates a policy, in a game also by its exploitability if the game is small enough."""
-    result = tfrl.evaluate(policy, task, episodes=episodes, seed=seed, opponent=opponent)
+    result = tfrl.evaluate(policy, task, episodes=episodes, seed=seed, opponent=opponent, info_keys=info_keys)
     if not policy.interface.players:
         print(f"Score:  {result.mean:.5g} (standard deviation {result.std:.3g} over {episodes} episodes)")
+        for key, values in result.info.items():
+            given = [each for each in values if not math.isnan(each)]
+            print(f"info/{key}: {statistics.fmean(given or [math.nan]):.5g} (mean over {len(given)} episodes)")
         return
     low, high = result.confidence_interval
     rival = "the opponent" if opponent else "random play"

@@ -41,9 +41,8 @@ def run(arguments: argparse.Namespace) -> int:
             raise
     if chief:
         agent.policy.export(run_dir / "export")
-        print_score(
-            agent.policy, find_task(entry.config, arguments.task) if compiled else task, episodes, seed=plan.seed
-        )
+        scored = find_task(entry.config, arguments.task) if compiled else task
+        print_score(agent.policy, scored, episodes, seed=plan.seed, info_keys=getattr(plan.config, "info_keys", ()))
         print(f"Run:    {run_dir} ({agent.steps:,} steps)\nExport: {run_dir / 'export'}")
     return 0
 

@@ -30,6 +30,7 @@ class Report(NamedTuple):
     total_return: Tensor  # of those episodes
     total_length: Tensor
     fault: Fault
+    metrics: dict[str, "Mean"]  # the task's own, which join those of the update
 
     @classmethod
     def of(
@@ -37,13 +38,13 @@ class Report(NamedTuple):
     ) -> "Report":
         """A report from numbers of any dtype."""
         counts = map(_float64, (steps, episodes, total_return, total_length))
-        return cls._make([*counts, fault or Fault.when(False, 0)])
+        return cls._make([*counts, fault or Fault.when(False, 0), {}])
 
     def combined(self) -> "Report":
         """The sums of the reports that lie along the first axis, with the first fault among them."""
         first = tf.argmax(tf.cast(self.fault.code != 0, tf.float32))
         fault = Fault(*(tf.gather(each, first) for each in self.fault))
-        return Report._make([*map(tf.reduce_sum, self[:-1]), fault])
+        return tf.nest.map_structure(tf.reduce_sum, self)._replace(fault=fault)
 
 
 class Mean(NamedTuple):

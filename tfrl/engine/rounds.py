@@ -130,7 +130,7 @@ class Engine:
                     stack.enter_context(source.bridge.original_errors())
                 failed, *numbers = self.program().numpy().tolist()
             self.episodes_lost = bool(failed)
-        report = Report._make([*numbers[:4], Fault(*numbers[4 : _REPORT_SIZE - 1])])
+        report = Report._make([*numbers[:4], Fault(*numbers[4 : _REPORT_SIZE - 1]), {}])
         sums = self._metrics.unpack(numbers[_REPORT_SIZE - 1 :])
         totals = {name: value for (name, field), value in sums.items() if field == "total"}
         metrics = {
@@ -183,13 +183,13 @@ class Engine:
         seed = self._round_seed(_UPDATE)
         before = {name: variable.read_value() for name, variable in self.shared.items()}
         metrics = self.update(self.replicas.distribute(data for data, _ in collected.values), report, seed)
-        values = self._metrics.pack(_fields(metrics))
-        floats = [values, *(each for each in self.shared.values() if each.dtype.is_floating)]
-        sound = _finite_in_float32(floats) & (report.fault.code == 0)
+        values = self._metrics.pack(_fields(metrics) | _fields(report.metrics))
+        floats = [each for each in self.shared.values() if each.dtype.is_floating]
+        sound = _finite([values, *floats]) & (report.fault.code == 0)
         after = {name: variable.read_value() for name, variable in self.shared.items()}
         for name, value in tf.cond(sound, lambda: after, lambda: before).items():
             self.shared[name].assign(value)
-        return tf.concat([[tf.cast(~sound, tf.float64), *tf.nest.flatten(report)], values], axis=0)
+        return tf.concat([[tf.cast(~sound, tf.float64), *report[:4], *report.fault], values], axis=0)
 
     def _round_seed(self, purpose: int) -> Tensor:
         return _stream(self._seed.read_value(), self._rounds_done.read_value(), purpose)
@@ -217,8 +217,10 @@ def _fields(metrics: Metrics) -> dict[tuple[str, str], Tensor]:
     return {(name, field): value for name, each in summable.items() for field, value in each._asdict().items()}
 
 
-def _finite_in_float32(tensors: Iterable[Tensor]) -> Tensor:
-    flat = [tf.reshape(tf.cast(each, tf.float32), [-1]) for each in tensors]
+def _finite(tensors: Iterable[Tensor]) -> Tensor:
+    # A float64, such as the variance of huge observations, may be finite beyond float32. So that one is shrunk first.
+    shrunk = [each * 1e-270 if each.dtype == tf.float64 else each for each in map(tf.convert_to_tensor, tensors)]
+    flat = [tf.reshape(tf.cast(each, tf.float32), [-1]) for each in shrunk]
     # Small tensors are joined, to spare XLA a kernel for each; large ones are not, to spare the copy.
     small = [each for each in flat if each.shape[0] <= 2**13]
     large = [each for each in flat if each.shape[0] > 2**13]

@@ -1,6 +1,6 @@
 """The one protocol through which agents step environments, and its two implementations."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -10,7 +10,7 @@ from tensorflow import Tensor
 from tfrl.envs import sharing
 from tfrl.envs.compiled import CompiledEnv, Step
 from tfrl.envs.groups import Group, MaskedObservation, Snapshot, StepResult, widen
-from tfrl.errors import Flaw
+from tfrl.errors import Flaw, suggestion
 from tfrl.graph.bridge import Bridge, pack, unpack
 from tfrl.graph.functions import Deferred, compiled
 from tfrl.math.seeds import fold, python_seeds, split
@@ -30,15 +30,22 @@ class BatchState(NamedTuple):
     state: Any
 
 
-#: Gives a choice for each environment, from what they show, where an episode starts, and the number of the step.
-Choose = Callable[[MaskedObservation, Tensor, Tensor], Tensor]
+class Decision(NamedTuple):
+    """What an agent made of one step's observations."""
+
+    choice: Tensor
+    state: Any  # its own, for the next step
+
+
+#: Gives a decision and its decoded action, from where the batch stands, the agent's state, and the number of the step.
+Choose = Callable[[BatchState, Any, Tensor], tuple[Decision, Sequence[Tensor]]]
 
 
 class Unroll(NamedTuple):
     """Steps in a row, [time, batch, ...], and where they end."""
 
     observed: MaskedObservation
-    choice: Tensor
+    decision: Decision
     result: StepResult
     end: BatchState
 
@@ -55,6 +62,7 @@ class EnvBatch(Protocol):
     num_envs: int
     observations: Observations
     actions: Actions
+    info_keys: Sequence[str]
     compiled: bool
     copies: list[Any]
     disturbed: bool
@@ -63,11 +71,13 @@ class EnvBatch(Protocol):
     def reset(self, seed: Tensor) -> BatchState:
         """Begins new episodes everywhere. Call it eagerly."""
 
-    def step(self, current: BatchState, action: Tensor, seed: Tensor) -> tuple[StepResult, BatchState]:
-        """Takes decoded actions."""
+    def step(self, current: BatchState, action: Sequence[Tensor], seed: Tensor) -> tuple[StepResult, BatchState]:
+        """Takes decoded actions: a batch for each part of their space."""
 
-    def play(self, current: BatchState, choose: Choose, length: int, seed: Deferred[Tensor]) -> Deferred[Unroll]:
-        """Takes `length` steps in a graph. `choose` runs under XLA."""
+    def play(
+        self, current: BatchState, state: Any, choose: Choose, length: int, seed: Deferred[Tensor]
+    ) -> Deferred[Unroll]:
+        """Takes `length` steps in a graph, from the agent's `state`. `choose` runs under XLA."""
 
     def snapshot(self) -> Snapshot | None:
         """The state that a `BatchState` leaves out, or None if it cannot be saved."""
@@ -85,7 +95,8 @@ class CompiledBatch:
     compiled = True
     disturbed = False
 
-    def __init__(self, env: CompiledEnv, num_envs: int, bins: Bins = None) -> None:
+    def __init__(self, env: CompiledEnv, num_envs: int, bins: Bins = None, info_keys: Sequence[str] = ()) -> None:
+        self.info_keys = info_keys
         self._env = env
         self.copies = [env]
         self.bridge = Bridge()
@@ -103,27 +114,33 @@ class CompiledBatch:
         elapsed = tf.zeros([self.num_envs], tf.int64)
         return BatchState(self._see(state), elapsed == 0, tf.zeros([], tf.int64), (state, elapsed))
 
-    def step(self, current: BatchState, action: Tensor, seed: Tensor) -> tuple[StepResult, BatchState]:
+    def step(self, current: BatchState, action: Sequence[Tensor], seed: Tensor) -> tuple[StepResult, BatchState]:
         state, elapsed = current.state
         step_seed, reset_seed = split(seed, 2)
-        state, reward, terminated = self._checked_step(state, self._env.step(state, action, step_seed))
+        state, reward, terminated = self._checked_step(
+            state, self._env.step(state, self.actions.join(action), step_seed)
+        )
         truncated = elapsed + 1 >= (self._env.max_episode_steps or tf.int64.max)
-        result = StepResult(self._see(state), reward, terminated, truncated, tf.ones_like(terminated))
         ended = terminated | truncated
+        info = tf.where(ended[:, None], self._measures(state), np.nan) if self.info_keys else ()
+        result = StepResult(self._see(state), reward, terminated, truncated, tf.ones_like(terminated), info)
         state = select(ended, self._begin(reset_seed), state)
         elapsed = tf.where(ended, tf.zeros_like(elapsed), elapsed + 1)
         return result, BatchState(self._see(state), ended, current.clock + 1, (state, elapsed))
 
-    def play(self, current: BatchState, choose: Choose, length: int, seed: Deferred[Tensor]) -> Deferred[Unroll]:
-        def advance(time: Tensor, current: BatchState) -> tuple[Any, BatchState]:
-            choice = choose(current.observed, current.first, time)
-            result, following = self.step(current, self.actions.decode(choice), fold(play_seed, time))
-            return (current.observed, choice, result), following
+    def play(
+        self, current: BatchState, state: Any, choose: Choose, length: int, seed: Deferred[Tensor]
+    ) -> Deferred[Unroll]:
+        def advance(time: Tensor, carried: tuple[BatchState, Any]) -> tuple[Any, Any]:
+            current, state = carried
+            decision, action = choose(current, state, time)
+            result, following = self.step(current, action, fold(play_seed, time))
+            return (current.observed, decision, result), (following, decision.state)
 
         play_seed = seed()
-        specs = (current.observed, _choice_spec(self), _result_specs(self, current.observed))
-        (seen, choices, results), end = compiled(_record, advance, current, specs, length)
-        return lambda: Unroll(seen, choices, results, end)
+        specs = (current.observed, _decision_specs(self, state), _result_specs(self, current.observed))
+        (seen, decisions, results), (end, _) = compiled(_record, advance, (current, state), specs, length)
+        return lambda: Unroll(seen, decisions, results, end)
 
     def snapshot(self) -> Snapshot:
         return {}
@@ -146,6 +163,14 @@ class CompiledBatch:
             raise TypeError(f"terminated of {self.name} must be bool, not {terminated.dtype.name}.")
         return Step(state, self._batch.shaped("The reward", step[1], (), tf.float32), terminated)
 
+    def _measures(self, state: Any) -> Tensor:
+        info = self._env.info(state)
+        for key in self.info_keys:
+            if key not in info:
+                hint = suggestion(key, info) if info else "Define info(state), which returns a dict of [batch]."
+                raise ValueError(f"info_keys names {key!r}, but info() of {self.name} does not give it. {hint}")
+        return tf.stack([self._batch.shaped(f"info[{key!r}]", info[key], (), tf.float32) for key in self.info_keys], 1)
+
     def _see(self, state: Any) -> MaskedObservation:
         observation = self._env.observe(state)
         leaves = []
@@ -157,9 +182,12 @@ class CompiledBatch:
         mask = observation[MASK_KEY] if self.observations.holds_mask else self._env.action_mask(state)
         if mask is None:
             return MaskedObservation(tuple(leaves), tf.zeros([self.num_envs, 0], tf.bool))
+        if isinstance(mask, dict) and self.actions.space.shape is None:
+            raise TypeError(f"The action mask of {self.name} must be flat: join its parts in the action space's order.")
         mask = tf.concat([tf.cast(each, tf.bool) for each in tf.nest.flatten(mask)], axis=-1)
-        check_mask_width([mask.shape[-1] or self.actions.size], self.actions.sizes)
-        return MaskedObservation(tuple(leaves), self._batch.shaped("The action mask", mask, [self.actions.size]))
+        sizes = self.actions.mask_sizes
+        check_mask_width([mask.shape[-1] or sum(sizes)], sizes)
+        return MaskedObservation(tuple(leaves), self._batch.shaped("The action mask", mask, [sum(sizes)]))
 
 
 class PythonBatch:
@@ -167,7 +195,10 @@ class PythonBatch:
 
     compiled = False
 
-    def __init__(self, name: str, group: Group, copies: list[Any], bins: Bins = None) -> None:
+    def __init__(
+        self, name: str, group: Group, copies: list[Any], bins: Bins = None, info_keys: Sequence[str] = ()
+    ) -> None:
+        self.info_keys = info_keys
         self.name = name
         self.copies = copies
         self.objects = group.objects
@@ -186,36 +217,35 @@ class PythonBatch:
         observed = tf.nest.map_structure(tf.constant, observed)
         return BatchState(observed, tf.ones([self.num_envs], tf.bool), tf.zeros([], tf.int64), ())
 
-    def step(self, current: BatchState, action: Tensor, seed: Tensor) -> tuple[StepResult, BatchState]:
+    def step(self, current: BatchState, action: Sequence[Tensor], seed: Tensor) -> tuple[StepResult, BatchState]:
         clock = current.clock + 1
         return self._arrive(self._packed_step(action, clock), clock)
 
-    def play(self, current: BatchState, choose: Choose, length: int, seed: Deferred[Tensor]) -> Deferred[Unroll]:
+    def play(
+        self, current: BatchState, state: Any, choose: Choose, length: int, seed: Deferred[Tensor]
+    ) -> Deferred[Unroll]:
         """Each operation outside XLA costs the loop microseconds, so it carries and records only the packed results."""
 
-        def decide(time: Tensor, current: BatchState) -> tuple[Tensor, Tensor]:
-            choice = choose(current.observed, current.first, time)
-            return choice, self.actions.decode(choice)
-
-        def advance(time: Tensor, carried: tuple[Tensor, Tensor]) -> tuple[Any, Any]:
-            previous = carried[0]
-            clock = carried[1] + 1
-            choice, action = compiled(lambda: decide(time, self._arrive(previous, current.clock)[1]))
+        def advance(time: Tensor, carried: tuple[Tensor, Tensor, Any]) -> tuple[Any, Any]:
+            previous, clock, state = carried
+            clock += 1
+            decision, action = compiled(lambda: choose(self._arrive(previous, current.clock)[1], state, time))
             packed = self._packed_step(action, clock)
-            return (choice, packed), (packed, clock)
+            return (decision, packed), (packed, clock, decision.state)
 
-        def unpacked(choices: Tensor, packed: Tensor) -> Unroll:
+        def unpacked(decisions: Decision, packed: Tensor) -> Unroll:
             results, later = unpack(packed, self._specs)
             seen = tf.nest.map_structure(lambda now, rest: tf.concat([[now], rest[:-1]], 0), current.observed, later)
-            return Unroll(seen, choices, results, self._arrive(packed[-1], current.clock + length)[1])
+            return Unroll(seen, decisions, results, self._arrive(packed[-1], current.clock + length)[1])
 
         if length == 1:  # Setting up the loop would cost more than the step.
-            choice, action = compiled(decide, 0, current)
+            decision, action = compiled(choose, current, state, 0)
             packed = self._packed_step(action, current.clock + 1)
-            return lambda: unpacked(choice[None], packed[None])
+            return lambda: unpacked(*tf.nest.map_structure(lambda each: each[None], (decision, packed)))
         no = tf.zeros([self.num_envs], tf.bool)
-        start = pack((StepResult(current.observed, tf.zeros(no.shape), current.first, no, ~no), current.observed))
-        records, _ = _record(advance, (start, current.clock), (_choice_spec(self), start), length)
+        info = tf.zeros([self.num_envs, len(self.info_keys)]) if self.info_keys else ()
+        start = pack((StepResult(current.observed, tf.zeros(no.shape), current.first, no, ~no, info), current.observed))
+        records, _ = _record(advance, (start, current.clock, state), (_decision_specs(self, state), start), length)
         return lambda: unpacked(*records)
 
     def snapshot(self) -> Snapshot | None:
@@ -243,23 +273,24 @@ class PythonBatch:
             batch.disturbed = True
         self.disturbed = False
 
-    def _packed_step(self, action: Tensor, clock: Tensor) -> Tensor:
-        return self.bridge.call_packed(self._step, [action, clock], self._specs)
+    def _packed_step(self, action: Sequence[Tensor], clock: Tensor) -> Tensor:
+        return self.bridge.call_packed(self._step, [clock, *action], self._specs)
 
     def _arrive(self, packed: Tensor, clock: Tensor) -> tuple[StepResult, BatchState]:
         result, observed = unpack(packed, self._specs)
         return result, BatchState(observed, result.terminated | result.truncated | ~result.valid, clock, ())
 
-    def _step(self, action: np.ndarray, clock: int) -> tuple[np.ndarray, ...]:
+    def _step(self, clock: int, *action: np.ndarray) -> tuple[np.ndarray, ...]:
         """The step's result and the next observation, flattened."""
-        result, observed = self._group.step(native_actions(self.actions.space, action))
+        result, observed = self._group.step(native_actions(self.actions.space, self.actions.join(action)))
         require_finite(Flaw.REWARD, result.reward, clock)
         if result.observed is observed:
             successor = observed = self._playable(observed, clock)
         else:
             successor = self._checked(result.observed, clock)
             observed = self._playable(observed, clock)
-        return *successor.observation, successor.action_mask, *result[1:], *observed.observation, observed.action_mask
+        outcome = result[1:] if self.info_keys else result[1:-1]
+        return *successor.observation, successor.action_mask, *outcome, *observed.observation, observed.action_mask
 
     def _checked(self, observed: MaskedObservation, clock: int) -> MaskedObservation:
         for leaf, values in zip(self.observations.leaves, observed.observation, strict=True):
@@ -270,12 +301,12 @@ class PythonBatch:
         if mask.shape[1] and not self._mask_width:
             raise ValueError("step() gave an action mask, but reset() gave none. Put one in the info of both.")
         if mask.shape[1]:
-            check_mask_width(mask.shape[1:], self.actions.sizes)
+            check_mask_width(mask.shape[1:], self.actions.mask_sizes)
         return MaskedObservation(observed.observation, mask)
 
     def _playable(self, observed: MaskedObservation, clock: int) -> MaskedObservation:
         observed = self._checked(observed, clock)
-        if self._mask_width and (stuck := without_legal_action(observed.action_mask, self.actions.sizes)).any():
+        if self._mask_width and (stuck := without_legal_action(observed.action_mask, self.actions.mask_sizes)).any():
             raise Flaw.MASK.error(int(stuck.argmax()), clock)
         return observed
 
@@ -293,12 +324,12 @@ def _record(advance: Callable[..., Any], start: Any, specs: Any, length: int) ->
     return tf.nest.map_structure(lambda each: each.stack(), records), last
 
 
-def _choice_spec(envs: EnvBatch) -> tf.TensorSpec:
-    return tf.TensorSpec(
-        [envs.num_envs, envs.actions.noise_shape[0]], tf.int32 if envs.actions.discrete else tf.float32
-    )
+def _decision_specs(envs: EnvBatch, state: Any) -> Decision:
+    row = envs.actions.choice_spec
+    return Decision(tf.TensorSpec([envs.num_envs, *row.shape], row.dtype), specs_of(state))
 
 
 def _result_specs(envs: EnvBatch, observed: MaskedObservation) -> StepResult:
     flag = tf.TensorSpec([envs.num_envs], tf.bool)
-    return StepResult(observed, tf.TensorSpec([envs.num_envs]), flag, flag, flag)
+    info = tf.TensorSpec([envs.num_envs, len(envs.info_keys)]) if envs.info_keys else ()
+    return StepResult(observed, tf.TensorSpec([envs.num_envs]), flag, flag, flag, info)

@@ -11,9 +11,8 @@ from tfrl.envs.compiled import CompiledEnv
 from tfrl.envs.groups import MaskedObservation
 from tfrl.errors import Flaw
 from tfrl.graph.functions import graph_function
-from tfrl.math import Categorical, Gaussian
 from tfrl.math.seeds import fold, make_seed, split
-from tfrl.spaces.actions import DiscreteActions
+from tfrl.spaces.actions import actions_of
 from tfrl.spaces.masks import without_legal_action
 
 _NUM_ENVS = 7  # Unlike the usual sizes of states and actions, so that swapped axes show.
@@ -28,21 +27,22 @@ def check(env: CompiledEnv, *, steps: int = 250, seed: int = 0) -> None:
     if not isinstance(env, CompiledEnv):
         raise TypeError(f"check takes an instance of a subclass of tfrl.envs.CompiledEnv, not {env!r}.")
     batch = CompiledBatch(env, _NUM_ENVS)
+    actions = actions_of(env.action_space, normalized=True)
     root = make_seed(seed)
 
     def play(current: BatchState, seed: Tensor) -> Any:
         action_seed, step_seed = split(seed, 2)
-        return batch.step(current, _random_action(batch, current.observed, action_seed), step_seed)
+        choice = actions.random_choice(current.observed.action_mask, action_seed)
+        return batch.step(current, actions.decode(choice), step_seed)
 
     current = batch.reset(root)
     _require_same(current, batch.reset(root), "reset()")
+    _check_mask(batch, current.observed, 0)
     _require_same(play(current, root), play(current, root), "step()")
     compiled_play = graph_function(play, xla=True)
     for step in range(steps):
         _check_observed(batch, current.observed, step)
-        mask = current.observed.action_mask.numpy()
-        if mask.size and (stuck := without_legal_action(mask, batch.actions.sizes)).any():
-            raise Flaw.MASK.error(int(stuck.argmax()), step)
+        _check_mask(batch, current.observed, step)
         try:
             result, current = compiled_play(current, fold(root, step))
         except (tf.errors.OpError, AttributeError, NotImplementedError, TypeError) as error:
@@ -55,18 +55,6 @@ def check(env: CompiledEnv, *, steps: int = 250, seed: int = 0) -> None:
         _check_observed(batch, result.observed, step + 1)
 
 
-def _random_action(batch: CompiledBatch, observed: MaskedObservation, seed: Tensor) -> Tensor:
-    actions = batch.actions
-    zeros = tf.zeros([batch.num_envs, *batch.actions.noise_shape])
-    if isinstance(actions, DiscreteActions):
-        legal = actions.legal(observed.action_mask)
-        return actions.decode(Categorical(zeros, legal | ~tf.reduce_any(legal, -1, keepdims=True)).sample(seed))
-    bounds = np.stack([actions.space.low.ravel(), actions.space.high.ravel()])
-    low, high = np.where(np.abs(bounds) < 1e6, bounds, [[-1.0], [1.0]])
-    spread = Gaussian(zeros, zeros).sample(seed) * ((high - low) / 2).astype(np.float32)
-    return actions.decode(spread + ((high + low) / 2).astype(np.float32))
-
-
 def _require_same(first: Any, second: Any, method: str) -> None:
     pairs = zip(tf.nest.flatten(first), tf.nest.flatten(second), strict=True)
     if not all(np.array_equal(one, other, equal_nan=True) for one, other in pairs):
@@ -74,6 +62,12 @@ def _require_same(first: Any, second: Any, method: str) -> None:
             f"{method} gave two results for the same arguments. Keep all that changes in the state, and draw random "
             "numbers with tf.random.stateless_* from the seed that is passed in."
         )
+
+
+def _check_mask(batch: CompiledBatch, observed: MaskedObservation, step: int) -> None:
+    mask = observed.action_mask.numpy()
+    if mask.size and (stuck := without_legal_action(mask, batch.actions.mask_sizes)).any():
+        raise Flaw.MASK.error(int(stuck.argmax()), step)
 
 
 def _check_observed(batch: CompiledBatch, observed: MaskedObservation, step: int) -> None:

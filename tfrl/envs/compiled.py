@@ -41,9 +41,13 @@ class CompiledEnv(abc.ABC):
         """A batch of observations, nested as the observation space is."""
 
     @abc.abstractmethod
-    def step(self, state: Any, action: Tensor, seed: Tensor) -> Step:
-        """One step. `action` is [batch, *action_space.shape], valid, and float32 or int32."""
+    def step(self, state: Any, action: Any, seed: Tensor) -> Step:
+        """One step. `action` is valid, nested as its space is, and each part is [batch, *shape], float32 or int32."""
 
     def action_mask(self, state: Any) -> Tensor | None:
         """Which actions are legal, as bool [batch, sum of branch sizes]. None means that all always are."""
         return None
+
+    def info(self, state: Any) -> dict[str, Tensor]:
+        """Measures for `info_keys`, each [batch]. Those of an episode's last state count."""
+        return {}

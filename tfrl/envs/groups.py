@@ -8,7 +8,9 @@ import gymnasium
 import numpy as np
 
 from tfrl.envs import snapshots
+from tfrl.envs.infos import final_values
 from tfrl.spaces.masks import flat_mask
+from tfrl.spaces.nests import row_of
 from tfrl.spaces.observations import MASK_KEY, Observations
 
 Snapshot = dict[str, np.ndarray]
@@ -29,6 +31,7 @@ class StepResult(NamedTuple):
     terminated: Any
     truncated: Any
     valid: Any  # False where an environment spent the step on a reset, so that there is no transition.
+    info: Any = ()  # With info keys, their values where an episode ended, [batch, key]. NaN means no value.
 
 
 class Group(Protocol):
@@ -42,8 +45,8 @@ class Group(Protocol):
     def reset(self, seeds: Sequence[int]) -> MaskedObservation:
         """Begins new episodes everywhere."""
 
-    def step(self, actions: np.ndarray) -> tuple[StepResult, MaskedObservation]:
-        """The result of the actions, and what to act on next."""
+    def step(self, actions: Any) -> tuple[StepResult, MaskedObservation]:
+        """The result of the actions, arrays that are nested as their space is, and what to act on next."""
 
     def snapshot(self) -> list[Snapshot | None]:
         """The state of each environment, or None where it cannot be saved."""
@@ -62,8 +65,11 @@ class EnvList:
     time, and its errors say which environment they come from. `first` is the number of its first environment.
     """
 
-    def __init__(self, envs: Sequence[gymnasium.Env], *, owned: bool, first: int = 0) -> None:
+    def __init__(
+        self, envs: Sequence[gymnasium.Env], *, owned: bool, first: int = 0, info_keys: Sequence[str] = ()
+    ) -> None:
         self.envs = envs
+        self._info_keys = info_keys
         self.objects = [env.unwrapped for env in envs]
         self.num_envs = len(envs)
         self._owned = owned
@@ -79,7 +85,7 @@ class EnvList:
     def reset(self, seeds: Sequence[int]) -> MaskedObservation:
         return self._stack([self._reset(index, seed) for index, seed in enumerate(seeds)])
 
-    def step(self, actions: np.ndarray) -> tuple[StepResult, MaskedObservation]:
+    def step(self, actions: Any) -> tuple[StepResult, MaskedObservation]:
         result = self.step_without_reset(actions)
         ended = np.flatnonzero(result.terminated | result.truncated)
         if not ended.size:
@@ -88,26 +94,32 @@ class EnvList:
             result.observed, ended, self._stack([self._reset(int(i), None) for i in ended], ended)
         )
 
-    def step_without_reset(self, actions: np.ndarray) -> StepResult:
+    def step_without_reset(self, actions: Any) -> StepResult:
         """Steps each environment and leaves it where it ends up."""
         results = []
-        scalar = isinstance(self.action_space, gymnasium.spaces.Discrete)
+        # Plain indexing is quickest, but it would make a scalar of a Box without axes.
+        plain = isinstance(self.action_space, gymnasium.spaces.Discrete) or self.action_space.shape
+        rows = actions if plain else [row_of(self.action_space, actions, index) for index in range(self.num_envs)]
         try:
             for index, env in enumerate(self.envs):
-                results.append(env.step(actions[index] if scalar else actions[index, ...]))
+                results.append(env.step(rows[index]))
         except Exception as error:
             error.add_note(f"Raised by step() of environment {self._first + len(results)}.")
             raise
         if any(len(result) != 5 for result in results):
             raise TypeError(f"step() must return observation, reward, terminated, truncated and info. {OLD_GYM}")
         observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
-        return StepResult(
+        result = StepResult(
             self._stack(list(zip(observations, infos, strict=True))),
             scalars("reward", rewards, np.float32, self.num_envs),
             scalars("terminated", terminated, bool, self.num_envs),
             scalars("truncated", truncated, bool, self.num_envs),
             np.ones(self.num_envs, bool),
         )
+        if not self._info_keys:
+            return result
+        finals = {row: infos[row] for row in np.flatnonzero(result.terminated | result.truncated).tolist()}
+        return result._replace(info=final_values(finals, self._info_keys, self.num_envs))
 
     def snapshot(self) -> list[Snapshot | None]:
         return [snapshots.capture(env) for env in self.envs]

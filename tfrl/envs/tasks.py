@@ -1,7 +1,7 @@
 """From whatever a user gives as a task to a batch of environments."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium
@@ -27,6 +27,7 @@ def open_batch(
     num_workers: int = 0,
     worker_timeout: float = 60.0,
     bins: Bins = None,
+    info_keys: Sequence[str] = (),
 ) -> EnvBatch:
     """`num_envs` copies of a task; if that is None, as many as the task has, or else `default_num_envs`."""
     env, make = open_env(task)
@@ -37,26 +38,26 @@ def open_batch(
             "Pass one, or leave num_workers at 0."
         )
     if isinstance(env, CompiledEnv):
-        return CompiledBatch(env, count, bins)
+        return CompiledBatch(env, count, bins, info_keys)
     group: Group
     copies: list[Any] = [env]
     if isinstance(env, VectorEnv):
-        group = VectorGroup(env, owned=make is not None)
+        group = VectorGroup(env, owned=make is not None, info_keys=info_keys)
     elif make is None:
-        group = EnvList([env], owned=False)
+        group = EnvList([env], owned=False, info_keys=info_keys)
     elif num_workers:
         env.close()
-        group = WorkerGroup(make, count, num_workers, worker_timeout)
+        group = WorkerGroup(make, count, num_workers, worker_timeout, info_keys)
     else:
         copies += [make() for _ in range(count - 1)]
-        group = EnvList(copies, owned=True)
+        group = EnvList(copies, owned=True, info_keys=info_keys)
     with closed_on_error(group):
         if num_envs not in (None, group.num_envs):
             raise ValueError(
                 f"num_envs is {num_envs}, but the task holds {group.num_envs} environment(s). Leave num_envs at None, "
                 "or pass a Gymnasium id or a function that makes one environment."
             )
-        return PythonBatch(env_name(env), group, copies, bins)
+        return PythonBatch(env_name(env), group, copies, bins, info_keys)
 
 
 def open_env(task: Any) -> tuple[Env, Callable[[], Any] | None]:

@@ -12,9 +12,12 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorObservationWrapper
 
 from tfrl.envs.groups import MaskedObservation, Snapshot, StepResult, replace_rows, scalars, stack_observations, widen
+from tfrl.envs.infos import final_values
 from tfrl.envs.snapshots import wrappers_of
-from tfrl.spaces.actions import DiscreteActions, native_actions
+from tfrl.math.seeds import make_seed
+from tfrl.spaces.actions import actions_of, native_actions
 from tfrl.spaces.masks import flat_mask
+from tfrl.spaces.nests import row_of
 from tfrl.spaces.observations import MASK_KEY, Observations
 
 #: Which environments of each vector environment will spend their next step on a reset.
@@ -25,7 +28,8 @@ _PROBE_STEPS = 10
 class VectorGroup:
     """Finds the real successor of each step, wherever the autoreset mode puts it."""
 
-    def __init__(self, env: VectorEnv, *, owned: bool) -> None:
+    def __init__(self, env: VectorEnv, *, owned: bool, info_keys: Sequence[str] = ()) -> None:
+        self._info_keys = info_keys
         self._env = env
         self._core: Any = env.unwrapped
         self._owned = owned
@@ -54,7 +58,7 @@ class VectorGroup:
         self._mask_width = observed.action_mask.shape[1]
         return observed
 
-    def step(self, actions: np.ndarray) -> tuple[StepResult, MaskedObservation]:
+    def step(self, actions: Any) -> tuple[StepResult, MaskedObservation]:
         try:
             with self._keeping_final_observations():
                 observation, reward, terminated, truncated, info = self._env.step(actions)
@@ -67,12 +71,13 @@ class VectorGroup:
         successor = current = self._observed(observation, info)
         ended = terminated | truncated
         rows = np.flatnonzero(ended)
+        measures = self._measures(info, rows) if self._info_keys else ()
         if self._mode is AutoresetMode.NEXT_STEP:
             _resetting[self._core] = ended
             # The next action of an environment that has ended is ignored, so any will do.
             current = current._replace(action_mask=widen(current.action_mask, self._mask_width) | ended[:, None])
         elif rows.size and self._same_step:
-            finals = [_row(info, row) for row in rows]
+            finals = [_row(info, row, [MASK_KEY]) for row in rows]
             pairs = [(each["final_obs"], each.get("final_info", {})) for each in finals]
             final = stack_observations(self.observations, self.action_space, pairs)
             self._require_distinct(final, _rows(current, rows))
@@ -80,7 +85,7 @@ class VectorGroup:
         elif rows.size:
             fresh = self._observed(*self._env.reset(options={"reset_mask": ended}))
             current = replace_rows(successor, rows, _rows(fresh, rows))
-        return StepResult(successor, reward, terminated, truncated, valid), current
+        return StepResult(successor, reward, terminated, truncated, valid, measures), current
 
     def snapshot(self) -> list[Snapshot | None]:
         return [None] * self.num_envs
@@ -91,6 +96,12 @@ class VectorGroup:
     def close(self) -> None:
         if self._owned:
             self._env.close()
+
+    def _measures(self, info: Any, ended: np.ndarray) -> np.ndarray:
+        finals = {row: _row(info, row, self._info_keys) for row in ended.tolist()}
+        if self._same_step:  # The rest is the reset's.
+            finals = {row: each.get("final_info", {}) for row, each in finals.items()}
+        return final_values(finals, self._info_keys, self.num_envs)
 
     def _observed(self, observation: Any, info: Any) -> MaskedObservation:
         batch = (self.num_envs,)
@@ -165,9 +176,9 @@ def _reset_overwrites_observation(env: gymnasium.Env) -> bool:
 def _legal_action(space: Any, legal: np.ndarray | None) -> Any:
     if legal is None or isinstance(space, gymnasium.spaces.Box):
         return copy.deepcopy(space).sample()
-    actions = DiscreteActions(space)
-    choice = np.argmax(actions.legal(legal[None]), axis=-1).astype(np.int32)
-    return native_actions(space, actions.decode(choice).numpy())[0]
+    actions = actions_of(space, normalized=True)
+    choice = actions.random_choice(legal[None], make_seed(0))
+    return row_of(space, native_actions(space, actions.join([each.numpy() for each in actions.decode(choice)])), 0)
 
 
 def _masks(info: Any) -> Any:
@@ -175,6 +186,8 @@ def _masks(info: Any) -> Any:
     if isinstance(info, Mapping):
         masks = info.get(MASK_KEY)
         given = info.get(f"_{MASK_KEY}", True)
+        if isinstance(masks, Mapping) and np.ndim(given):
+            masks = np.array([_entry(masks, row) for row in range(len(given))], object)
         if masks is None or (np.all(given) and getattr(masks, "dtype", None) != np.dtype(object)):
             return np.asarray(masks) if isinstance(masks, list) else masks
         masks = [mask if has else None for mask, has in zip(masks, np.broadcast_to(given, len(masks)), strict=True)]
@@ -183,13 +196,21 @@ def _masks(info: Any) -> Any:
     return None if all(each is None for each in masks) else masks
 
 
-def _row(info: Any, row: np.integer) -> Mapping[str, Any]:
+def _row(info: Any, row: Any, wanted: Sequence[str]) -> Mapping[str, Any]:
     """What tfrl reads of one environment's info, from a list of them or from Gymnasium's dict of arrays."""
     if not isinstance(info, Mapping):
         return info[row]
-    keys = [key for key in ("final_obs", "final_info", MASK_KEY) if key in info]
-    given = {key: info[key] for key in keys if f"_{key}" not in info or info[f"_{key}"][row]}
-    return {key: _row(value, row) if isinstance(value, Mapping) else value[row] for key, value in given.items()}
+    keys = [key for key in ("final_obs", "final_info", *wanted) if key in info]
+    given = [key for key in keys if f"_{key}" not in info or info[f"_{key}"][row]]
+    return {key: _row(info[key], row, wanted) if key == "final_info" else _entry(info[key], row) for key in given}
+
+
+def _entry(values: Any, row: Any) -> Any:
+    """One environment's value in Gymnasium's batch of them, where each key of a dict has a mask of its own."""
+    if not isinstance(values, Mapping):
+        return values[row]
+    keys = [key for key in values if not (str(key).startswith("_") and key[1:] in values)]
+    return {key: _entry(values[key], row) for key in keys if f"_{key}" not in values or values[f"_{key}"][row]}
 
 
 def _rows(observed: MaskedObservation, rows: np.ndarray) -> MaskedObservation:

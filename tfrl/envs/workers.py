@@ -23,6 +23,7 @@ import gymnasium
 import numpy as np
 
 from tfrl.envs.groups import EnvList, MaskedObservation, Snapshot, StepResult, widen
+from tfrl.spaces.nests import row_of
 from tfrl.spaces.observations import Observations
 
 _STARTUP_SECONDS = 120.0
@@ -35,7 +36,14 @@ class _WorkerGone(RuntimeError):
 class WorkerGroup:
     """`num_envs` environments, stepped by `num_workers` processes that each answer within `timeout` seconds."""
 
-    def __init__(self, make: Callable[[], gymnasium.Env], num_envs: int, num_workers: int, timeout: float) -> None:
+    def __init__(
+        self,
+        make: Callable[[], gymnasium.Env],
+        num_envs: int,
+        num_workers: int,
+        timeout: float,
+        info_keys: Sequence[str] = (),
+    ) -> None:
         if os.name != "posix":
             raise ValueError("Worker processes need Linux or macOS. Set num_workers=0.")
         if num_workers > num_envs:
@@ -45,6 +53,7 @@ class WorkerGroup:
         self._make = cloudpickle.dumps(make)
         self._registered = _registered()
         self._timeout = timeout
+        self._info_keys = info_keys
         self._shares = [
             slice(i * num_envs // num_workers, (i + 1) * num_envs // num_workers) for i in range(num_workers)
         ]
@@ -56,10 +65,12 @@ class WorkerGroup:
     def reset(self, seeds: Sequence[int]) -> MaskedObservation:
         return _join_observations(self._ask_any("reset", seeds))
 
-    def step(self, actions: np.ndarray) -> tuple[StepResult, MaskedObservation]:
+    def step(self, actions: Any) -> tuple[StepResult, MaskedObservation]:
         results, seen = zip(*self._ask("step", actions), strict=True)
-        successors, *rest = zip(*results, strict=True)
-        return StepResult(_join_observations(successors), *map(np.concatenate, rest)), _join_observations(seen)
+        successors, *rest, infos = zip(*results, strict=True)
+        info = np.concatenate(infos) if self._info_keys else ()
+        result = StepResult._make([_join_observations(successors), *map(np.concatenate, rest), info])
+        return result, _join_observations(seen)
 
     def snapshot(self) -> list[Snapshot | None]:
         try:
@@ -85,7 +96,7 @@ class WorkerGroup:
                     [sys.executable, "-c", program], pass_fds=[theirs.fileno()], env=environment, start_new_session=True
                 )
             self._workers.append((process, ours))
-            ours.send((self._make, self._registered, share))
+            ours.send((self._make, self._registered, share, self._info_keys))
         return self._answers(max(self._timeout, _STARTUP_SECONDS))
 
     def _ask_any(self, method: str, *arguments: Any) -> list[Any]:
@@ -99,8 +110,9 @@ class WorkerGroup:
         if not self._workers:
             raise _WorkerGone("The worker processes have ended. Call learn again to start new episodes in new ones.")
         for (_, connection), share in zip(self._workers, self._shares, strict=True):
+            own = [row_of(self.action_space, each, share) if method == "step" else each[share] for each in arguments]
             with contextlib.suppress(ConnectionError):  # A dead worker is reported below.
-                connection.send((method, [each[share] for each in arguments]))
+                connection.send((method, own))
         return self._answers(self._timeout)
 
     def _answers(self, timeout: float) -> list[Any]:
@@ -134,11 +146,12 @@ def serve(descriptor: int, parent: int) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Schedulers signal every process, but the parent still has to save.
     threading.Thread(target=_exit_with, args=[parent], daemon=True).start()
     with Connection(descriptor) as connection, contextlib.suppress(EOFError, ConnectionError):
-        make, registered, share = connection.recv()
+        make, registered, share, info_keys = connection.recv()
         try:
             make = cloudpickle.loads(make)
             _register(registered)
-            group = EnvList([make() for _ in range(share.start, share.stop)], owned=True, first=share.start)
+            envs = [make() for _ in range(share.start, share.stop)]
+            group = EnvList(envs, owned=True, first=share.start, info_keys=info_keys)
         except Exception as error:
             return connection.send(_portable(error))
         with contextlib.closing(group):

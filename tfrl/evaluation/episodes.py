@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
@@ -10,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.envs import sharing
+from tfrl.envs.infos import info_values, warn_of_missing
 from tfrl.envs.tasks import env_name, open_batch, open_env
 from tfrl.envs.vector import objects_of
 from tfrl.errors import Flaw
@@ -21,6 +23,7 @@ from tfrl.policies.policy import Policy
 from tfrl.problems import ControlProblem
 from tfrl.settings import Count, Natural, checked
 from tfrl.spaces.actions import served_dtype
+from tfrl.spaces.nests import parts_of, values_of
 from tfrl.spaces.observations import MASK_KEY, Observations
 from tfrl.task_record import TaskRecord
 
@@ -30,10 +33,11 @@ _LARGEST_BATCH = 256
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Evaluation:
-    """The return and the length of each episode that was played."""
+    """The return and the length of each episode that was played, and in `info`, its last value for each info key."""
 
     returns: np.ndarray
     lengths: np.ndarray
+    info: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
     @property
     def mean(self) -> float:
@@ -59,9 +63,15 @@ class Evaluation:
 
 
 def evaluate(
-    policy: Policy, task: Any, *, episodes: int = 20, seed: int = 0, opponent: Policy | None = None
+    policy: Policy,
+    task: Any,
+    *,
+    episodes: int = 20,
+    seed: int = 0,
+    opponent: Policy | None = None,
+    info_keys: Sequence[str] = (),
 ) -> Evaluation:
-    """Plays whole episodes as `policy.act` does by default, on the very environment that it is given.
+    """Plays whole episodes as `policy.step` does by default, on the very environment that it is given.
 
     Args:
         policy: A live or a loaded policy.
@@ -70,24 +80,32 @@ def evaluate(
         episodes: How many to play.
         seed: Decides the start states and all other chance.
         opponent: In a game, who fills the other seats, which rotate. By default it plays at random.
+        info_keys: Keys of an environment's `info` to read at each episode's last step. A missing one gives NaN.
     """
-    return evaluate_and_describe(policy, task, episodes, seed, opponent)[0]
+    result = evaluate_and_describe(policy, task, episodes, seed, opponent, info_keys)[0]
+    warn_of_missing([key for key, values in result.info.items() if np.isnan(values).all()])
+    return result
 
 
 def evaluate_and_describe(
-    policy: Policy, task: Any, episodes: int, seed: int, opponent: Policy | None = None
+    policy: Policy, task: Any, episodes: int, seed: int, opponent: Policy | None = None, info_keys: Sequence[str] = ()
 ) -> tuple[Evaluation, str, TaskRecord]:
     """What `evaluate` gives, with the name and the record of the task."""
     if not isinstance(policy, Policy):
         raise TypeError(f"evaluate takes a policy, such as agent.policy or one from tfrl.load_policy, not {policy!r}.")
     episodes = checked("episodes", episodes, Count)
     seed = checked("seed", seed, Natural)
+    keys = checked("info_keys", info_keys, tuple[str, ...])
+    if keys and (policy.interface.players or isinstance(task, ControlProblem)):
+        raise ValueError("info_keys= is for environments. Games and control problems have no info.")
     if policy.interface.players:
         returns, lengths, games = match_returns(policy, task, episodes, seed, opponent)
         return Evaluation(returns, lengths), games.name, TaskRecord([games.game])
     if opponent is not None:
         raise ValueError("opponent= is for policies that play games, and this one does not.")
     if isinstance(task, ControlProblem):
+        if policy.interface.state_size:
+            raise ValueError("A recurrent policy needs a time step: pass problem.as_env(step).")
         return Evaluation(*problem_returns(policy, task, episodes, seed)), type(task).__name__, TaskRecord([task])
     with contextlib.ExitStack() as stack:
         env, make = open_env(task)
@@ -98,43 +116,50 @@ def evaluate_and_describe(
             stack.enter_context(sharing.borrowed(env))
         if isinstance(env, gymnasium.Env):
             _require_spaces(policy, env.observation_space, env.action_space)
-            played = [_play_episode(policy, env, seed + i) for i in range(episodes)]
-            return Evaluation(*map(np.array, zip(*played, strict=True))), env_name(env), record
-        return _play_batch(policy, env, episodes, seed), env_name(env), record
+            played = [_play_episode(policy, env, seed + i, keys) for i in range(episodes)]
+            returns, lengths, measures = map(np.array, zip(*played, strict=True))
+        else:
+            returns, lengths, measures = _play_batch(policy, env, episodes, seed, keys)
+        return Evaluation(returns, lengths, dict(zip(keys, measures.T, strict=True))), env_name(env), record
 
 
-def _play_episode(policy: Policy, env: gymnasium.Env, seed: int) -> tuple[float, int]:
+def _play_episode(policy: Policy, env: gymnasium.Env, seed: int, keys: Sequence[str]) -> tuple[float, int, np.ndarray]:
     observation, info = env.reset(seed=seed)
+    state = policy.initial_state()
     total = 0.0
     for length in range(1, MAX_EPISODE_STEPS + 1):
         mask = None if policy.interface.observations.holds_mask else info.get(MASK_KEY)
-        observation, reward, terminated, truncated, info = env.step(policy.act(observation, action_mask=mask))
+        action, state = policy.step(observation, state, action_mask=mask)
+        observation, reward, terminated, truncated, info = env.step(action)
         total += np.asarray(reward, float).item()
         if not math.isfinite(total):
             raise Flaw.REWARD.error(0, length)
         if terminated or truncated:
-            return total, length
+            return total, length, info_values(info, keys)
     raise _endless()
 
 
-def _play_batch(policy: Policy, env: Any, episodes: int, seed: int) -> Evaluation:
+def _play_batch(policy: Policy, env: Any, episodes: int, seed: int, keys: Sequence[str]) -> tuple[np.ndarray, ...]:
     """Each environment plays a fixed share: taking the first episodes to end would favour short ones."""
     bins = policy.interface.actions.bins
     root = make_seed(seed)
-    envs = open_batch(env, None, default_num_envs=min(episodes, _LARGEST_BATCH), bins=bins)
+    envs = open_batch(env, None, default_num_envs=min(episodes, _LARGEST_BATCH), bins=bins, info_keys=keys)
     _require_spaces(policy, envs.observations.space, envs.actions.space)
     current = envs.reset(fold(root, 0))
     advance = graph_function(lambda at, action: envs.step(at, action, fold(root, at.clock + 1)), xla=False)
     returns = np.zeros(episodes)
     lengths = np.zeros(episodes, int)
+    measures = np.full((episodes, len(keys)), np.nan)
+    state = policy.initial_state(envs.num_envs)
+    dtypes = [served_dtype(part) for part in envs.actions.parts.values()]
     playing = np.arange(envs.num_envs)
     while (counted := playing < episodes).any():
         mask = current.observed.action_mask.numpy()
-        action = policy.act(
-            envs.observations.join(current.observed.observation), action_mask=mask if mask.size else None
-        )
+        observation = envs.observations.join(current.observed.observation)
+        state = np.where(current.first.numpy()[:, None], 0, state)
+        action, state = policy.step(observation, state, action_mask=mask if mask.size else None)
         with envs.bridge.original_errors():
-            result, current = advance(current, tf.cast(action, served_dtype(policy.action_space)))
+            result, current = advance(current, list(map(tf.cast, values_of(policy.action_space, action), dtypes)))
         reward = result.reward.numpy()
         ended = result.terminated.numpy() | result.truncated.numpy()
         if not np.isfinite(reward).all():
@@ -143,18 +168,23 @@ def _play_batch(policy: Policy, env: Any, episodes: int, seed: int) -> Evaluatio
         lengths[playing[counted]] += result.valid.numpy()[counted]
         if lengths[playing[counted]].max() > MAX_EPISODE_STEPS:
             raise _endless()
+        if keys:
+            measures[playing[counted & ended]] = result.info.numpy()[counted & ended]
         playing += envs.num_envs * ended
-    return Evaluation(returns, lengths)
+    return returns, lengths, measures
 
 
 def _require_spaces(policy: Policy, observation_space: gymnasium.Space, action_space: gymnasium.Space) -> None:
     def layout(observations: Observations) -> list[Any]:
         return [(leaf.path, leaf.shape, leaf.size) for leaf in observations.leaves]
 
+    def choices(space: gymnasium.Space) -> list[Any]:
+        """The parts in their order, which is that of a mask. Boxes may differ in their bounds."""
+        return [(path, each.shape, isinstance(each, gymnasium.spaces.Box) or each) for path, each in parts_of(space)]
+
     if layout(Observations(observation_space)) != layout(policy.interface.observations):
         raise ValueError(f"The policy observes {policy.observation_space}, but this task shows {observation_space}.")
-    boxes = all(isinstance(each, gymnasium.spaces.Box) for each in (action_space, policy.action_space))
-    if action_space.shape != policy.action_space.shape or not (boxes or action_space == policy.action_space):
+    if choices(action_space) != choices(policy.action_space):
         raise ValueError(f"The policy acts in {policy.action_space}, but this task takes {action_space}.")
 
 

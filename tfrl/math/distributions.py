@@ -6,7 +6,7 @@ from typing import NamedTuple
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl.math.seeds import normal, uniform
+from tfrl.math.seeds import normal, split, uniform
 from tfrl.math.tensors import entries
 
 _LOG_TWO_PI = math.log(2 * math.pi)
@@ -94,18 +94,57 @@ class MultiCategorical(Categorical):
         return tf.reduce_sum(super().entropy(), axis=-1)
 
 
-Distribution = Gaussian | Categorical
+class Joint(NamedTuple):
+    """Continuous entries and discrete branches, all independent. A value is floats: [..., entries + branches]."""
+
+    continuous: Gaussian
+    discrete: MultiCategorical
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        """The log-density of the entries, plus the log-probability of the choices."""
+        size = self.continuous.mean.shape[-1]
+        return self.continuous.log_prob(value[..., :size]) + self.discrete.log_prob(value[..., size:])
+
+    def kl(self, other: "Joint") -> Tensor:
+        """KL(self || other)."""
+        return self.continuous.kl(other.continuous) + self.discrete.kl(other.discrete)
+
+    def entropy(self) -> Tensor:
+        """The entropy, in nats."""
+        return self.continuous.entropy() + self.discrete.entropy()
+
+    def sample(self, seed: Tensor) -> Tensor:
+        """One draw for a stateless seed."""
+        first, second = split(seed, 2)
+        return _joined(self.continuous.sample(first), self.discrete.sample(second))
+
+
+Distribution = Gaussian | Categorical | Joint
 
 
 def sample_with(distribution: Distribution, noise: Tensor) -> Tensor:
     """The draw that goes with standard normal or Gumbel `noise`. Zero noise gives the mode."""
+    if isinstance(distribution, Joint):
+        gaussian, categorical = distribution
+        size = gaussian.mean.shape[-1]
+        discrete_noise = tf.reshape(noise[..., size:], [-1, *categorical.logits.shape[-2:]])
+        return _joined(sample_with(gaussian, noise[..., :size]), sample_with(categorical, discrete_noise))
     if isinstance(distribution, Gaussian):
         return distribution.mean + tf.exp(distribution.log_std) * noise
     return tf.argmax(_only_legal(distribution, distribution.logits + noise), axis=-1, output_type=tf.int32)
 
 
+def mode(distribution: Distribution) -> Tensor:
+    """The most likely value."""
+    if isinstance(distribution, Joint):
+        return _joined(*map(mode, distribution))
+    return distribution.mean if isinstance(distribution, Gaussian) else sample_with(distribution, 0.0)
+
+
 def coordinates(distribution: Distribution) -> list[Tensor]:
     """The tensors that `fisher_product` takes changes of."""
+    if isinstance(distribution, Joint):
+        return coordinates(distribution.continuous) + coordinates(distribution.discrete)
     if isinstance(distribution, Gaussian):
         return [distribution.mean, distribution.log_std + tf.zeros_like(distribution.mean)]
     return [distribution.logits]
@@ -113,6 +152,9 @@ def coordinates(distribution: Distribution) -> list[Tensor]:
 
 def fisher_product(distribution: Distribution, tangents: list[Tensor]) -> list[Tensor]:
     """The Fisher matrix of the coordinates, times a change of them."""
+    if isinstance(distribution, Joint):
+        gaussian, categorical = distribution
+        return fisher_product(gaussian, tangents[:2]) + fisher_product(categorical, tangents[2:])
     if isinstance(distribution, Gaussian):
         return [tangents[0] * tf.exp(-2 * distribution.log_std), 2 * tangents[1]]
     return [distribution.probabilities() * (tangents[0] - _expectation(distribution, tangents[0])[..., None])]
@@ -126,6 +168,10 @@ def log_probabilities(distribution: Categorical) -> Tensor:
 def gumbel(noise: Tensor) -> Tensor:
     """Standard Gumbel noise from noise that is uniform on [0, 1)."""
     return -tf.math.log(-tf.math.log(tf.maximum(noise, 1e-20)))
+
+
+def _joined(entries: Tensor, choices: Tensor) -> Tensor:
+    return tf.concat([entries, tf.cast(choices, entries.dtype)], axis=-1)
 
 
 def _expectation(distribution: Categorical, values: Tensor) -> Tensor:

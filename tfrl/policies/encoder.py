@@ -9,7 +9,8 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl.policies.normalizer import RunningNormalizer
+from tfrl.math.sequences import RecurrentFeatures
+from tfrl.policies.normalizer import EPSILON, RunningNormalizer
 from tfrl.spaces.observations import Leaf, Observations
 
 Features: TypeAlias = Tensor | dict[str, Tensor]
@@ -19,16 +20,27 @@ class Encoder(keras.layers.Layer):
     """Normalises Boxes, makes categories one-hot, and scales images to [0, 1] as [batch, height, width, channels].
 
     The features of a single Box keep its shape. Several leaves are joined into one vector, or, if there is an image
-    among them, kept in a dict by name.
+    among them, kept in a dict by name. If `recurrent`, the networks' state follows the leaves, and the layer gives
+    `RecurrentFeatures`.
     """
 
     def __init__(
-        self, observations: Observations, *, normalize: bool, center: bool = True, clip: float | None = 10.0
+        self,
+        observations: Observations,
+        *,
+        normalize: bool,
+        center: bool = True,
+        clip: float | None = 10.0,
+        epsilon: float = EPSILON,
+        recurrent: bool = False,
     ) -> None:
         super().__init__(name="encoder", dtype="float32", autocast=False)
         self.observations = observations
         size = sum(leaf.size for leaf in observations.leaves if leaf.is_measurement)
-        self.normalizer = RunningNormalizer([size], center=center, clip=clip) if normalize and size else None
+        self.normalizer = None
+        if normalize and size:
+            self.normalizer = RunningNormalizer([size], center=center, clip=clip, epsilon=epsilon)
+        self.recurrent = recurrent
         self.built = True
 
     def inputs(self) -> list[keras.KerasTensor]:
@@ -37,11 +49,17 @@ class Encoder(keras.layers.Layer):
 
     def feature_inputs(self) -> Any:
         """Keras inputs for the features."""
-        return self._features(lambda name, shape: keras.Input(shape, dtype="float32", name=name))
+        return self._outputs(lambda name, shape, dtype="float32": keras.Input(shape, dtype=dtype, name=name))
 
-    def call(self, observation: Sequence[Tensor]) -> Features:
-        leaves = self.observations.leaves
+    def call(self, observation: Sequence[Tensor]) -> Features | RecurrentFeatures:
         values = tf.nest.flatten(observation)
+        if not self.recurrent:
+            return self._encode(values)
+        *values, state = values
+        return RecurrentFeatures(self._encode(values), tf.reduce_all(state == 0, axis=1), state)
+
+    def _encode(self, values: Sequence[Tensor]) -> Features:
+        leaves = self.observations.leaves
         if self.normalizer:
             sizes = [leaf.size for leaf in leaves if leaf.is_measurement]
             normalized = iter(tf.split(self.normalizer(self._measurements(values)), sizes, axis=1))
@@ -61,7 +79,13 @@ class Encoder(keras.layers.Layer):
             self.normalizer.absorb(steps.moments(self._valid_measurements))
 
     def compute_output_spec(self, observation: Any) -> Any:
-        return self._features(lambda _, shape: keras.KerasTensor((None, *shape), "float32"))
+        return self._outputs(lambda _, shape, dtype="float32": keras.KerasTensor((None, *shape), dtype))
+
+    def _outputs(self, make: Any) -> Any:
+        features = self._features(make)
+        if self.recurrent:
+            return RecurrentFeatures(features, make("restart", (), "bool"), make("state", (None,)))
+        return features
 
     def _features(self, make: Any) -> Any:
         leaves = self.observations.leaves
@@ -72,7 +96,7 @@ class Encoder(keras.layers.Layer):
         return make("features", (sum(leaf.size for leaf in leaves),))
 
     def _valid_measurements(self, steps: Any) -> tuple[Tensor, Tensor]:
-        return self._measurements(steps.observation), tf.reshape(steps.valid, [-1])
+        return self._measurements(steps.observation[: len(self.observations.leaves)]), tf.reshape(steps.valid, [-1])
 
     def _measurements(self, values: Sequence[Tensor]) -> Tensor:
         pairs = zip(self.observations.leaves, values, strict=True)

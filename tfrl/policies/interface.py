@@ -9,10 +9,12 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl.math.distributions import Gaussian, sample_with
-from tfrl.spaces.actions import Actions, DiscreteActions, actions_of
+from tfrl.math.distributions import Joint, mode, sample_with
+from tfrl.spaces.actions import Actions, actions_of
 from tfrl.spaces.descriptions import build_space, describe_space
 from tfrl.spaces.observations import MASK_KEY, Observations
+
+STATE_KEY = "state"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,11 +24,14 @@ class Interface:
     Attributes:
         observations: The model takes their leaves: one tensor, or a list if there are several or `players` is set.
         actions: What the model chooses among.
-        stochastic: Whether the model gives a distribution, as flat logits or as a Gaussian's mean and log standard
-            deviation. If not, it gives flat values of which the best is taken, or the continuous choice itself.
+        stochastic: Whether the model gives a distribution, as a Gaussian's mean and log standard deviation, as flat
+            logits, or as all three. If not, it gives flat values of which the best is taken, or the continuous choice
+            itself.
         masked: Whether training had action masks.
         players: The number of seats in a game. The model then takes the seat, int32 [batch], after the leaves, and the
             policy samples by default.
+        state_size: That of a recurrent model's state, or 0. It takes the state last, and gives a pair: its outputs and
+            the next state.
     """
 
     observations: Observations
@@ -34,26 +39,30 @@ class Interface:
     stochastic: bool
     masked: bool = False
     players: int | None = None
+    state_size: int = 0
 
     def inputs(self, purpose: Literal["decide", "serve"]) -> list[tf.TensorSpec]:
         """The named inputs of `decide`, or those of them that an export's signature takes."""
         specs = [tf.TensorSpec([None, *leaf.shape], leaf.dtype, leaf.name) for leaf in self.observations.leaves]
-        if self.masked or (self.actions.discrete and purpose == "decide"):
-            specs.append(tf.TensorSpec([None, self.actions.size], tf.bool, MASK_KEY))
+        if self.masked or (self.actions.mask_sizes and purpose == "decide"):
+            specs.append(tf.TensorSpec([None, sum(self.actions.mask_sizes)], tf.bool, MASK_KEY))
         if self.players:
             specs.append(tf.TensorSpec([None], tf.int32, "player"))
+        if self.state_size:
+            specs.append(tf.TensorSpec([None, self.state_size], tf.float32, STATE_KEY))
         if self.stochastic and purpose == "decide":
             specs.append(tf.TensorSpec([None, *self.actions.noise_shape], tf.float32, "noise"))
         return specs
 
     def decide(self, model: keras.Model, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        """`action`, with `probabilities` or `mean` and `std`. Without `noise`, the action is the most likely one.
+        """The action's parts, with `probabilities`, `mean`, `std` and `state` where they apply.
 
-        It is for checked inputs. `valid` is false where the model overflowed, and the action there means nothing.
+        Without `noise`, the action is the most likely one. It is for checked inputs. `valid` is false where the model
+        overflowed, and the action there means nothing.
         """
-        outputs = self._outputs(model, inputs)
-        valid = _each_row(_finite(tf.nest.flatten(outputs)[0]))
-        return self._decision(outputs, inputs.get(MASK_KEY), inputs.get("noise")) | {"valid": valid}
+        outputs, state = self._outputs(model, inputs)
+        valid = functools.reduce(tf.logical_and, (_each_row(_finite(each)) for each in tf.nest.flatten(outputs)))
+        return self._decision(outputs, inputs.get(MASK_KEY), inputs.get("noise")) | state | {"valid": valid}
 
     def serve(self, model: keras.Model, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         """As `decide`, for any inputs. The action is always in its space, and `valid` is false where one was bad."""
@@ -69,55 +78,66 @@ class Interface:
                 checks.append((value >= start) & (value < start + size))
         if self.players:
             checks.append((inputs["player"] >= 0) & (inputs["player"] < self.players))
+        if self.state_size:
+            checks.append(_finite(inputs[STATE_KEY]))
+            inputs[STATE_KEY] = tf.where(checks[-1], inputs[STATE_KEY], 0.0)
         mask = inputs.get(MASK_KEY)
-        if mask is not None:
-            assert isinstance(self.actions, DiscreteActions)
-            legal = self.actions.legal(mask)
+        branches = self.actions.branches
+        if branches and mask is not None:
+            legal = branches.legal(mask)
             checks.append(tf.reduce_any(legal, axis=-1, keepdims=True))
-            mask = self.actions.unpad(legal | (~checks[-1] & (np.arange(self.actions.widest) == 0)))
-        outputs = self._outputs(model, inputs)
+            mask = branches.mask_of(legal | (~checks[-1] & (np.arange(branches.widest) == 0)))
+        outputs, state = self._outputs(model, inputs)
         # Masked choices get a very low logit, which any legal one must exceed.
-        limit = 1e30 if self.actions.discrete else tf.float32.max
+        limit = 1e30 if branches else tf.float32.max
         checks += [_finite(each, limit) for each in tf.nest.flatten(outputs)]
         outputs = tf.nest.map_structure(lambda each: tf.where(_finite(each, limit), each, 0.0), outputs)
         valid = functools.reduce(tf.logical_and, map(_each_row, checks))
-        return self._decision(outputs, mask, inputs.get("noise")) | {"valid": valid}
+        return self._decision(outputs, mask, inputs.get("noise")) | state | {"valid": valid}
 
-    def _outputs(self, model: keras.Model, inputs: dict[str, Tensor]) -> Any:
-        names = [leaf.name for leaf in self.observations.leaves] + (["player"] if self.players else [])
+    def _outputs(self, model: keras.Model, inputs: dict[str, Tensor]) -> tuple[Any, dict[str, Tensor]]:
+        """What the model gives, and its next state by name, if it has one."""
+        names = [leaf.name for leaf in self.observations.leaves]
+        names += [name for name in ("player", STATE_KEY) if name in inputs]
         outputs = model([inputs[name] for name in names] if len(names) > 1 else inputs[names[0]], training=False)
-        return tf.nest.map_structure(lambda each: tf.cast(each, tf.float32), outputs)
+        outputs = tf.nest.map_structure(lambda each: tf.cast(each, tf.float32), outputs)
+        return (outputs[0], {STATE_KEY: outputs[1]}) if self.state_size else (outputs, {})
 
     def _decision(self, outputs: Any, mask: Tensor | None, noise: Any) -> dict[str, Tensor]:
         actions = self.actions
         if not (self.stochastic or actions.discrete):
-            return {"action": actions.decode(outputs)}
+            return dict(zip(actions.names, actions.decode(outputs), strict=True))
         distribution = actions.distribution(outputs, mask)
-        if isinstance(distribution, Gaussian):
-            choice = distribution.mean if noise is None else sample_with(distribution, noise)
-            return {"action": actions.decode(choice), "mean": distribution.mean, "std": tf.exp(distribution.log_std)}
-        assert isinstance(actions, DiscreteActions)
-        choice = sample_with(distribution, 0.0 if noise is None else noise)
-        probabilities = distribution.probabilities() if self.stochastic else tf.one_hot(choice, actions.widest)
-        return {"action": actions.decode(choice), "probabilities": actions.unpad(probabilities)}
+        choice = mode(distribution) if noise is None else sample_with(distribution, noise)
+        decision = dict(zip(actions.names, actions.decode(choice), strict=True))
+        parts: Any = distribution if isinstance(distribution, Joint) else [distribution]
+        if continuous := actions.continuous:
+            decision["mean"] = continuous.in_task_units(parts[0].mean)
+            decision["std"] = continuous.unit * tf.exp(parts[0].log_std)
+        if branches := actions.branches:
+            probabilities = parts[-1].probabilities() if self.stochastic else tf.one_hot(choice, branches.widest)
+            decision["probabilities"] = branches.unpad(probabilities)
+        return decision
 
     def to_dict(self) -> dict[str, Any]:
         """As JSON data."""
         return {
             "observation_space": describe_space(self.observations.space),
-            "action_space": describe_space(self.actions.space),
+            "action_space": describe_space(self.actions.space, ordered=True),
             "bins": self.actions.bins and list(self.actions.bins),
             "stochastic": self.stochastic,
             "masked": self.masked,
             "players": self.players,
-        }
+        } | ({"state_size": self.state_size} if self.state_size else {})
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "Interface":
         """The inverse of `to_dict`."""
         observations = Observations(build_space(data["observation_space"]), data.get("image_axes"))
         actions = actions_of(build_space(data["action_space"]), data["bins"])
-        return cls(observations, actions, data["stochastic"], data["masked"], data["players"])
+        return cls(
+            observations, actions, data["stochastic"], data["masked"], data["players"], data.get("state_size", 0)
+        )
 
 
 def _finite(values: Tensor, limit: float = tf.float32.max) -> Tensor:

@@ -79,18 +79,28 @@ def dense(size: int, *, gain: float, activation: str | None = None) -> keras.lay
 
 
 class WithLogStd(keras.layers.Layer):
-    """Pairs the mean of a Gaussian with a learned log standard deviation that does not depend on the observation."""
+    """Pairs the mean of a Gaussian with a learned log standard deviation that does not depend on the observation.
+
+    Any outputs after the first `size` are logits, and come third.
+    """
 
     def __init__(self, size: int, initial: float) -> None:
         super().__init__(dtype="float32")
         self.log_std = self.add_weight((size,), keras.initializers.Constant(initial), name="log_std")
         self.built = True
 
-    def call(self, mean: Tensor) -> tuple[Tensor, Tensor]:
-        return mean, self.log_std + tf.zeros_like(mean)
+    def call(self, outputs: Tensor) -> tuple[Tensor, ...]:
+        sizes = self._sizes(outputs.shape)
+        mean, *logits = tf.split(outputs, sizes, axis=1) if len(sizes) > 1 else [outputs]
+        return mean, self.log_std + tf.zeros_like(mean), *logits
 
     def compute_output_shape(self, shape: Any) -> Any:
-        return shape, shape
+        sizes = self._sizes(shape)
+        return tuple((shape[0], size) for size in (sizes[0], *sizes))
+
+    def _sizes(self, shape: Any) -> list[int]:
+        size = self.log_std.shape[0]
+        return [size] if shape[-1] == size else [size, shape[-1] - size]
 
 
 @contextlib.contextmanager

@@ -9,9 +9,11 @@ from tensorflow import Tensor
 
 from tfrl.errors import NonFiniteError
 from tfrl.math.moments import Moments
-from tfrl.settings import Positive, checked
+from tfrl.settings import NonNegative, Positive, checked
 
-_EPSILON = 1e-8
+EPSILON = 1e-8
+# Below this share of the mean, a deviation is float64's rounding.
+_ROUNDING = 1e-13
 
 
 class RunningNormalizer(keras.layers.Layer):
@@ -23,15 +25,23 @@ class RunningNormalizer(keras.layers.Layer):
         shape: The shape of one value, without the batch axis.
         center: Whether to subtract the mean, or only to divide by the standard deviation.
         clip: The bound on the size of the output, or None.
+        epsilon: Added to the variance. With 0, values are read alike in any units, however small.
     """
 
     def __init__(
-        self, shape: Sequence[int] = (), *, center: bool = True, clip: float | None = 10.0, name: str | None = None
+        self,
+        shape: Sequence[int] = (),
+        *,
+        center: bool = True,
+        clip: float | None = 10.0,
+        name: str | None = None,
+        epsilon: float = EPSILON,
     ) -> None:
         super().__init__(name=name, dtype="float32", autocast=False)
         self.shape = tuple(shape)
         self.center = checked("center", center, bool)
         self.clip = checked("clip", clip, Positive | None)
+        self.epsilon = checked("epsilon", epsilon, NonNegative)
         self.count = self._statistic("count", (), "zeros", "float64")
         self.mean = self._statistic("mean", self.shape, "zeros", "float64")
         self.variance = self._statistic("variance", self.shape, "ones", "float64")
@@ -73,7 +83,7 @@ class RunningNormalizer(keras.layers.Layer):
         return input_shape
 
     def get_config(self) -> dict[str, Any]:
-        return {"shape": self.shape, "center": self.center, "clip": self.clip, "name": self.name}
+        return {name: getattr(self, name) for name in ("shape", "center", "clip", "name", "epsilon")}
 
     def absorb(self, batch: Moments) -> Tensor:
         """Takes in the `size`, `mean` and `variance` of a batch if they are finite, and says whether they were."""
@@ -88,7 +98,11 @@ class RunningNormalizer(keras.layers.Layer):
 
     def _affine(self, moments: Moments) -> tuple[Tensor, Tensor]:
         shift = moments.mean if self.center else tf.zeros_like(moments.mean)
-        return shift, tf.math.rsqrt(moments.variance + _EPSILON)
+        variance = moments.variance + self.epsilon
+        if not self.epsilon:  # An entry that has never changed is measured by its own size.
+            square = tf.square(moments.mean)
+            variance = tf.where(variance > _ROUNDING**2 * square, variance, tf.where(square > 0, square, 1))
+        return shift, tf.minimum(tf.math.rsqrt(variance), tf.float32.max)
 
     def _statistic(self, name: str, shape: tuple[int, ...], initializer: str, dtype: str) -> keras.Variable:
         return self.add_weight(shape, initializer, dtype, trainable=False, autocast=False, name=name)

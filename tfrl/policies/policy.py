@@ -1,6 +1,6 @@
 """The policy that users hold: from raw observations to valid actions, in NumPy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,11 @@ import tensorflow as tf
 from tfrl.errors import CheckpointError, NonFiniteError
 from tfrl.graph.functions import graph_function, on_arrays
 from tfrl.policies.export import EXPORT, write_export
-from tfrl.policies.interface import Interface
+from tfrl.policies.interface import STATE_KEY, Interface
+from tfrl.settings import Natural, checked
 from tfrl.spaces.actions import native_actions
 from tfrl.spaces.masks import check_mask_width, flat_mask, without_legal_action
+from tfrl.spaces.nests import row_of
 from tfrl.spaces.observations import MASK_KEY
 from tfrl.storage.files import PathLike, plain_path
 from tfrl.storage.folders import stored_format
@@ -32,7 +34,7 @@ class Policy:
         self.interface = interface
         self._model = model
         self.saved = saved
-        self._graphs: dict[tuple[str, ...], Callable[..., list[np.ndarray]]] = {}
+        self._graphs: dict[tuple[Any, ...], Callable[..., list[np.ndarray]]] = {}
         self.writes_exports = True  # False on the workers of a cluster that are not its chief.
         self.origin: Callable[[], dict[str, Any]] = dict  # Tells the run that trains it from others.
 
@@ -66,30 +68,55 @@ class Policy:
 
         Args:
             observation: One observation or a batch.
-            action_mask: The legal actions, flat or as Gymnasium's tuple. By default those of the observation's
-                `"action_mask"` entry, or else all.
+            action_mask: The legal actions, flat or as Gymnasium's `sample` takes them. By default those of the
+                observation's `"action_mask"` entry, or else all.
             deterministic: Whether to take the most likely action or to draw one. True by default, except in a game.
             seed: An integer or a NumPy generator for the draw.
             player: In a game, the seat that acts, or a batch of seats.
         """
-        if deterministic is None:
-            deterministic = not self.interface.players
-        inputs, batch = self._inputs(observation, action_mask, player)
-        if self.interface.stochastic and not deterministic:
-            inputs["noise"] = self._noise(seed, batch[0] if batch else 1)
-        actions = native_actions(self.action_space, self._run("action", inputs))
-        if batch:
-            return actions
-        return actions[0] if isinstance(self.action_space, gymnasium.spaces.Discrete) else actions[0, ...]
+        if self.interface.state_size:
+            raise TypeError(
+                "This policy is recurrent, so it needs its state: start each episode with state = "
+                "policy.initial_state(), and call action, state = policy.step(observation, state)."
+            )
+        return self._step(observation, None, action_mask, deterministic, seed, player)[0]
 
-    def probabilities(self, observation: Any, *, action_mask: Any = None, player: Any = None) -> np.ndarray:
-        """The probability of each choice of each branch, [..., sum of branch sizes]. It takes what `act` does."""
-        if not self.interface.actions.discrete:
+    def initial_state(self, batch: int | None = None) -> np.ndarray:
+        """The state at the start of an episode: zeros, [size] or [batch, size]. Without recurrence the size is 0."""
+        shape = () if batch is None else (checked("batch", batch, Natural),)
+        return np.zeros((*shape, self.interface.state_size), np.float32)
+
+    def step(
+        self,
+        observation: Any,
+        state: Any,
+        *,
+        action_mask: Any = None,
+        deterministic: bool | None = None,
+        seed: Seed = None,
+        player: Any = None,
+    ) -> tuple[Any, np.ndarray]:
+        """An action, as from `act`, and the state for the next step. It serves every policy, recurrent or not.
+
+        `state` comes from `initial_state` at the start of an episode, and then from the step before. In a batch, set
+        a row to zeros when its episode ends.
+        """
+        if state is None:
+            raise TypeError("step needs a state. At the start of an episode, that is policy.initial_state().")
+        return self._step(observation, state, action_mask, deterministic, seed, player)
+
+    def probabilities(
+        self, observation: Any, *, action_mask: Any = None, player: Any = None, state: Any = None
+    ) -> np.ndarray:
+        """The probability of each choice of each branch, [..., sum of branch sizes]. It takes what `step` does."""
+        if not self.interface.actions.branches:
             raise TypeError(
                 f"Only a policy with discrete actions has probabilities; this one acts in {self.action_space}."
             )
-        inputs, batch = self._inputs(observation, action_mask, player)
-        probabilities = self._run("probabilities", inputs)
+        if self.interface.state_size and state is None:
+            raise TypeError("This policy is recurrent. Pass state=, the one that step would get with this observation.")
+        inputs, batch = self._inputs(observation, action_mask, player, state)
+        (probabilities,) = self._run(["probabilities"], inputs)
         return probabilities if batch else probabilities[0]
 
     def export(self, path: PathLike) -> None:
@@ -99,7 +126,28 @@ class Policy:
         if self.writes_exports:
             write_export(path, self.interface, self._model, {})
 
-    def _inputs(self, observation: Any, mask: Any, player: Any) -> tuple[dict[str, np.ndarray], tuple[int, ...]]:
+    def _step(
+        self, observation: Any, state: Any, mask: Any, deterministic: bool | None, seed: Seed, player: Any
+    ) -> tuple[Any, np.ndarray]:
+        interface = self.interface
+        actions = interface.actions
+        if deterministic is None:
+            deterministic = not interface.players
+        inputs, batch = self._inputs(observation, mask, player, state)
+        count = batch[0] if batch else 1
+        if interface.stochastic and not deterministic:
+            inputs["noise"] = actions.numpy_noise(count, np.random.default_rng(seed)).astype(np.float32)
+        if interface.state_size:
+            *parts, state = self._run([*actions.names, STATE_KEY], inputs)
+        else:
+            parts = self._run(actions.names, inputs)
+            state = np.zeros((count, 0), np.float32)
+        action = native_actions(actions.space, actions.join(parts))
+        return (action, state) if batch else (row_of(actions.space, action, 0), state[0])
+
+    def _inputs(
+        self, observation: Any, mask: Any, player: Any, state: Any
+    ) -> tuple[dict[str, np.ndarray], tuple[int, ...]]:
         """Checked batches by name, and the batch shape that the caller used."""
         observations = self.interface.observations
         leaves = observations.split(observation)
@@ -117,26 +165,31 @@ class Policy:
             inputs[MASK_KEY] = self._masks(mask, batch, count)
         if player is not None or self.interface.players:
             inputs["player"] = self._seats(player, count)
+        if state is not None:
+            states = self._states(state, batch)
+            if self.interface.state_size:
+                inputs[STATE_KEY] = states
         return inputs, batch
 
-    def _run(self, output: str, inputs: dict[str, np.ndarray]) -> np.ndarray:
-        key = (output, *inputs)
+    def _run(self, outputs: Sequence[str], inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
+        key = (tuple(outputs), *inputs)
         if key not in self._graphs:
-            self._graphs[key] = on_arrays(decision_graph(self, output, list(inputs)))
-        result, valid = self._graphs[key](*inputs.values())
+            self._graphs[key] = on_arrays(decision_graph(self, outputs, list(inputs)))
+        *results, valid = self._graphs[key](*inputs.values())
         if not valid.all():
             raise NonFiniteError("The network's output for this observation is NaN or infinite, so there is no action.")
-        return result
+        return results
 
     def _masks(self, mask: Any, batch: tuple[int, ...], count: int) -> np.ndarray:
         actions = self.interface.actions
         mask = flat_mask(mask, actions.space, batch)
-        check_mask_width(mask.shape, actions.sizes)
+        check_mask_width(mask.shape, actions.mask_sizes)
+        width = mask.shape[-1]
         if mask.shape[:-1] not in ((), batch):
-            raise ValueError(f"The action mask has shape {mask.shape}, but {(*batch, actions.size)} is needed here.")
-        if without_legal_action(mask, actions.sizes).any():
+            raise ValueError(f"The action mask has shape {mask.shape}, but {(*batch, width)} is needed here.")
+        if without_legal_action(mask, actions.mask_sizes).any():
             raise ValueError("The action mask leaves no legal action. Each branch needs one.")
-        return np.broadcast_to(mask, (count, actions.size))
+        return np.broadcast_to(mask, (count, width))
 
     def _seats(self, player: Any, count: int) -> np.ndarray:
         players = self.interface.players
@@ -151,18 +204,24 @@ class Policy:
             )
         return np.broadcast_to(seats.astype(np.int32), (count,))
 
-    def _noise(self, seed: Seed, count: int) -> np.ndarray:
-        actions = self.interface.actions
-        generator = np.random.default_rng(seed)
-        draw = generator.gumbel if actions.discrete else generator.normal
-        return draw(size=(count, *actions.noise_shape)).astype(np.float32)
+    def _states(self, state: Any, batch: tuple[int, ...]) -> np.ndarray:
+        states = np.asarray(state, np.float32)
+        shape = (*batch, self.interface.state_size)
+        if states.shape != shape:
+            raise ValueError(
+                f"The state has shape {states.shape}, but this observation needs {shape}. Start from "
+                f"policy.initial_state({batch[0] if batch else ''})."
+            )
+        if not np.isfinite(states).all():
+            raise NonFiniteError("The state holds a NaN or an infinity, so there is no action for it.")
+        return states if batch else states[None]
 
 
-def decision_graph(policy: Policy, output: str, names: list[str]) -> tf.types.experimental.ConcreteFunction:
-    """A graph from just these inputs to this output and `valid`. It allows all actions and adds no noise by default."""
+def decision_graph(policy: Policy, wanted: str | Sequence[str], names: list[str]) -> Any:
+    """A graph from just these inputs to the wanted outputs and `valid`. By default all is legal, with no noise."""
     specs = {spec.name: spec for spec in policy.interface.inputs("decide")}
 
-    def decide(*tensors: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def decide(*tensors: tf.Tensor) -> tuple[tf.Tensor, ...]:
         given = dict(zip(names, tensors, strict=True))
         count = tf.shape(tensors[0])[0]
         for name in specs.keys() - given.keys():
@@ -171,7 +230,8 @@ def decision_graph(policy: Policy, output: str, names: list[str]) -> tf.types.ex
             outputs = policy.interface.decide(policy.model, given)
         else:
             outputs = policy.saved.decide(*(given[name] for name in specs))
-        return outputs[output], outputs.get("valid", tf.constant(True))  # The first exports had no such output.
+        valid = outputs.get("valid", tf.constant(True))  # The first exports had no such output.
+        return *(outputs[name] for name in tf.nest.flatten(wanted)), valid
 
     return graph_function(decide, xla=False).get_concrete_function(*(specs[name] for name in names))
 

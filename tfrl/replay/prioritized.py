@@ -105,15 +105,13 @@ class PrioritizedMemory(Table):
         if self._tree.total() == 0:
             raise ValueError("Cannot sample when every priority is zero. Add a small offset to the priorities.")
 
-    @graphed
-    def _sample(self, count: Tensor, seed: Tensor | None) -> Rows:
+    def _draw(self, count: Tensor, seed: Tensor | None) -> tuple[Tensor, Rows]:
         depth = len(self._tree.levels)
         bits = tf.reshape(self._random_bits(depth * count, seed), [depth, count])
         slots, masses = self._tree.draw(tf.cast(bits % 2**53, tf.float64) / 2**53)
         weights = tf.where(masses > 0, (tf.reduce_min(masses) / masses) ** self.importance_exponent, 0)
         self._oldest_sampled.assign(tf.minimum(self._oldest_sampled, self._start))
-        extras = {"slot": self._numbers_at(slots), "weight": tf.cast(weights, tf.float32)}
-        return self._read(slots, list(self.fields)) | extras
+        return slots, {"slot": self._numbers_at(slots), "weight": tf.cast(weights, tf.float32)}
 
     def _numbers_at(self, slots: Tensor) -> Tensor:
         return self._start + (slots - self._start) % self.capacity

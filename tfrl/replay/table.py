@@ -212,8 +212,12 @@ class Table:
 
     @graphed
     def _sample(self, count: Tensor, seed: Tensor | None) -> Rows:
-        indices = self._random_bits(count, seed) % tf.maximum(self.size, 1)
-        return self._read(self._slots(indices), list(self.fields))
+        slots, extras = self._draw(count, seed)
+        return self._read(slots, list(self.fields)) | extras
+
+    def _draw(self, count: Tensor, seed: Tensor | None) -> tuple[Tensor, Rows]:
+        """Random slots, and what a sample says of them besides their fields."""
+        return self._slots(self._random_bits(count, seed) % tf.maximum(self.size, 1)), {}
 
     def _random_bits(self, count: Tensor | int, seed: Tensor | None) -> Tensor:
         """[count] int64, uniform in [0, 2^63), and the same eagerly as under XLA."""

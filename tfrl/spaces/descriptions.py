@@ -6,12 +6,13 @@ import numpy as np
 from gymnasium import Space, spaces
 
 
-def describe_space(space: Any) -> dict[str, Any]:
-    """A supported space as JSON data. Equal spaces give equal data, whatever the order of their keys."""
+def describe_space(space: Any, *, ordered: bool = False) -> dict[str, Any]:
+    """A supported space as JSON data. Equal spaces give equal data, unless it is to keep the order of their keys."""
     if isinstance(space, spaces.Dict):
-        return {"kind": "Dict", "entries": [[key, describe_space(space[key])] for key in sorted(space.spaces, key=str)]}
+        keys = space.spaces if ordered else sorted(space.spaces, key=str)
+        return {"kind": "Dict", "entries": [[key, describe_space(space[key], ordered=ordered)] for key in keys]}
     if isinstance(space, spaces.Tuple):
-        return {"kind": "Tuple", "entries": [describe_space(each) for each in space.spaces]}
+        return {"kind": "Tuple", "entries": [describe_space(each, ordered=ordered) for each in space.spaces]}
     if isinstance(space, spaces.MultiBinary):
         return {"kind": "MultiBinary", "shape": list(space.shape)}
     if isinstance(space, spaces.Discrete):

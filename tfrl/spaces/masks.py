@@ -1,14 +1,28 @@
 """Action masks as users and environments give them, and as tfrl keeps them: bool [..., sum of branch sizes]."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
+from tfrl.spaces.nests import parts_of
+
+
+def branch_sizes(space: Any) -> tuple[int, ...]:
+    """The number of choices for each entry of a simple space. A Box has none."""
+    if isinstance(space, spaces.Discrete):
+        return (int(space.n),)
+    if isinstance(space, spaces.MultiDiscrete):
+        return tuple(space.nvec.ravel().tolist())
+    return (2,) * math.prod(space.shape) if isinstance(space, spaces.MultiBinary) else ()
+
 
 def flat_mask(mask: Any, space: Space, batch_shape: tuple[int, ...] = ()) -> np.ndarray:
     """A flat mask, from a flat mask or from what Gymnasium's `space.sample(mask=...)` takes."""
+    if isinstance(space, spaces.Dict | spaces.Tuple) and _is_nested(mask, space):
+        return np.concatenate(_part_masks(mask, space, batch_shape), axis=-1)
     if isinstance(mask, tuple) and any(isinstance(each, tuple) or np.ndim(each) for each in mask):
         return np.concatenate([flat_mask(each, spaces.Discrete(1), batch_shape) for each in mask], axis=-1)
     array = np.asarray(mask)
@@ -18,6 +32,28 @@ def flat_mask(mask: Any, space: Space, batch_shape: tuple[int, ...] = ()) -> np.
     if array.dtype != bool and (array.dtype.kind not in "iuf" or not ((array == 0) | (array == 1)).all()):
         raise ValueError(f"An action mask holds 1 or True for a legal action and 0 or False for the rest, not {mask}.")
     return array.astype(bool)
+
+
+def _is_nested(mask: Any, space: Space) -> bool:
+    if isinstance(mask, tuple) and isinstance(space, spaces.Tuple):
+        return any(each is None or isinstance(each, Mapping | tuple) or np.ndim(each) for each in mask)
+    return isinstance(mask, Mapping)
+
+
+def _part_masks(mask: Any, space: Any, batch_shape: tuple[int, ...]) -> list[np.ndarray]:
+    """The flat mask of each part, from a mask that is nested as the space is. None allows all of a part's choices."""
+    members = space.spaces if isinstance(space, spaces.Dict) else dict(enumerate(space.spaces))
+    given = mask if isinstance(mask, Mapping) else dict(enumerate(mask))
+    if unknown := [key for key in given if key not in members]:
+        raise ValueError(f"The action mask has an entry {unknown[0]!r}, but the action space {space} has none.")
+    masks = []
+    for key, member in members.items():
+        sizes = [size for _, part in parts_of(member) for size in branch_sizes(part)]
+        flat = np.ones(sum(sizes), bool) if given.get(key) is None else flat_mask(given[key], member, batch_shape)
+        if flat.size:
+            check_mask_width(flat.shape, sizes)
+        masks.append(np.broadcast_to(flat, (*batch_shape, sum(sizes))))
+    return masks
 
 
 def check_mask_width(shape: Sequence[int], sizes: Sequence[int]) -> None:

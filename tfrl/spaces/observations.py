@@ -3,12 +3,13 @@
 import dataclasses
 import functools
 import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
+
+from tfrl.spaces.nests import SIMPLE_SPACES, export_name
 
 MASK_KEY = "action_mask"
 MAX_FEATURES = 2**24
@@ -26,7 +27,7 @@ class Leaf:
     @functools.cached_property
     def name(self) -> str:
         """The name of this leaf's input in an export."""
-        return re.sub(r"\W", "_", "_".join(map(str, ("observation", *self.path))), flags=re.ASCII)
+        return export_name("observation", self.path)
 
     @functools.cached_property
     def shape(self) -> tuple[int, ...]:
@@ -104,7 +105,7 @@ class Observations:
     def __init__(self, space: Space, image_axes: Mapping[str, Sequence[int]] | None = None) -> None:
         self.space = space
         self.holds_mask = isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
-        leaves = [leaf for leaf in _leaves(space, ()) if leaf.path[:1] != (MASK_KEY,)]
+        leaves = list(_leaves(space, ()))
         chosen = image_axes or {}
         self.leaves = tuple(Leaf(leaf.path, leaf.space, tuple(chosen.get(leaf.name, ()))) for leaf in leaves)
         self.image_axes = {leaf.name: leaf.image_axes for leaf in self.leaves if leaf.image_axes}
@@ -132,11 +133,12 @@ class Observations:
 def _leaves(space: Space, path: tuple[Any, ...]) -> Iterator[Leaf]:
     if isinstance(space, spaces.Dict):
         for key in sorted(space.spaces, key=str):
-            yield from _leaves(space[key], (*path, key))
+            if (*path, key) != (MASK_KEY,):
+                yield from _leaves(space[key], (*path, key))
     elif isinstance(space, spaces.Tuple):
         for index, each in enumerate(space.spaces):
             yield from _leaves(each, (*path, index))
-    elif isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+    elif isinstance(space, SIMPLE_SPACES):
         yield Leaf(path, space)
     else:
         raise TypeError(

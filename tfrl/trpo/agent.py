@@ -8,12 +8,16 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl import RunningNormalizer, math
-from tfrl.extend import Distributed, EnvAgent, Parts, Round, TaskSpec, Trainer, Transition
+from tfrl.extend import Distributed, EnvAgent, Parts, RewardNormalizer, Round, TaskSpec, Trainer, Transition
 from tfrl.math.returns import discounted_sums
+from tfrl.math.sequences import count_and_length, gather_sequences
 from tfrl.math.trust_region import dot
 from tfrl.trpo.adaptive_kl import AdaptiveKL
 from tfrl.trpo.config import TRPOConfig
 from tfrl.trpo.parameters import FlatModel
+
+# The steps in each of a recurrent agent's sequences, wherever it does not take whole rollouts.
+_SEQUENCE_LENGTH = 32
 
 
 class Samples(NamedTuple):
@@ -46,13 +50,16 @@ class TRPO(EnvAgent[TRPOConfig]):
         self._flat_actor = FlatModel(self._actor)
         self._critic = spec.critic(self._encoder, config.hidden_sizes, config.activation)
         self._trainer = Trainer(self._critic, keras.optimizers.Adam(config.value_learning_rate))
-        self._reward_scaler = RunningNormalizer(center=False)
+        standardizes = config.scale_returns and config.standardize_rewards
+        self._reward_normalizer = RewardNormalizer(config.discount) if standardizes else None
+        self._reward_scaler = RunningNormalizer(center=False, clip=None if standardizes else 10.0)
         self._adaptive_kl = AdaptiveKL()
         state = {
             "encoder": self._encoder,
             "actor": self._actor,
             "critic": self._critic,
             "critic_optimizer": self._trainer,
+            "reward_normalizer": self._reward_normalizer,
             "reward_scaler": self._reward_scaler,
             "adaptive_kl": self._adaptive_kl,
         }
@@ -63,6 +70,8 @@ class TRPO(EnvAgent[TRPOConfig]):
 
     def update(self, data: Distributed[Transition], round: Round) -> dict[str, Any]:
         config = self.config
+        if self._reward_normalizer:
+            data = self._reward_normalizer.standardized(data)
         if config.scale_returns:
             self._reward_scaler.absorb(data.moments(self._trailing_returns, round.local))
         samples = data.map(self._estimate_advantages)
@@ -72,10 +81,12 @@ class TRPO(EnvAgent[TRPOConfig]):
         max_kl = config.max_kl
         if config.adaptive_kl:
             max_kl *= self._adaptive_kl.update(round.episodes, round.total_return)
-        fisher_samples = samples.map(self._thinned, data) if config.fisher_subsample > 1 else samples
-        metrics = self._improve_policy(samples, fisher_samples, max_kl)
+        whole = samples.map(self._spec.sequences, data)
+        pieces = samples.map(self._spec.sequences, data, _SEQUENCE_LENGTH)
+        fisher_samples = pieces.map(self._thinned, data) if config.fisher_subsample > 1 else whole
+        metrics = self._improve_policy(whole, fisher_samples, max_kl)
         regression = self._trainer.fit_epochs(
-            self._value_loss, samples, epochs=config.value_epochs, batch_size=config.value_batch_size, seed=round.seed
+            self._value_loss, pieces, epochs=config.value_epochs, batch_size=config.value_batch_size, seed=round.seed
         )
         # Last, so that the networks learned from the very features that they acted on.
         self._encoder.update(data)
@@ -141,10 +152,9 @@ class TRPO(EnvAgent[TRPOConfig]):
         return self._spec.distribution(self._flat_actor(parameters, rows.features), rows.action_mask)
 
     def _thinned(self, rows: Samples, steps: Transition) -> Samples:
-        """One in `fisher_subsample` of each environment's steps. Neighbouring environments give different times."""
-        time, env = np.indices(steps.reward.shape)
-        chosen = np.flatnonzero((time + env) % self.config.fisher_subsample == 0)
-        return tf.nest.map_structure(lambda each: tf.gather(each, chosen), rows)
+        """One in `fisher_subsample` of each environment's steps or sequences. Neighbours give different times."""
+        time, env = np.divmod(np.arange(count_and_length(rows)[0]), steps.reward.shape[1])
+        return gather_sequences(rows, np.flatnonzero((time + env) % self.config.fisher_subsample == 0))
 
     def _value(self, features: Any) -> Tensor:
         return self._critic(features, training=False)[:, 0]

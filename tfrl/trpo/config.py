@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated
 
 from tfrl.extend import EnvConfig
-from tfrl.settings import Activation, Count, Fraction, NonNegative, Positive, Range, Sizes
+from tfrl.settings import Activation, Count, Fraction, LayerSize, NonNegative, Positive, Range, Sizes
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -31,18 +31,24 @@ class TRPOConfig(EnvConfig):
     hidden_sizes: Sizes = (64, 64)
     activation: Activation = "tanh"
     initial_log_std: Annotated[float, Range(-20, 20)] = 0.0
+    recurrent_size: LayerSize | None = None
 
     normalize_observations: bool = True
     center_observations: bool = True
     observation_clip: Positive | None = 10.0
+    normalize_actions: bool = dataclasses.field(default=True, metadata={"before": False})
     scale_returns: bool = True
+    standardize_rewards: bool = dataclasses.field(default=True, metadata={"before": False})
 
     fixed_settings = (
         "hidden_sizes",
         "activation",
+        "recurrent_size",
         "normalize_observations",
         "center_observations",
         "observation_clip",
+        "normalize_actions",
         "scale_returns",
+        "standardize_rewards",
     )
     presets_path = Path(__file__).with_name("presets.toml")

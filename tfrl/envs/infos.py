@@ -1,0 +1,39 @@
+"""The user's own measures: chosen keys of the `info` of an episode's last step. Nothing here needs TensorFlow."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+
+def info_values(info: Mapping[str, Any], keys: Sequence[str]) -> np.ndarray:
+    """The value of each key as float64, and NaN for one that is missing or None."""
+    return np.array([np.nan if info.get(key) is None else _number(key, info[key]) for key in keys], np.float64)
+
+
+def final_values(infos: Mapping[int, Mapping[str, Any]], keys: Sequence[str], count: int) -> np.ndarray:
+    """[count, key]: the values in the infos of the environments whose episodes ended, and NaN for the others."""
+    values = np.full((count, len(keys)), np.nan, np.float32)
+    for index, info in infos.items():
+        values[index] = info_values(info, keys)
+    return values
+
+
+def warn_of_missing(keys: Sequence[str]) -> None:
+    """Says that episodes have ended, and none with a value for these keys."""
+    if keys:
+        warnings.warn(
+            f"No episode so far has ended with {' or '.join(map(repr, keys))} in its info, so that measure is NaN. "
+            "Check info_keys, and that step() gives it on an episode's last step.",
+            stacklevel=3,
+        )
+
+
+def _number(key: str, value: Any) -> float:
+    array = np.asarray(value, object if isinstance(value, list | tuple) and len(value) != 1 else None)
+    if array.size != 1 or array.dtype.kind not in "biuf":
+        raise TypeError(f"info[{key!r}] must be one number or bool to be in info_keys, not {value!r}.")
+    if abs(number := float(array.item())) > float(np.finfo(np.float32).max):
+        raise ValueError(f"info[{key!r}] is {number}, which has no mean in float32. Give NaN where there is no value.")
+    return number

@@ -1,0 +1,89 @@
+"""The recurrent layer, and the state that an agent's networks carry through an episode."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from tensorflow import Tensor
+
+from tfrl.math.gru import gru_sequence, gru_step
+
+_LONGEST_MEMORY = 32
+
+
+class GRU(keras.layers.Layer):
+    """Gives the state after each row, from its values and the `restart` and `state` of `RecurrentFeatures`.
+
+    Args:
+        size: Of its state.
+        slot: Which part of `state` is its own, where that holds the states of several networks side by side.
+    """
+
+    def __init__(self, size: int, slot: int) -> None:
+        super().__init__(dtype="float32")
+        self.size = size
+        self._columns = slice(slot * size, (slot + 1) * size)
+
+    def build(self, shapes: Sequence[Any]) -> None:
+        size = self.size
+        # The units start with memories from one step to many (Tallec and Ollivier 2018). A candidate's bias keeps the
+        # state off zero, which marks the start of an episode.
+        memory = np.geomspace(1, _LONGEST_MEMORY, size)
+        bias = np.concatenate([np.zeros(size), np.log(memory), np.resize([0.01, -0.01], size)])
+        spread = keras.initializers.VarianceScaling(1.0, "fan_in", "uniform")
+        self.kernel = self.add_weight((shapes[0][-1], 3 * size), spread, name="kernel")
+        self.recurrent_kernel = self.add_weight((size, 3 * size), "orthogonal", name="recurrent_kernel")
+        self.bias = self.add_weight((3 * size,), lambda shape, dtype: tf.constant(bias, dtype), name="bias")
+
+    def call(self, inputs: Sequence[Tensor]) -> Tensor:
+        values, restart, state = inputs
+        state = state[:, self._columns]
+        projected = tf.matmul(values, self.kernel) + self.bias
+        kernel = tf.convert_to_tensor(self.recurrent_kernel)
+        count = state.shape[0]
+        if count is None or values.shape[0] == count:
+            return gru_step(projected, state, kernel)
+        projected = tf.reshape(projected, [-1, count, 3 * self.size])
+        return tf.reshape(gru_sequence(projected, state, tf.reshape(restart, [-1, count]), kernel), [-1, self.size])
+
+    def compute_output_shape(self, shapes: Sequence[Any]) -> tuple[int | None, int]:
+        return shapes[0][0], self.size
+
+
+class Recurrence:
+    """The recurrent networks of one agent. In training they all step along, each with its own part of one state."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._steppers: list[tuple[Any, keras.Model] | None] = [None]  # The first is the policy's.
+
+    @property
+    def slots(self) -> int:
+        """How many networks there are."""
+        return len(self._steppers)
+
+    def follow(self, encoder: Any, model: keras.Model, *, is_policy: bool) -> None:
+        """Adds a model of the features of `encoder`."""
+        stepper = (encoder, with_state(model))
+        if is_policy:
+            self._steppers[0] = stepper
+        else:
+            self._steppers.append(stepper)
+
+    def step(self, observation: tuple[Tensor, ...]) -> Tensor:
+        """The whole state after an observation, whose last leaf is the state before it."""
+        steppers = filter(None, self._steppers)
+        return tf.concat([model(encoder(observation), training=False)[1] for encoder, model in steppers], axis=1)
+
+
+def with_state(model: keras.Model) -> keras.Model:
+    """A model of features that gives a pair: what `model` does, and its state after each row."""
+    layers = [each for each in model.layers if isinstance(each, GRU)]
+    if len(layers) != 1:
+        raise ValueError(
+            f"With recurrent_size, the model {model.name} needs one recurrent layer, but it has {len(layers)}. Make it "
+            "with spec.actor, or from one call of spec.trunk."
+        )
+    return keras.Model(model.input, (model.output, layers[0].output), name=model.name)
