@@ -215,6 +215,7 @@ class Switches(tfrl.envs.CompiledEnv):
 
 def test_a_custom_network_learns_bits_and_compiled_faults_leave_it_whole():
     env, config = Switches(), dataclasses.replace(TINY, learning_rate=0.01, target_period=None, prioritized=True)
+    config = dataclasses.replace(config, standardize_rewards=False)
     agent = tfrl.BDQ(env, config, network=lambda: keras.layers.Dense(3, bias_initializer="ones"))
     agent.learn(2000)
     assert agent.policy.act([0.0]).tolist() == [1] * 5

@@ -8,7 +8,7 @@ import tensorflow as tf
 from gymnasium import spaces
 from support.agents import AGENTS, tiny_agent, tiny_bdq, tiny_trpo
 from support.games import ZooRelay
-from support.tasks import Sampler
+from support.tasks import Sampler, Shop
 from tensorflow.python.framework import kernels
 
 import tfrl
@@ -65,6 +65,8 @@ CASES = {
     **{name: functools.partial(tiny_agent, name) for name in AGENTS},
     "trpo on images": lambda: tiny_trpo(pictures(spaces.MultiDiscrete([2, 3]), [1] * 5), fisher_subsample=2),
     "bdq on images": lambda: tiny_bdq(pictures(spaces.Discrete(3), [1] * 3), prioritized=True, return_steps=2),
+    "trpo with memory": lambda: tiny_trpo(Shop, recurrent_size=2, info_keys=["count"]),
+    "bdq with memory": lambda: tiny_bdq(Shop, recurrent_size=2, prioritized=True, return_steps=2),
     "bdq by single steps": lambda: tiny_bdq(pictures(spaces.Box(-1, 1)), rollout_length=1),
     "nfsp in python": lambda: tfrl.NFSP(ZooRelay, tiny_agent("nfsp").config),
     "ppg by quadrature": lambda: tiny_agent("ppg", method=tfrl.ppg.Quadrature()),

@@ -114,7 +114,7 @@ class TestEagerly:
         def make():
             return Counter(lambda taken, result: [result[0], float(taken), *result[2:]], truncates=True)
 
-        agent, env, sums = tiny_trpo(make(), discount=0.5), make(), []
+        agent, env, sums = tiny_trpo(make(), discount=0.5, standardize_rewards=False), make(), []
         iterate(agent, 2)
         for _ in range(3):
             env.reset()
@@ -165,7 +165,7 @@ CHANGES = {
     "cg_iterations": 3, "cg_damping": 1.0, "fisher_subsample": 2, "line_search_trials": 1, "line_search_shrink": 0.3,
     "value_epochs": 2, "value_batch_size": 4, "value_learning_rate": 0.1, "hidden_sizes": (5, 2), "activation": "elu",
     "initial_log_std": -1.0, "normalize_observations": False, "center_observations": False, "observation_clip": 0.5,
-    "scale_returns": False,
+    "scale_returns": False, "standardize_rewards": False, "normalize_actions": False, "observation_epsilon": 0.1,
 }  # fmt: skip
 
 
@@ -178,7 +178,7 @@ def test_each_setting_changes_the_training():
 
     usual = outcome()
     assert [name for name, value in CHANGES.items() if outcome(**{name: value}) == usual] == []
-    tested_elsewhere = {"num_workers", "worker_timeout", "adaptive_kl", "image_channels"}
+    tested_elsewhere = {"num_workers", "worker_timeout", "adaptive_kl", "image_channels", "recurrent_size", "info_keys"}
     assert {field.name for field in dataclasses.fields(tfrl.TRPOConfig)} == CHANGES.keys() | tested_elsewhere
 
 

@@ -73,10 +73,9 @@ class BDQ(EnvAgent[BDQConfig]):
             self._target = TargetNetwork(self._q, copy, period=config.target_period, rate=config.target_rate)
         optimizer = keras.optimizers.Adam(config.learning_rate)
         self._trainer = Trainer(self._q, optimizer, max_gradient_norm=config.max_gradient_norm, target=self._target)
-        self._reward_normalizer = RewardNormalizer(config.discount) if config.standardize_rewards else None
-        self._reward_scaler = None
-        if config.normalize_rewards and not config.standardize_rewards:
-            self._reward_scaler = RunningNormalizer(center=False, clip=None)
+        standardizes = config.standardize_rewards and not config.normalize_rewards
+        self._reward_normalizer = RewardNormalizer(config.discount) if standardizes else None
+        self._reward_scaler = RunningNormalizer(center=False, clip=None) if config.normalize_rewards else None
         if spec.recurrence:
             self._with_states = [spec.with_state(each) for each in (self._q, self._target_model)]
         state = {
@@ -94,15 +93,11 @@ class BDQ(EnvAgent[BDQConfig]):
     def build_local(self, num_envs: int, rollout_length: int) -> _Local:
         config = self.config
         explorer = Explorer(config.exploration, self._spec.actions, num_envs)
-        setting, length = (
-            ("sequence_length", config.sequence_length) if config.recurrent_size else ("rollout_length", rollout_length)
-        )
-        if config.return_steps > length:
-            warnings.warn(
-                f"return_steps={config.return_steps} is cut short at {length} steps. Raise {setting}.", stacklevel=2
-            )
         if config.recurrent_size:
             return _Local(explorer, SequenceReplay(self._spec, config, num_envs))
+        if config.return_steps > rollout_length:
+            message = f"return_steps={config.return_steps} is cut short by rollouts of {rollout_length}."
+            warnings.warn(f"{message} Raise rollout_length.", stacklevel=2)
         return _Local(explorer, Replay(self._spec, config))
 
     def draw_noise(self, steps: Tensor, num_envs: int, seed: Tensor, local: _Local) -> Noise:

@@ -118,5 +118,7 @@ class BDQConfig(EnvConfig):
         for name in ("sequence_length", "burn_in"):
             if not self.recurrent_size and getattr(self, name) != getattr(BDQConfig, name):
                 raise ValueError(f"{name} has no effect without recurrence. Set recurrent_size, or leave it out.")
+        if self.recurrent_size and self.return_steps > self.sequence_length:
+            raise ValueError(f"return_steps={self.return_steps} does not fit in a sequence. Raise sequence_length.")
         if self.target_period is None and self.target_rate != 1:
             raise ValueError("target_rate needs a target network. For soft updates, set target_period=1.")

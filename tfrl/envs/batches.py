@@ -10,6 +10,7 @@ from tensorflow import Tensor
 from tfrl.envs import sharing
 from tfrl.envs.compiled import CompiledEnv, Step
 from tfrl.envs.groups import Group, MaskedObservation, Snapshot, StepResult, widen
+from tfrl.envs.resolution import ResolutionCheck
 from tfrl.errors import Flaw, suggestion
 from tfrl.graph.bridge import Bridge, pack, unpack
 from tfrl.graph.functions import Deferred, compiled
@@ -209,6 +210,7 @@ class PythonBatch:
         self.observations = group.observations
         self.actions = actions_of(group.action_space, bins)
         self._mask_width: int | None = None
+        self._resolution = ResolutionCheck()
 
     def reset(self, seed: Tensor) -> BatchState:
         self._take_over()
@@ -283,13 +285,16 @@ class PythonBatch:
     def _step(self, clock: int, *action: np.ndarray) -> tuple[np.ndarray, ...]:
         """The step's result and the next observation, flattened."""
         result, observed = self._group.step(native_actions(self.actions.space, self.actions.join(action)))
-        require_finite(Flaw.REWARD, result.reward, clock)
+        reward = self._resolution.rounded(result.reward, result.valid)
+        require_finite(Flaw.REWARD, reward, clock)
         if result.observed is observed:
             successor = observed = self._playable(observed, clock)
         else:
             successor = self._checked(result.observed, clock)
             observed = self._playable(observed, clock)
-        outcome = result[1:] if self.info_keys else result[1:-1]
+        outcome = [reward, result.terminated, result.truncated, result.valid]
+        if self.info_keys:
+            outcome.append(result.info)
         return *successor.observation, successor.action_mask, *outcome, *observed.observation, observed.action_mask
 
     def _checked(self, observed: MaskedObservation, clock: int) -> MaskedObservation:

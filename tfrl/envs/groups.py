@@ -111,7 +111,7 @@ class EnvList:
         observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
         result = StepResult(
             self._stack(list(zip(observations, infos, strict=True))),
-            scalars("reward", rewards, np.float32, self.num_envs),
+            scalars("reward", rewards, np.float64, self.num_envs),
             scalars("terminated", terminated, bool, self.num_envs),
             scalars("truncated", truncated, bool, self.num_envs),
             np.ones(self.num_envs, bool),

@@ -67,7 +67,7 @@ class VectorGroup:
         valid = ~_resetting[self._core]
         terminated = scalars("terminated", terminated, bool, self.num_envs) & valid
         truncated = scalars("truncated", truncated, bool, self.num_envs) & valid
-        reward = np.where(valid, scalars("reward", reward, np.float32, self.num_envs), np.float32(0))
+        reward = np.where(valid, scalars("reward", reward, np.float64, self.num_envs), 0)
         successor = current = self._observed(observation, info)
         ended = terminated | truncated
         rows = np.flatnonzero(ended)

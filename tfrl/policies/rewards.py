@@ -1,6 +1,5 @@
 """Standardising rewards without changing which policy is best."""
 
-import os
 from typing import Any
 
 import keras
@@ -11,10 +10,9 @@ from tfrl.policies.normalizer import RunningNormalizer
 from tfrl.settings import Fraction, checked
 
 # Below this share of the rewards' size, a deviation is float64's rounding.
-_ROUNDING = 3e-8
+_ROUNDING = 1e-12
 # Past so many deviations from zero, float32 would round away the differences between values.
 _LARGEST_OFFSET = 1e4
-LEVEL = float(os.environ.get("LEVEL", 0))
 
 
 class RewardNormalizer(keras.layers.Layer):
@@ -55,7 +53,7 @@ class RewardNormalizer(keras.layers.Layer):
         # With no discount and no termination, the share is that of the limit.
         share = tf.where(loss > 0, tf.math.divide_no_nan(lost, loss), steps)
         centered = tf.cast(reward, tf.float64) - mean * share
-        return tf.cast(tf.where(tf.abs(centered) > 1e-12 * tf.abs(mean), centered / scale, 0), tf.float32)
+        return tf.cast(tf.where(tf.abs(centered) > _ROUNDING * tf.abs(mean), centered / scale, 0), tf.float32)
 
     def call(self, values: Tensor) -> Tensor:
         return values * self._scale.value + self._offset.value
@@ -69,12 +67,14 @@ class RewardNormalizer(keras.layers.Layer):
         variance, ending_variance, _ = tf.unstack(self._moments.variance.value)
         loss = 1 - self.discount * (1 - endings)
         ending_cost = self.discount * tf.math.divide_no_nan(mean, loss)
-        centered = variance - 2 * ending_cost * (product - mean * endings) + tf.square(ending_cost) * ending_variance
+        limit = tf.sqrt(variance * ending_variance)  # It keeps rounding out of the covariance of a constant.
+        covariance = tf.clip_by_value(product - mean * endings, -limit, limit)
+        centered = variance - 2 * ending_cost * covariance + tf.square(ending_cost) * ending_variance
         # Centring may shrink the scale but not raise it: a rare ending would dwarf a task's other rewards.
         square = variance + tf.square(mean)
         square = tf.where(centered > _ROUNDING**2 * square, tf.minimum(centered, square), square)
         scale = tf.where(square > 0, tf.sqrt(square), 1)
-        return mean + LEVEL * scale * tf.cast(self._moments.count.value > 0, tf.float64), loss, scale
+        return mean, loss, scale
 
 
 def _statistics(steps: Any) -> tuple[Tensor, Tensor]:

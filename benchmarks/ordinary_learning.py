@@ -1,0 +1,66 @@
+"""Trains TRPO or BDQ on the tasks of ordinary_tasks.py, and scores the final policies over 20 or 200 episodes.
+
+A Pendulum in other units is scored in those of the plain task.
+"""
+
+import argparse
+import dataclasses
+import tempfile
+import time
+
+from ordinary_tasks import TASKS, pendulum
+
+import tfrl
+
+EVALUATION_SEED = 500
+MEMORY = ("cartpole-no-velocity", "pendulum-no-velocity", "cue")
+#: The preset, or None for the defaults, and the steps. Other tasks are Pendulum-v1 in some units.
+RECIPES = {
+    "trpo": {
+        "cartpole-no-velocity": (None, 147_456),
+        "pendulum-no-velocity": ("Pendulum-v1", 297_600),
+        "cue": (None, 50_000),
+        "plant": (None, 150_000),
+    },
+    "bdq": {"cartpole-no-velocity": ("recurrent", 200_000), "cue": ("recurrent", 50_000), "plant": (None, 30_000)},
+}
+PENDULUM = {"trpo": ("Pendulum-v1", 120_000), "bdq": ("Pendulum-v1", 20_000)}
+
+
+def settings(agent_class, name):
+    preset, steps = RECIPES[flags.agent].get(name, PENDULUM[flags.agent])
+    config = agent_class.config_class.preset(preset) if preset else agent_class.config_class()
+    size = 64 if name in MEMORY and not flags.no_memory else None
+    return dataclasses.replace(config, recurrent_size=size), steps
+
+
+def score(policy, name):
+    task = pendulum if name.endswith("-reward") else TASKS[name]
+    episodes = 200 if name in ("cue", "plant") else 20
+    return tfrl.evaluate(policy, task, episodes=episodes, seed=EVALUATION_SEED).mean
+
+
+def train(name):
+    agent_class = getattr(tfrl, flags.agent.upper())
+    config, steps = settings(agent_class, name)
+    with agent_class(TASKS[name], config) as agent, tempfile.TemporaryDirectory() as folder:
+        for seed in flags.seeds:
+            # One agent takes on each seed's start, so that it compiles only once.
+            with agent_class(TASKS[name], config, seed=seed) as start:
+                start.save(folder)
+            agent.restore(folder)
+            started = time.perf_counter()
+            agent.learn(steps)
+            seconds = time.perf_counter() - started
+            result = score(agent.policy, name)
+            print(f"{name}, seed {seed}: {result:.4g} after {agent.steps:,} steps, {seconds:.0f} s", flush=True)
+
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("agent", choices=RECIPES)
+parser.add_argument("tasks", nargs="+", choices=TASKS)
+parser.add_argument("--seeds", type=int, nargs="+", default=[17, 18, 19])
+parser.add_argument("--no-memory", action="store_true", help="the same settings without recurrent_size")
+flags = parser.parse_args()
+for each in flags.tasks:
+    train(each)
