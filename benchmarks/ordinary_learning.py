@@ -22,9 +22,9 @@ RECIPES = {
         "cue": (None, 50_000),
         "plant": (None, 150_000),
     },
-    "bdq": {"cartpole-no-velocity": ("recurrent", 200_000), "cue": ("recurrent", 50_000), "plant": (None, 30_000)},
+    "bdq": {"cartpole-no-velocity": ("recurrent", 150_000), "cue": ("recurrent", 50_000), "plant": (None, 30_000)},
 }
-PENDULUM = {"trpo": ("Pendulum-v1", 120_000), "bdq": ("Pendulum-v1", 20_000)}
+PENDULUM = {"trpo": ("Pendulum-v1", 100_000), "bdq": ("Pendulum-v1", 20_000)}
 
 
 def settings(agent_class, name):

@@ -100,7 +100,7 @@ def layer():
 
 @pytest.fixture(scope="module", params=["trpo", "bdq"])
 def trained(request):
-    """An agent that has every feature at once. TRPO's task is in a worker process, and BDQ's is compiled."""
+    """An agent that has every feature at once. TRPO runs eagerly with a worker process, and BDQ is compiled."""
     if request.param == "trpo":
         options = {"rollout_length": 5, "fisher_subsample": 2, "recurrent_size": 3}
         agent = tiny_trpo(Shop, num_envs=2, num_workers=1, network=layer, **options, **KEYS)
@@ -108,7 +108,11 @@ def trained(request):
         options = {"num_envs": 32, "rollout_length": 5, "prioritized": True, "bins": 3, "return_steps": 2}
         agent = tiny_bdq(CompiledShop(), **options, **SEQUENCES, **KEYS)
     with agent:
-        assert iterate(agent, 2)["info/count"].tolist() == [3, 3]
+        tf.config.run_functions_eagerly(request.param == "trpo")
+        try:
+            assert iterate(agent, 2)["info/count"].tolist() == [3, 3]
+        finally:
+            tf.config.run_functions_eagerly(False)
         yield agent
 
 

@@ -37,7 +37,7 @@ HUGE = np.finfo(np.float32).max
 )
 def test_a_normalised_choice_is_measured_by_the_bounds_of_its_own_entry(low, high, expected):
     space = spaces.Box(np.float32([low, -1]), np.float32([high, 1]))
-    (decoded,) = actions_of(space, normalized=True).decode(tf.constant([[-1.0] * 2, [0] * 2, [0.5] * 2]))
+    decoded = actions_of(space, normalized=True).decode(tf.constant([[-1.0] * 2, [0] * 2, [0.5] * 2]))
     np.testing.assert_allclose(decoded, np.transpose([expected, [-1, 0, 0.5]]), rtol=1e-6)
 
 
@@ -103,7 +103,9 @@ def test_bins_go_to_the_boxes_in_order_and_masks_pass_them_by():
     assert actions.sizes == (3, 2, 3, 2, 4, 2, 2) and actions.mask_sizes == (3, 2, 2, 2)
     legal = actions.legal(tf.constant([ORDER_MASK]) == 1)
     assert actions.unpad(legal)[0].numpy().tolist() == [0, 1, 1, *[1] * 5, 0, 1, *[1] * 4, 1, 1, 0, 1]
-    action = actions.join([each[0].numpy().tolist() for each in actions.decode(tf.constant([[2, 1, 1, 1, 1, 0, 1]]))])
+    action = actions.join(
+        [each[0].numpy().tolist() for each in actions.decode_parts(tf.constant([[2, 1, 1, 1, 1, 0, 1]]))]
+    )
     assert action == {"mode": 3, "amount": [25, 20], "extras": ([1], 3, [0, 1])}
 
 

@@ -106,7 +106,7 @@ class Rollout(Source):
         """
         running = self._running.read()
         state = self.variables[_STATE].read_value() if next_state else ()
-        decode = (actions or self.envs.actions).decode
+        decode = (actions or self.envs.actions).decode_parts
         if callable(noise) and self.length > 1:
             noise = compiled(noise)
 

@@ -33,7 +33,7 @@ def check(env: CompiledEnv, *, steps: int = 250, seed: int = 0) -> None:
     def play(current: BatchState, seed: Tensor) -> Any:
         action_seed, step_seed = split(seed, 2)
         choice = actions.random_choice(current.observed.action_mask, action_seed)
-        return batch.step(current, actions.decode(choice), step_seed)
+        return batch.step(current, actions.decode_parts(choice), step_seed)
 
     current = batch.reset(root)
     _require_same(current, batch.reset(root), "reset()")

@@ -17,7 +17,7 @@ from tfrl.envs.snapshots import wrappers_of
 from tfrl.math.seeds import make_seed
 from tfrl.spaces.actions import actions_of, native_actions
 from tfrl.spaces.masks import flat_mask
-from tfrl.spaces.nests import row_of
+from tfrl.spaces.nests import map_parts, row_of
 from tfrl.spaces.observations import MASK_KEY, Observations
 
 #: Which environments of each vector environment will spend their next step on a reset.
@@ -178,7 +178,9 @@ def _legal_action(space: Any, legal: np.ndarray | None) -> Any:
         return copy.deepcopy(space).sample()
     actions = actions_of(space, normalized=True)
     choice = actions.random_choice(legal[None], make_seed(0))
-    return row_of(space, native_actions(space, actions.join([each.numpy() for each in actions.decode(choice)])), 0)
+    return map_parts(
+        lambda part, each: row_of(part, native_actions(part, each.numpy()), 0), space, actions.decode(choice)
+    )
 
 
 def _masks(info: Any) -> Any:

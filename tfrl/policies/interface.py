@@ -106,10 +106,10 @@ class Interface:
     def _decision(self, outputs: Any, mask: Tensor | None, noise: Any) -> dict[str, Tensor]:
         actions = self.actions
         if not (self.stochastic or actions.discrete):
-            return dict(zip(actions.names, actions.decode(outputs), strict=True))
+            return dict(zip(actions.names, actions.decode_parts(outputs), strict=True))
         distribution = actions.distribution(outputs, mask)
         choice = mode(distribution) if noise is None else sample_with(distribution, noise)
-        decision = dict(zip(actions.names, actions.decode(choice), strict=True))
+        decision = dict(zip(actions.names, actions.decode_parts(choice), strict=True))
         parts: Any = distribution if isinstance(distribution, Joint) else [distribution]
         if continuous := actions.continuous:
             decision["mean"] = continuous.in_task_units(parts[0].mean)

@@ -67,8 +67,12 @@ class Actions(abc.ABC):
         """The same from NumPy."""
 
     @abc.abstractmethod
-    def decode(self, choice: Tensor) -> list[Tensor]:
+    def decode_parts(self, choice: Tensor) -> list[Tensor]:
         """Valid actions for a batch of choices: [batch, *part.shape] for each of the parts."""
+
+    def decode(self, choice: Tensor) -> Any:
+        """The same in the structure of the space."""
+        return self.join(self.decode_parts(choice))
 
     def random_choice(self, mask: Any, seed: Tensor) -> Tensor:
         """For each row of `mask`, legal choices with equal chances, and standard normal continuous entries."""
@@ -111,7 +115,7 @@ class ContinuousActions(Actions):
         """Choices as the environment measures them, not yet clipped."""
         return self._center + self.unit * choice if self._center.any() or (self.unit != 1).any() else choice
 
-    def decode(self, choice: Tensor) -> list[Tensor]:
+    def decode_parts(self, choice: Tensor) -> list[Tensor]:
         return list(map(_within, self.parts.values(), self._split(self.in_task_units(choice))))
 
 
@@ -178,7 +182,7 @@ class DiscreteActions(Actions):
     def numpy_noise(self, count: int, generator: np.random.Generator) -> np.ndarray:
         return generator.gumbel(size=(count, *self.noise_shape))
 
-    def decode(self, choice: Tensor) -> list[Tensor]:
+    def decode_parts(self, choice: Tensor) -> list[Tensor]:
         return list(map(_chosen, self.parts.values(), self._part_sizes, self._split(choice)))
 
     def _padded(self, flat: Tensor, places: np.ndarray) -> Tensor:
@@ -217,9 +221,9 @@ class MixedActions(Actions):
         choices = self.branches.numpy_noise(count, generator).reshape(count, math.prod(self.branches.noise_shape))
         return np.concatenate([self.continuous.numpy_noise(count, generator), choices], axis=-1)
 
-    def decode(self, choice: Tensor) -> list[Tensor]:
+    def decode_parts(self, choice: Tensor) -> list[Tensor]:
         amounts, choices = tf.split(choice, [self.continuous.size, len(self.sizes)], axis=1)
-        values = self.continuous.decode(amounts) + self.branches.decode(tf.cast(choices, tf.int32))
+        values = self.continuous.decode_parts(amounts) + self.branches.decode_parts(tf.cast(choices, tf.int32))
         by_path = dict(zip([*self.continuous.parts, *self.branches.parts], values, strict=True))
         return [by_path[path] for path in self.parts]
 
