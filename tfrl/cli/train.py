@@ -1,8 +1,10 @@
 """`tfrl train`."""
 
 import argparse
+import functools
 import shlex
 import sys
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
             watch = shlex.join(["tensorboard", "--logdir", str(run_dir)])
             print(f"Compiling first. Watch the run with: {watch}", flush=True)
         try:
-            agent.learn(plan.steps, run_dir=run_dir)
+            agent.learn(plan.steps, run_dir=run_dir, callbacks=[functools.partial(_note_inherited, plan.config)])
         except (KeyboardInterrupt, SystemExit):
             print(f"Stopped at step {agent.steps:,}. The same command resumes the run.", file=sys.stderr)
             raise
@@ -45,6 +47,13 @@ def run(arguments: argparse.Namespace) -> int:
         print_score(agent.policy, scored, episodes, seed=plan.seed, info_keys=getattr(plan.config, "info_keys", ()))
         print(f"Run:    {run_dir} ({agent.steps:,} steps)\nExport: {run_dir / 'export'}")
     return 0
+
+
+def _note_inherited(asked: Any, agent: Any, metrics: dict[str, float]) -> None:
+    """Says so if a flag asked for a default that the run is too old to take."""
+    if agent.config != asked:
+        kept = [f"{name}={value}" for name, value in vars(agent.config).items() if value != getattr(asked, name)]
+        warnings.warn(f"This run began before a setting existed, so it keeps {', '.join(kept)}.", stacklevel=2)
 
 
 def _saved_steps(run_dir: Path) -> int:
