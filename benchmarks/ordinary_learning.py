@@ -25,13 +25,15 @@ RECIPES = {
     "bdq": {"cartpole-no-velocity": ("recurrent", 150_000), "cue": ("recurrent", 50_000), "plant": (None, 30_000)},
 }
 PENDULUM = {"trpo": ("Pendulum-v1", 100_000), "bdq": ("Pendulum-v1", 20_000)}
+#: A step of the plant has no effect on the next, and BDQ's 17 bins alone would cost 2.6% of its best return.
+CHANGES = {("bdq", "plant"): {"discount": 0.5, "bins": 33, "learning_rate_half_life": 10_000}}
 
 
 def settings(agent_class, name):
     preset, steps = RECIPES[flags.agent].get(name, PENDULUM[flags.agent])
     config = agent_class.config_class.preset(preset) if preset else agent_class.config_class()
     size = 64 if name in MEMORY and not flags.no_memory else None
-    return dataclasses.replace(config, recurrent_size=size), steps
+    return dataclasses.replace(config, recurrent_size=size, **CHANGES.get((flags.agent, name), {})), steps
 
 
 def score(policy, name):

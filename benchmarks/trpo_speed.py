@@ -15,6 +15,7 @@ PENDULUM = COMMON | {"discount": 0.9, "max_kl": 0.01, "cg_iterations": 15, "valu
 # of 0.04 and its damping of 0.1.
 TRUST_REGION = {"max_kl": 6 * 0.04, "cg_damping": 6 * 0.1}
 CHEETAH = COMMON | TRUST_REGION | {"discount": 0.99, "cg_iterations": 25, "value_epochs": 20}
+CHEETAH |= {"standardize_rewards": False, "observation_epsilon": 1e-8}  # as VecNormalize has them
 PEER = "peers/trpo_sb3.py"
 CHEETAH_SCORE = 1000
 
