@@ -68,16 +68,14 @@ def test_five_hundred_iterations_are_one_xla_program_traced_once_in_flat_memory(
     assert agent._engine.program.get_concrete_function().function_def.attr["_XlaMustCompile"].b
 
 
-def test_it_learns_the_best_legal_choice_of_each_branch_through_a_convolution():
-    seen = spaces.Dict(image=spaces.Box(0, 255, (2, 8, 10), np.uint8), speed=spaces.Box(0, 1))
+def test_it_learns_the_best_legal_choice_of_each_branch():
     space, mask = spaces.MultiDiscrete([2, 4], start=[-1, 0]), [1, 1, 1, 1, 1, 0]
-    env = Sampler(seen, space, mask, reward=lambda action: float(action[1] - action[0]))
+    env = Sampler(spaces.Discrete(2), space, mask, reward=lambda action: float(action[1] - action[0]))
     agent = tiny_trpo(env, rollout_length=64, max_kl=0.05, discount=0.0)
-    convolution = next(each for each in agent._actor.layers if isinstance(each, keras.layers.Conv2D))
-    before, history = convolution.get_weights()[0], iterate(agent, 30)
+    history = iterate(agent, 25)
     assert history["entropy"][0] == pytest.approx(np.log(2) + np.log(3), abs=1e-3)
-    assert {action[1] for action in env.actions} == {0, 1, 2} and (convolution.get_weights()[0] != before).any()
-    assert agent.policy.probabilities(seen.sample(), action_mask=mask)[[0, 4]].min() > 0.9
+    assert {action[1] for action in env.actions} == {0, 1, 2}
+    assert agent.policy.probabilities([0, 1], action_mask=mask)[:, [0, 4]].min() > 0.9
 
 
 @pytest.mark.usefixtures("eager")
@@ -200,6 +198,14 @@ def test_the_agent_uses_the_adaptive_bound():
     for name, value in {"iterations": 8, "last_mean": 4}.items():  # Near the end of a window that is no better.
         agent._adaptive_kl.variables[name].assign(value)
     assert iterate(agent, 2)["max_kl"] == pytest.approx([0.01, 0.0095])
+
+
+def test_images_train_compiled():
+    space = spaces.Dict(image=spaces.Box(0, 255, (2, 8, 10), np.uint8), speed=spaces.Box(0, 1))
+    agent = tiny_trpo(Sampler(space, spaces.MultiBinary(2), reward=lambda action: float(action.sum())))
+    convolution = next(each for each in agent._actor.layers if isinstance(each, keras.layers.Conv2D))
+    before, history = convolution.get_weights()[0], iterate(agent, 2)
+    assert history["kl"].max() > 0 and (convolution.get_weights()[0] != before).any()
 
 
 def test_an_update_on_two_devices_equals_the_update_on_one(mirrored):

@@ -137,7 +137,7 @@ def sample_with(distribution: Distribution, noise: Tensor) -> Tensor:
 def mode(distribution: Distribution) -> Tensor:
     """The most likely value."""
     if isinstance(distribution, Joint):
-        return _joined(*map(mode, distribution))
+        return _joined(mode(distribution.continuous), mode(distribution.discrete))
     return distribution.mean if isinstance(distribution, Gaussian) else sample_with(distribution, 0.0)
 
 
