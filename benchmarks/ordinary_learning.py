@@ -22,11 +22,19 @@ RECIPES = {
         "cue": (None, 50_000),
         "plant": (None, 150_000),
     },
-    "bdq": {"cartpole-no-velocity": ("recurrent", 150_000), "cue": ("recurrent", 50_000), "plant": (None, 30_000)},
+    "bdq": {"cartpole-no-velocity": ("recurrent", 150_000), "cue": ("recurrent", 50_000), "plant": (None, 25_000)},
 }
-PENDULUM = {"trpo": ("Pendulum-v1", 100_000), "bdq": ("Pendulum-v1", 20_000)}
+PENDULUM = {"trpo": ("Pendulum-v1", 100_000), "bdq": ("Pendulum-v1", 15_000)}
 #: A step of the plant has no effect on the next, and BDQ's 17 bins alone would cost 2.6% of its best return.
-CHANGES = {("bdq", "plant"): {"discount": 0.5, "bins": 33, "learning_rate_half_life": 10_000}}
+CHANGES = {
+    ("bdq", "plant"): {
+        "discount": 0.0,
+        "bins": 33,
+        "learning_rate": 3e-3,
+        "learning_rate_half_life": 6_000,
+        "trunk_sizes": (64, 64),
+    }
+}
 
 
 def settings(agent_class, name):
