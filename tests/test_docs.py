@@ -27,9 +27,12 @@ CLAIMS = {
     "games": lambda page: len(page.state.history()) == 3 and tfrl.exploitability(page.policy, "kuhn_poker") > 0.4,
     "gradients": lambda page: np.allclose(page.trajectory(0.0), page.x0) and np.any(page.result.gradients[0]),
     "nfsp": lambda page: tfrl.exploitability(tfrl.load_policy("exports/kuhn"), page.game) > 0.3,
+    "plants": lambda page: np.allclose([page.by_restitution, page.by_opening], [2.429447, -0.4], rtol=1e-3),
     "ppg": lambda page: acts_alike(tfrl.load_policy("exports/lqr"), page.agent.policy),
+    "recurrence": lambda page: page.ended and page.state.shape == (64,) and page.state.all(),
     "replay": lambda page: len(page.memory) == 10 and page.memory.probabilities().std() > 0,
     "runs": lambda page: np.isnan(page.history["evaluation_return"]).all() and page.evaluation.best_score is None,
+    "tasks": lambda page: page.Thermostat.action_space.contains(page.action) and len(page.result.info["is_success"]) == 20,
     "trpo": lambda page: np.allclose(page.fisher(page.natural_gradient), 1, atol=1e-4),
     "writing-an-agent": lambda page: page.history["updates"] == 1 and page.history["gradient_norm"] > 0,
 }
