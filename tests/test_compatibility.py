@@ -98,3 +98,9 @@ def test_a_version_1_run_opens_whole_with_the_settings_that_presets_have_gained(
 def test_a_version_1_export_opens():
     expected = json.loads((FIXTURES / "expected_v1.json").read_text())["trpo"]
     np.testing.assert_allclose(response(tfrl.load_policy(FIXTURES / "export_v1")), expected["response"], atol=1e-5)
+
+
+def test_a_method_that_was_stored_without_a_newer_setting_is_the_same_method():
+    stored = tfrl.PPGConfig().to_dict()
+    del stored["method"]["max_step"]
+    assert tfrl.settings.completed(tfrl.PPGConfig, stored) == tfrl.PPGConfig().to_dict()

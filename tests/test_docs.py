@@ -32,7 +32,9 @@ CLAIMS = {
     "recurrence": lambda page: page.ended and page.state.shape == (64,) and page.state.all(),
     "replay": lambda page: len(page.memory) == 10 and page.memory.probabilities().std() > 0,
     "runs": lambda page: np.isnan(page.history["evaluation_return"]).all() and page.evaluation.best_score is None,
-    "tasks": lambda page: page.Thermostat.action_space.contains(page.action) and len(page.result.info["is_success"]) == 20,
+    "tasks": lambda page: (
+        page.Thermostat.action_space.contains(page.action) and len(page.result.info["is_success"]) == 20
+    ),
     "trpo": lambda page: np.allclose(page.fisher(page.natural_gradient), 1, atol=1e-4),
     "writing-an-agent": lambda page: page.history["updates"] == 1 and page.history["gradient_norm"] > 0,
 }

@@ -23,7 +23,10 @@ EXAMPLES = {
     "own_dynamics": (SMALL, r"Step \d: cost \d+\.\d\d, ending -?\d+\.\d{3} m from the ground at -?\d+\.\d{3} m/s"),
     "own_gymnasium_env": (SMALL, "mean=-"),
     "play_poker": ([ROOT / "saved_models/nfsp-leduc_poker", "--hands", "3", "--seed", "0"], "You hold a"),
-    "ppg_fit_parameters": (["--steps", "400"], r"Found the rates \[0\.5[3-7]\d* +0\.02[7-9]\d* +0\.7[6-9]\d* +0\.02[2-5]"),
+    "ppg_fit_parameters": (
+        ["--steps", "400"],
+        r"Found the rates \[0\.5[3-7]\d* +0\.02[7-9]\d* +0\.7[6-9]\d* +0\.02[2-5]",
+    ),
     "ppg_juggler": (SMALL, r"The cost went from [1-4]\.\d\d to .* the balls rise to \[0\.\d+ +0\.\d+ *\]"),
     "ppg_paper_pictures": ([*SMALL, "--points", "1"], ""),
     "ppg_pendulum": (SMALL, r"Mean cost: [1-4]\d\.\d\d\n(At .* s the pendulum is +\d+\.\d degrees from upright\n){3}"),

@@ -76,7 +76,10 @@ def earlier_values(settings: type) -> dict[str, Any]:
 def completed(settings: type[Settings], stored: Mapping[str, Any]) -> dict[str, Any]:
     """Stored settings as JSON data. A field that is newer than they are has its earlier value, or else its default."""
     earlier = {name: _plain(value) for name, value in earlier_values(settings).items()}
-    return settings().to_dict() | earlier | dict(stored)
+    hints = annotations(settings)
+    nested = {name: each for name, each in stored.items() if name in hints and isinstance(each, Mapping)}
+    whole = {name: _plain(checked(name, each, hints[name])) for name, each in nested.items()}
+    return settings().to_dict() | earlier | dict(stored) | whole
 
 
 def checked(name: str, value: Any, annotation: Any) -> Any:

@@ -100,7 +100,7 @@ class Agent(abc.ABC, Generic[ConfigT]):
             parts = self._build_shared(seed)
             local = self._build_local(sources)
             rounds = self._rounds_per_iteration(source)
-            self._engine = Engine(replicas, seed, parts.state, local, self._collect, self.update, rounds)
+            self._engine = Engine(replicas, seed, parts.state, local, self._collect, self._learn, rounds)
             self._resources = resources.pop_all()
         self._policy.writes_exports = replicas.is_chief
         self._closed = False
@@ -226,6 +226,10 @@ class Agent(abc.ABC, Generic[ConfigT]):
     def _configured(self, spec: TaskSpec) -> TaskSpec:
         """`spec` with the settings that the kit applies to it."""
         return spec
+
+    def _learn(self, data: Distributed[Any], round: Round) -> Metrics:
+        """`update`, and whatever the kind of task learns beside it."""
+        return self.update(data, round)
 
     def _shared_state(self) -> dict[str, Any]:
         return {}

@@ -72,13 +72,16 @@ class ProblemConfig(Config):
     batch_size: EnvCount = 32
     hold_time: NonNegative = 0.0
     hold_after: Natural = 0
+    hold_weight: Positive = 1.0
+    observe_time: bool = False
 
     default_steps = 500
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.hold_after and not self.hold_time:
-            raise ValueError(f"hold_after={self.hold_after} has no effect without a hold_time. Set both, or neither.")
+        for name, default in [("hold_after", 0), ("hold_weight", 1)]:
+            if (value := getattr(self, name)) != default and not self.hold_time:
+                raise ValueError(f"{name}={value} has no effect without a hold_time. Set both, or neither.")
 
 
 def check_info_keys(keys: tuple[str, ...]) -> None:

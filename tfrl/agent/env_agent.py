@@ -14,6 +14,7 @@ from tfrl.agent.task_spec import TaskSpec
 from tfrl.collect.rollout import Rollout, Transition
 from tfrl.engine.reports import Report
 from tfrl.engine.state import Local
+from tfrl.envs.compiled import advising
 from tfrl.envs.infos import warn_of_missing
 from tfrl.envs.tasks import open_batch
 from tfrl.envs.vector import all_wrappers
@@ -87,6 +88,10 @@ class EnvAgent(Agent[ConfigT]):
         envs = source.envs
         stacks = [each.stack_size for each in all_wrappers(envs.copies[0]) if isinstance(each, FrameStackObservation)]
         return TaskSpec(read_images(envs.observations, self.config.image_channels, stacks), envs.actions, source.masked)
+
+    def _iterate(self) -> dict[str, float]:
+        with advising(self._engine.local.values[0].source.envs.copies[0]):  # type: ignore[union-attr]
+            return super()._iterate()
 
     def _configured(self, spec: TaskSpec) -> TaskSpec:
         config = self.config

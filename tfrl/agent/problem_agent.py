@@ -51,7 +51,6 @@ class ProblemAgent(Agent[ConfigT]):
     def _open(self, task: Any, seed: Tensor) -> None:
         self.problem = problem = require_problem(task)
         require_support(problem, self.config.method)
-        self.update = functools.partial(self._learn, self.update)  # TODO
         batch = self.config.batch_size
         count = self._replicas.count
         if batch % count:
@@ -67,7 +66,7 @@ class ProblemAgent(Agent[ConfigT]):
         final_cost(problem, x)
 
     def _describe(self, source: None) -> TaskSpec:
-        size = self.problem.state_size + getattr(self.config, "observe_time", False)
+        size = self.problem.state_size + self.config.observe_time
         states = gymnasium.spaces.Box(-np.inf, np.inf, (size,), np.float32)
         with np.errstate(over="ignore"):
             actions = gymnasium.spaces.Box(*np.array(self.problem.action_bounds, np.float32))
@@ -94,8 +93,8 @@ class ProblemAgent(Agent[ConfigT]):
         worst = None if worst is None else tf.reduce_max(worst, axis=0)
         return lambda: (((result.gradients, metrics), worst), Report.of(1 / self._replicas.count, fault=fault))
 
-    def _learn(self, update: Any, data: Distributed[Any], round: Round) -> Metrics:
-        metrics = update(self._replicas.distribute(own for own, _ in data.values), round)
+    def _learn(self, data: Distributed[Any], round: Round) -> Metrics:
+        metrics = self.update(self._replicas.distribute(own for own, _ in data.values), round)
         if self._penalty is None:
             return metrics
         worst = tf.reduce_max(self._replicas.gather(lambda own: own[1], data), axis=0)

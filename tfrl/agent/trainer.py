@@ -113,10 +113,17 @@ class Trainer:
         updates = epochs * math.ceil(size / batch_size)
         return self._descend(minibatch_loss, lambda update: (data, orders, update), updates, learning_rate)
 
-    def step(self, gradients: Sequence[Tensor], *, learning_rate: Tensor | None = None) -> Tensor:
-        """Takes one step with gradients that are already averaged, and returns their norm before clipping."""
+    def step(
+        self, gradients: Sequence[Tensor], *, learning_rate: Tensor | None = None, unit: Tensor | None = None
+    ) -> Tensor:
+        """Takes one step with gradients that are already averaged, and returns their norm before clipping.
+
+        With `unit`, the clipping and the optimiser see the gradients as multiples of it.
+        """
         self._set_rate(learning_rate)
         gradients = with_penalty(self._weights, gradients)
+        if unit is not None:
+            gradients = [each / tf.cast(unit, each.dtype) for each in gradients]
         vectors = [tf.reshape(each, [-1]) for each in gradients]
         dtype = tf.float64 if all(each.dtype == tf.float64 for each in vectors) else tf.float32
         norm = tf.sqrt(tf.add_n([tf.cast(tf.tensordot(each, each, 1), dtype) for each in vectors]))
@@ -125,7 +132,7 @@ class Trainer:
         apply_gradients(self.optimizer, [tf.cast(scale, each.dtype) * each for each in gradients], self._weights)
         if self._target:
             self._target.follow(self.optimizer.iterations.value.read_value())
-        return norm
+        return norm if unit is None else norm * tf.cast(unit, norm.dtype)
 
     def _descend(
         self, loss: Callable[..., Any], arguments: Callable[[Tensor], tuple], updates: Any, learning_rate: Tensor | None

@@ -7,7 +7,7 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl.envs.batches import BatchState, CompiledBatch
-from tfrl.envs.compiled import CompiledEnv
+from tfrl.envs.compiled import CompiledEnv, advising
 from tfrl.envs.groups import MaskedObservation
 from tfrl.errors import Flaw
 from tfrl.graph.functions import graph_function
@@ -26,6 +26,11 @@ def check(env: CompiledEnv, *, steps: int = 250, seed: int = 0) -> None:
     """
     if not isinstance(env, CompiledEnv):
         raise TypeError(f"check takes an instance of a subclass of tfrl.envs.CompiledEnv, not {env!r}.")
+    with advising(env):
+        _play(env, steps, seed)
+
+
+def _play(env: CompiledEnv, steps: int, seed: int) -> None:
     batch = CompiledBatch(env, _NUM_ENVS)
     actions = actions_of(env.action_space, normalized=True)
     root = make_seed(seed)

@@ -1,10 +1,14 @@
 """The protocol for environments written in TensorFlow."""
 
 import abc
+import contextlib
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import gymnasium
 from tensorflow import Tensor
+
+from tfrl.errors import NonFiniteError
 
 
 class Step(NamedTuple):
@@ -51,3 +55,14 @@ class CompiledEnv(abc.ABC):
     def info(self, state: Any) -> dict[str, Tensor]:
         """Measures for `info_keys`, each [batch]. Those of an episode's last state count."""
         return {}
+
+
+@contextlib.contextmanager
+def advising(env: Any) -> Iterator[None]:
+    """Adds the environment's own `blow_up_advice`, if it has any, to an error about values that are not finite."""
+    try:
+        yield
+    except NonFiniteError as error:
+        if advice := getattr(env, "blow_up_advice", None):
+            error.args = (f"{error} {advice}",)
+        raise

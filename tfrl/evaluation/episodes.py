@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.envs import sharing
+from tfrl.envs.compiled import advising
 from tfrl.envs.infos import info_values, warn_of_missing
 from tfrl.envs.tasks import env_name, open_batch, open_env
 from tfrl.envs.vector import objects_of
@@ -110,6 +111,7 @@ def evaluate_and_describe(
     with contextlib.ExitStack() as stack:
         env, make = open_env(task)
         record = TaskRecord([env])
+        stack.enter_context(advising(env))
         if isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv):
             if make and not sharing.holders(objects_of(env)):
                 stack.callback(env.close)

@@ -38,14 +38,13 @@ class PPG(ProblemAgent[PPGConfig]):
         config = self.config
         gradients, metrics = data.mean(lambda own: own)
         rate = Schedule("exponential", config.learning_rate, config.learning_rate_half_life)(round.steps - 1)
-        unit = tf.cast(self._usual_norm(gradients, round.steps), self.problem.dtype)
-        norm = unit * self._trainer.step([each / unit for each in gradients], learning_rate=rate)
+        norm = self._trainer.step(gradients, learning_rate=rate, unit=self._usual_norm(gradients, round.steps))
         return metrics | {"gradient_norm": norm, "learning_rate": rate}
 
-    def _usual_norm(self, gradients: list[Tensor], steps: Tensor) -> Tensor:
+    def _usual_norm(self, gradients: list[Tensor], steps: Tensor) -> Tensor | None:
         """The geometric mean of recent gradients' norms. Measured in it, Adam and clipping see no unit of cost."""
         if self._log_norm is None:
-            return tf.ones([])
+            return None
         norm = tf.linalg.global_norm([tf.cast(each, tf.float64) for each in gradients])
         weight = tf.maximum(1 / tf.cast(steps, tf.float64), _FORGETTING)
         before = self._log_norm.read_value()

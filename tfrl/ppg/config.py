@@ -18,8 +18,6 @@ class PPGConfig(ProblemConfig):
     hidden_sizes: Sizes = (64, 64)
     activation: Activation = "tanh"
     optimizer: Literal["soap", "adam"] = dataclasses.field(default="soap", metadata={"before": "adam"})
-    hold_weight: Positive = 1.0
-    observe_time: bool = False
     normalize: bool = dataclasses.field(default=True, metadata={"before": False})
 
     fixed_settings = ("hidden_sizes", "activation", "optimizer", "observe_time", "normalize")

@@ -38,6 +38,12 @@ class ProblemEnv(CompiledEnv):
         self._problem = problem
         self._step = checked("step", step, Positive)
         self._substeps = checked("substeps", substeps, Annotated[int, Range(1, 10_000)])
+        self._adapts = bool(problem.events or problem.jump_times)
+        self.blow_up_advice = (
+            "A step of this problem's solver failed: an event may chatter, or the state may blow up. PolicyGradient says which."
+            if self._adapts
+            else f"Runge-Kutta steps blow up on dynamics that are faster than they are: raise substeps={substeps} in as_env."
+        )
         self._observe_time = checked("observe_time", observe_time, bool)
         self.max_episode_steps: int = step_count(problem.horizon, self._step)
         low, high = checked_bounds(action_bounds, problem.action_size)
@@ -59,9 +65,7 @@ class ProblemEnv(CompiledEnv):
         start = self._time(state.steps)
         end = self._time(steps)
         u = tf.cast(action, problem.dtype)
-        x, cost, ended = (self._adaptive if problem.events or problem.jump_times else self._fixed)(
-            state.x, u, start, end
-        )
+        x, cost, ended = (self._adaptive if self._adapts else self._fixed)(state.x, u, start, end)
         terminated = ended | ((steps >= self.max_episode_steps) & (problem.terminal_cost is not None))
         cost = tf.where(terminated, cost + final_cost(problem, x), cost)
         return Step(ProblemState(x, steps), -tf.cast(cost, tf.float32), terminated)
