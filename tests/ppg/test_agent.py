@@ -47,13 +47,13 @@ def test_it_comes_within_a_hundredth_of_riccati_and_exports(tmp_path):
     assert cost == pytest.approx(np.mean(np.sum(x0 @ value * x0, axis=1)), rel=0.01)
 
 
-def test_a_run_resumes_bit_for_bit_across_the_start_of_holding(tmp_path):
+def test_a_run_resumes_bit_for_bit_across_changes_of_the_horizon(tmp_path, eager):
     clock = tfrl.ControlProblem(lambda t, x, u: u, lambda t, x, u: 100 + x[:, 0] ** 2, LQR().initial_states, 1.0, 2)
-    settings = {"hold_time": 2.0, "hold_after": 3, "learning_rate_half_life": 2}
+    settings = {"hold_time": 1.0, "hold_after": 3, "hold_weight": 2.0, "short_horizon": 0.25, "short_until": 1}
     unbroken, resumed = quick(clock, **settings), quick(clock, **settings)
     first = unbroken.learn(2, run_dir=tmp_path)["cost"]
     costs = np.append(first, unbroken.learn(5)["cost"])
-    assert np.round(costs / 100).tolist() == [1, 1, 1, 3, 3]
+    assert np.round(costs / 25).tolist() == [1, 4, 4, 12, 12]
     np.testing.assert_array_equal(resumed.learn(5, run_dir=tmp_path)["cost"], costs[2:])
     np.testing.assert_array_equal(weights(resumed), weights(unbroken))
 
@@ -205,6 +205,10 @@ def test_each_problem_has_a_preset_that_survives_json():
 def test_a_start_of_holding_needs_a_time_to_hold():
     with pytest.raises(ValueError, match="without a hold_time"):
         tfrl.PPGConfig(hold_after=5)
+    with pytest.raises(ValueError, match="without each other"):
+        tfrl.PPGConfig(short_until=5)
+    with pytest.raises(ValueError, match="below the horizon"):
+        quick(short_horizon=2.0, short_until=5)
 
 
 def test_the_settings_load_without_tensorflow_and_no_module_loads_tfp():

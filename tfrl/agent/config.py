@@ -73,6 +73,8 @@ class ProblemConfig(Config):
     hold_time: NonNegative = 0.0
     hold_after: Natural = 0
     hold_weight: Positive = 1.0
+    short_horizon: Positive | None = None
+    short_until: Natural = 0
     observe_time: bool = False
 
     default_steps = 500
@@ -82,6 +84,12 @@ class ProblemConfig(Config):
         for name, default in [("hold_after", 0), ("hold_weight", 1)]:
             if (value := getattr(self, name)) != default and not self.hold_time:
                 raise ValueError(f"{name}={value} has no effect without a hold_time. Set both, or neither.")
+        if bool(self.short_horizon) != bool(self.short_until):
+            raise ValueError("short_horizon and short_until have no effect without each other. Set both, or neither.")
+        if self.hold_time and self.hold_after < self.short_until:
+            raise ValueError(
+                f"Holding cannot begin while the horizon is short. Set hold_after to {self.short_until} or more."
+            )
 
 
 def check_info_keys(keys: tuple[str, ...]) -> None:

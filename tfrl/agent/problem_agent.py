@@ -44,13 +44,15 @@ class ProblemAgent(Agent[ConfigT]):
     """
 
     @functools.cached_property
-    def scales(self) -> Scales:
+    def _scales(self) -> Scales:
         """The typical sizes of the problem's quantities."""
         return problem_scales(self.problem)
 
     def _open(self, task: Any, seed: Tensor) -> None:
         self.problem = problem = require_problem(task)
         require_support(problem, self.config.method)
+        if (self.config.short_horizon or 0) >= problem.horizon:
+            raise ValueError(f"short_horizon must be below the horizon, {problem.horizon:g}, or None.")
         batch = self.config.batch_size
         count = self._replicas.count
         if batch % count:
@@ -79,7 +81,7 @@ class ProblemAgent(Agent[ConfigT]):
         self._horizon = 0.0
         self._capacity = 0
         problem = self.problem
-        self._penalty = None if problem.constraints is None else Penalty(self.scales, problem.horizon, problem.dtype)
+        self._penalty = None if problem.constraints is None else Penalty(self._scales, problem.horizon, problem.dtype)
         return {"room": self._needed_capacity, "penalty": self._penalty and self._penalty.exponents}
 
     def _collect(self, local: Local, seed: Deferred[Tensor]) -> Deferred[tuple[Any, Report]]:
@@ -116,7 +118,10 @@ class ProblemAgent(Agent[ConfigT]):
         """XLA needs the horizon and the capacity in advance."""
         config = self.config
         problem = self.problem
-        if config.hold_time and self.steps >= config.hold_after:
+        if config.short_horizon and self.steps < config.short_until:
+            problem = copy.copy(problem)
+            problem.horizon = config.short_horizon
+        elif config.hold_time and self.steps >= config.hold_after:
             problem = _held(problem, config.hold_time, config.hold_weight)
         capacity = max(
             int(self._needed_capacity.numpy()),

@@ -45,6 +45,7 @@ class GradientResult(NamedTuple):
 class Forward(NamedTuple):
     """A forward solve."""
 
+    horizon: Tensor
     x0: Tensor
     final_state: Tensor
     cost: Tensor  # [batch], terminal cost included.
@@ -117,7 +118,9 @@ class ClosedLoop:
         diagnostics = path.diagnostics.then(terminal)
         evaluations = Evaluations(solution.evaluations, solution.jacobian_rows, tf.constant(0))
         final_state, cost = map(diagnostics.nan_if_failed, (final_state, cost))
-        return Forward(x0, final_state, cost, worst, path._replace(diagnostics=diagnostics), evaluations, diagnostics)
+        horizon = tf.constant(self.problem.horizon, x0.dtype)
+        path = path._replace(diagnostics=diagnostics)
+        return Forward(horizon, x0, final_state, cost, worst, path, evaluations, diagnostics)
 
     def pull(self, solved: Forward, cotangents: Cotangents, method: Method, capacity: int) -> CheckedGradient:
         """The gradient of the sum that `cotangents` weight. The terminal cost has the weight of the running cost."""

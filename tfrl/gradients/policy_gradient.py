@@ -82,7 +82,7 @@ class PolicyGradient:
         x0 = self._start_states(x0)
         forward = self._run(self._loop.solve, self._method, x0, x0)
         values = [tf.convert_to_tensor(variable) for variable in self._variables]
-        return Trajectory(forward, self._problem.horizon), functools.partial(self._pull, forward, values)
+        return Trajectory(forward), functools.partial(self._pull, forward, values)
 
     def simulate(self, x0: ArrayLike, times: ArrayLike) -> tuple[Tensor, Tensor]:
         """The costs [batch] from `x0` [batch, n], and the states [times, batch, n] at `times`, in any order.
@@ -97,7 +97,7 @@ class PolicyGradient:
             raise ValueError(f"times must be a vector of a known length, not of shape {times.shape}.")
         forward, states = self._run(self._simulate, self._method, x0, x0, times)[:2]
         if tf.executing_eagerly() and not np.isfinite(states).all():
-            Trajectory(forward, self._problem.horizon)(times)  # Names the time that is outside.
+            Trajectory(forward)(times)  # Names the time that is outside.
 
         values = list(map(tf.convert_to_tensor, self._variables))
         variables = [each.ref() for each in self._variables]  # One that is listed twice must not count twice.
@@ -119,7 +119,7 @@ class PolicyGradient:
 
     def _simulate(self, x0: Tensor, times: Tensor, method: Method, capacity: int) -> _Simulated:
         forward = self._loop.solve(x0, method, capacity)
-        return _Simulated(forward, Trajectory(forward, self._problem.horizon)(times), forward.diagnostics)
+        return _Simulated(forward, Trajectory(forward)(times), forward.diagnostics)
 
     def _pull(
         self,

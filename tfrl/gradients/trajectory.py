@@ -21,12 +21,12 @@ class Trajectory:
         evaluations: The work of the forward solve.
     """
 
-    def __init__(self, forward: Forward, horizon: float) -> None:
+    def __init__(self, forward: Forward) -> None:
         solution = forward.path.solution
         assert solution.dense is not None
         self._dense = solution.dense
         self._steps = solution.steps
-        self._horizon = horizon
+        self._horizon = forward.horizon
         self._diagnostics = forward.diagnostics
         self.end_time: Tensor = solution.time
         self.violation: Tensor | None = None if forward.worst is None else tf.reduce_max(forward.worst, axis=1)
@@ -47,7 +47,9 @@ class Trajectory:
         # A time that was summed up, or rounded to float32, may be past the horizon by that much.
         inside = (times >= 0) & (times <= self._horizon * (1 + 2 * epsilon(tf.float32)))
         if tf.executing_eagerly() and not np.all(inside):
-            raise ValueError(f"The trajectory covers [0, {self._horizon:g}], not t = {times.numpy()[~inside][0]:g}.")
+            raise ValueError(
+                f"The trajectory covers [0, {float(self._horizon):g}], not t = {times.numpy()[~inside][0]:g}."
+            )
         each = tf.where(inside, times, 0)[..., None] + tf.zeros_like(self.end_time)
         states = self._dense.at(each, self._dense.piece_after(each))[..., :-1]
         return tf.where(inside[..., None, None] & self._diagnostics.ok, states, np.nan)

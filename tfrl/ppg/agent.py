@@ -24,7 +24,7 @@ class PPG(ProblemAgent[PPGConfig]):
 
     def build(self, spec: TaskSpec) -> Parts:
         config = self.config
-        model = policy_model(self.problem, spec.network, config, self.scales if config.normalize else None)
+        model = policy_model(self.problem, spec.network, config, self._scales if config.normalize else None)
         self._trainer = Trainer(
             model,
             SOAP() if config.optimizer == "soap" else keras.optimizers.Adam(),

@@ -40,9 +40,9 @@ class ProblemEnv(CompiledEnv):
         self._substeps = checked("substeps", substeps, Annotated[int, Range(1, 10_000)])
         self._adapts = bool(problem.events or problem.jump_times)
         self.blow_up_advice = (
-            "A step of this problem's solver failed: an event may chatter, or the state may blow up. PolicyGradient says which."
+            "An event may chatter, or the state may blow up. PolicyGradient.solve says which."
             if self._adapts
-            else f"Runge-Kutta steps blow up on dynamics that are faster than they are: raise substeps={substeps} in as_env."
+            else f"Fixed steps blow up on dynamics that are faster than they are: raise substeps={substeps} in as_env."
         )
         self._observe_time = checked("observe_time", observe_time, bool)
         self.max_episode_steps: int = step_count(problem.horizon, self._step)
