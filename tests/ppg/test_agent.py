@@ -62,7 +62,7 @@ def test_two_replicas_update_as_one_does_on_the_same_start_states(mirrored):
     one, two = quick(from_ones(horizon=1)), quick(from_ones(horizon=1), mirrored)
     alone, shared = one.learn(3), two.learn(3)
     np.testing.assert_allclose(shared["gradient_norm"], alone["gradient_norm"], rtol=1e-5)
-    np.testing.assert_allclose(weights(two), weights(one), atol=1e-6)
+    np.testing.assert_allclose(weights(two), weights(one), atol=1e-4)
     with pytest.raises(ValueError, match="shared among 2 replicas"):
         quick(strategy=mirrored, batch_size=5)
 

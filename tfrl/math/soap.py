@@ -7,6 +7,8 @@ import keras
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl.math.tensors import all_finite
+
 _MOMENTUM = 0.95
 _DECAY = 0.99
 _EPSILON = 1e-6
@@ -66,7 +68,8 @@ class SOAP(keras.optimizers.Optimizer):
             return {axis: tf.linalg.eigh(covariances[axis])[1] for axis in axes}
 
         if axes:  # The eigenvectors come in the order of their values, and so keep their variances.
-            bases = tf.cond(steps % _REFRESH == 1, refreshed, lambda: bases)
+            # A failed round, which is undone later, has NaNs, on which the decomposition raises.
+            bases = tf.cond((steps % _REFRESH == 1) & all_finite(gradient), refreshed, lambda: bases)
         new = {"momentum": momentum, "variance": variance}
         new |= {f"covariance{axis}": covariances[axis] for axis in axes} | {
             f"basis{axis}": bases[axis] for axis in axes
