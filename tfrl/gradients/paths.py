@@ -11,10 +11,10 @@ from tfrl.gradients.closed_loop import ClosedLoop
 from tfrl.problems.problem import final_cost
 
 
-def warn_of_missing_paths(loop: ClosedLoop) -> None:
+def warn_of_missing_paths(loop: ClosedLoop, batch: int) -> None:
     """Warns of a variable that a function only compares or rounds, unless it sets a jump time or an event."""
     system = loop.system
-    specs = [tf.TensorSpec(shape, system.dtype) for shape in ([2], [2, loop.problem.state_size])]
+    specs = [tf.TensorSpec(shape, system.dtype) for shape in ([batch], [batch, loop.problem.state_size])]
 
     def uses(function: Callable[[Tensor, Tensor], Any]) -> tuple[set[int], set[int]]:
         """The places of the variables that `function` reads, and of those with a gradient."""

@@ -152,7 +152,7 @@ class PolicyGradient:
         if states.shape.rank != 2 or not states.shape[0] or states.shape[1] != size:
             raise ValueError(f"x0 must have shape [batch, {size}], with a known batch above 0, not {states.shape}.")
         if not self._paths_checked:  # Now, and no sooner, the functions must work.
-            warn_of_missing_paths(self._loop)
+            warn_of_missing_paths(self._loop, states.shape[0])
             self._paths_checked = True
         return states
 

@@ -36,7 +36,7 @@ class SOAP(keras.optimizers.Optimizer):
             def slot(shape: tuple[int, ...], name: str, initializer: str = "zeros") -> keras.Variable:
                 return self.add_variable(shape, initializer, variable.dtype, name=f"{name}_{index}")  # noqa: B023
 
-            columns = variable.shape[-1] if variable.shape else 1
+            columns = (1, *variable.shape)[-1]
             shape = math.prod(variable.shape) // columns, columns
             slots = {"momentum": slot(shape, "momentum"), "variance": slot(shape, "variance")}
             for axis, size in enumerate(shape):

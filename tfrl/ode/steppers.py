@@ -186,7 +186,7 @@ class BDF:
                 after, length, tf.where(due, memory.order + best - 1, memory.order), tf.where(due, 0, steady + 1)
             ),
             instead=_History(before, length, memory.order, 0 * steady),
-            evaluations=calls + 2 + tf.reduce_max(iterations),
+            evaluations=calls + 3 + tf.reduce_max(iterations),
             jacobian_rows=state.shape[1],
         )
 
@@ -222,6 +222,12 @@ def _implicit_step(
         converged, correction, _, iterations = bdf_util.newton(
             per_unit * before, 4, coefficient, scaled_field, order, length, length, 0.03, *factors
         )
+        # TFP also calls it converged when it diverges. One more iteration must move nothing by much.
+        terms = tf.where((rank >= 1) & (rank <= order), per_unit * before, 0)
+        slope = scaled_field(length, tf.reduce_sum(terms, axis=0) + correction)
+        residual = coefficient * (length * slope - tf.reduce_sum(terms * _GAMMA[:, None], axis=0)) - correction
+        rest = tf.linalg.triangular_solve(factors[1], tf.matmul(factors[0], residual[:, None], True), lower=False)
+        converged &= tf.reduce_all(tf.abs(rest) <= 2)
         correction *= unit
         after = correction + tf.cumsum(tf.where(rank <= order, before, 0), reverse=True)
         after = tf.where(rank == order + 2, correction - tf.gather(before, order + 1), after)
