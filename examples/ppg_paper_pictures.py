@@ -52,7 +52,7 @@ def training_on_lqr(steps):
     cost, miss = figure.subplots(2, sharex=True, height_ratios=[2, 1])
     cost.axhline(2, color="black", linestyle=":", label="optimum")
     for kind in (Backsolve, Interpolating):
-        config = tfrl.PPGConfig(method=kind(), batch_size=1, hidden_sizes=(32,))
+        config = tfrl.PPGConfig(method=kind(), batch_size=1, hidden_sizes=(32,), normalize=False, optimizer="adam")
         history = tfrl.PPG(problem, config, seed=0).learn(steps)
         cost.semilogy(history["steps"], history["cost"], color=COLOURS[kind], label=kind.__name__)
         if kind is Backsolve:
