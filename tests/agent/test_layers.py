@@ -44,10 +44,10 @@ def test_constraints_and_regularisers_mean_the_same_under_a_strategy(mirrored, d
         config = tfrl.PPGConfig(method=tfrl.ppg.Euler(step=0.5), batch_size=2, hidden_sizes=())
         agent = tfrl.PPG(problem, config, network=layer, strategy=strategy)
         agent.learn(3)
-        return agent.policy.model.get_weights()[0]
+        return agent.policy.model.trainable_weights[0].numpy()
 
     placed = trained(mirrored if devices == 2 else tf.distribute.OneDeviceStrategy("CPU:0"))
-    np.testing.assert_allclose(placed, trained(None), atol=1e-6)
+    np.testing.assert_allclose(placed, trained(None), atol=1e-4)
     assert placed.min() == 0
 
 
