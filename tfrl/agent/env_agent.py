@@ -90,7 +90,7 @@ class EnvAgent(Agent[ConfigT]):
         return TaskSpec(read_images(envs.observations, self.config.image_channels, stacks), envs.actions, source.masked)
 
     def _iterate(self) -> dict[str, float]:
-        with advising(self._engine.local.values[0].source.envs.copies[0]):  # type: ignore[union-attr]
+        with advising(self._engine.local.values[0].source.envs.copies[0]):
             return super()._iterate()
 
     def _configured(self, spec: TaskSpec) -> TaskSpec:
