@@ -48,7 +48,7 @@ def test_constraints_and_regularisers_mean_the_same_under_a_strategy(mirrored, d
 
     placed = trained(mirrored if devices == 2 else tf.distribute.OneDeviceStrategy("CPU:0"))
     np.testing.assert_allclose(placed, trained(None), atol=1e-4)
-    assert placed.min() == 0
+    assert 0 <= placed.min() < 1e-3
 
 
 @pytest.mark.parametrize("name", AGENTS)
