@@ -3,7 +3,7 @@
 The problem: a damped pendulum, a 2-64-64-1 tanh policy, 32 start states, T = 10, float32, Dormand-Prince. Each
 contender runs at the loosest of the same tolerances that reaches the error. Compiling is timed apart.
 
-With --uneven, a third entry of the state is the pendulum's frequency, from 1 to 30 over the batch, so that the rows
+With --uneven, a third entry of the state is the pendulum's frequency, from 1 to 15 over the batch, so that the rows
 differ tenfold in the steps that they need. diffrax then runs both with one step size for the batch and under `vmap`.
 """
 
@@ -27,7 +27,9 @@ def inputs(uneven=False):
     for rows, columns in [(2, 64), (64, 64), (64, 1)]:
         weights += [(rng.normal(size=(rows, columns)) * 0.5 / rows**0.5).astype("f"), np.zeros(columns, "f")]
     x0 = rng.normal(size=(BATCH, 2))
-    return weights, (np.column_stack([x0, np.geomspace(1, 30, BATCH)]) if uneven else x0).astype("f")
+    if uneven:  # A fast pendulum that can go over the top is chaotic, and no solver finds its gradient in float32.
+        x0 = np.column_stack([np.tanh(x0), np.geomspace(1, 15, BATCH)])
+    return weights, x0.astype("f")
 
 
 def slope(xp, x, u, damping=DAMPING):

@@ -41,14 +41,16 @@ def test_constraints_and_regularisers_mean_the_same_under_a_strategy(mirrored, d
     def trained(strategy):
         problem = tfrl.problems.LQR(horizon=1.0, initial_states=lambda count, _: tf.ones([count, 2]))
         layer = lambda: keras.layers.Dense(4, kernel_constraint="non_neg", kernel_regularizer="l1")  # noqa: E731
-        config = tfrl.PPGConfig(method=tfrl.ppg.Euler(step=0.5), batch_size=2, hidden_sizes=())
+        config = tfrl.PPGConfig(
+            method=tfrl.ppg.Euler(step=0.5), batch_size=2, hidden_sizes=(), normalize=False, optimizer="adam"
+        )
         agent = tfrl.PPG(problem, config, network=layer, strategy=strategy)
         agent.learn(3)
         return agent.policy.model.trainable_weights[0].numpy()
 
     placed = trained(mirrored if devices == 2 else tf.distribute.OneDeviceStrategy("CPU:0"))
-    np.testing.assert_allclose(placed, trained(None), atol=1e-4)
-    assert 0 <= placed.min() < 1e-3
+    np.testing.assert_allclose(placed, trained(None), atol=1e-6)
+    assert placed.min() == 0
 
 
 @pytest.mark.parametrize("name", AGENTS)

@@ -63,9 +63,9 @@ def test_the_private_step_agrees_with_the_public_solve_of_tfp():
     def field(t, y):
         return tf.stack(van_der_pol(1)(t, y), axis=1)
 
-    solver = tfp.math.ode.DormandPrince(rtol=1e-9, atol=1e-9)
+    solver = tfp.math.ode.DormandPrince(rtol=1e-10, atol=1e-10)
     public = tf.function(lambda: solver.solve(field, 0.0, tf.constant(START), [1.0, 3.0]).states, autograph=False)()
-    np.testing.assert_allclose(states(solved(1e-9), [1, 3]), public, atol=1e-6)
+    np.testing.assert_allclose(states(solved(1e-10), [1, 3]), public, atol=1e-7)
 
 
 def test_the_error_falls_with_the_fifth_power_of_the_steps():

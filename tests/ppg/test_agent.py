@@ -58,11 +58,12 @@ def test_a_run_resumes_bit_for_bit_across_changes_of_the_horizon(tmp_path, eager
     np.testing.assert_array_equal(weights(resumed), weights(unbroken))
 
 
-def test_two_replicas_update_as_one_does_on_the_same_start_states(mirrored):
-    one, two = quick(from_ones(horizon=1)), quick(from_ones(horizon=1), mirrored)
+@pytest.mark.parametrize(("optimizer", "rounding"), [("adam", 1e-6), ("soap", 1e-4)])
+def test_two_replicas_update_as_one_does_on_the_same_start_states(mirrored, optimizer, rounding):
+    one, two = (quick(from_ones(horizon=1), each, optimizer=optimizer) for each in (None, mirrored))
     alone, shared = one.learn(3), two.learn(3)
     np.testing.assert_allclose(shared["gradient_norm"], alone["gradient_norm"], rtol=1e-5)
-    np.testing.assert_allclose(weights(two), weights(one), atol=1e-4)
+    np.testing.assert_allclose(weights(two), weights(one), atol=rounding)
     with pytest.raises(ValueError, match="shared among 2 replicas"):
         quick(strategy=mirrored, batch_size=5)
 
@@ -88,11 +89,11 @@ def test_a_failed_solve_raises_and_leaves_the_weights(eager):
 
 
 def test_backsolve_warns_and_logs_its_miss(eager):
-    agent = quick(from_ones(A=-8 * np.eye(2), horizon=2), method=Backsolve(rtol=0.1, atol=0.1))
+    agent = quick(from_ones(A=-8 * np.eye(2), horizon=2), method=Backsolve(rtol=0.1, atol=0.1), normalize=False)
     with pytest.warns(RuntimeWarning, match="cannot be trusted"):
         history = agent.learn(1)
     assert history["trusted"] == 0
-    assert history["error_estimate"] > 0.1
+    assert history["error_estimate"] > 1
 
 
 def test_it_trains_on_a_stiff_float64_problem():

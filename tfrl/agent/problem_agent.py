@@ -78,8 +78,7 @@ class ProblemAgent(Agent[ConfigT]):
         self._function = policy_function(self.problem, self.policy.model)
         # In the checkpoint, so that a resumed run compiles the very program that the unbroken one has.
         self._needed_capacity = tf.Variable(0, dtype=tf.int64, trainable=False)
-        self._horizon = 0.0
-        self._capacity = 0
+        self._sizes: tuple[float, int] | None = None
         problem = self.problem
         self._penalty = None if problem.constraints is None else Penalty(self._scales, problem.horizon, problem.dtype)
         return {"room": self._needed_capacity, "penalty": self._penalty and self._penalty.exponents}
@@ -117,26 +116,24 @@ class ProblemAgent(Agent[ConfigT]):
     def _retrace_if_resized(self) -> None:
         """XLA needs the horizon and the capacity in advance."""
         config = self.config
-        problem = self.problem
+        horizon = self.problem.horizon
         if config.short_horizon and self.steps < config.short_until:
-            problem = copy.copy(problem)
-            problem.horizon = config.short_horizon
-        elif config.hold_time and self.steps >= config.hold_after:
-            problem = _held(problem, config.hold_time, config.hold_weight)
-        capacity = max(
-            int(self._needed_capacity.numpy()),
-            first_capacity(self._x0, config.method, problem.horizon, len(problem.jump_times)),
-        )
-        if (problem.horizon, capacity) != (self._horizon, self._capacity):
-            self._horizon = problem.horizon
-            self._capacity = capacity
-            self._loop = ClosedLoop(problem, *self._function, self._penalty)
-            self._engine.retrace(task_compiles=compiles(self._loop.system, problem.state_size, config.method))
+            horizon = config.short_horizon
+        elif self.steps >= config.hold_after:
+            horizon += config.hold_time
+        sizes = horizon, int(self._needed_capacity.numpy())
+        if sizes == self._sizes:
+            return
+        self._sizes = sizes
+        problem = _until(self.problem, horizon, config.hold_weight)
+        self._capacity = max(sizes[1], first_capacity(self._x0, config.method, horizon, len(problem.jump_times)))
+        self._loop = ClosedLoop(problem, *self._function, self._penalty)
+        self._engine.retrace(task_compiles=compiles(self._loop.system, problem.state_size, config.method))
 
     def _explain(self, fault: Fault) -> Exception:
         event, during = divmod(round(fault.detail), len(Pass))
         diagnostics = Diagnostics(fault.code, during, fault.time, fault.place, event - 1)
-        error = solver_error(diagnostics, self.config.method, self._horizon, self.problem.events)
+        error = solver_error(diagnostics, self.config.method, self._loop.problem.horizon, self.problem.events)
         error.add_note(f"The weights are those of step {self.steps:,}. If training led here, lower the learning rate.")
         return error
 
@@ -144,7 +141,8 @@ class ProblemAgent(Agent[ConfigT]):
         if metrics.get("trusted", 1) < 1 and "miss" not in self._warned:
             warn_of_miss(metrics["error_estimate"])
             self._warned.add("miss")
-        if self._penalty and "limit" not in self._warned and (broken := self._penalty.hopeless()):
+        watched = metrics.get("violation", 0) > 0 and "limit" not in self._warned
+        if self._penalty and watched and (broken := self._penalty.hopeless()):
             warnings.warn(
                 f"The entries {broken} of constraints are still broken at the largest penalty, which drowns the cost. "
                 "Check that every start state can keep them, and that the policy sees the time if they depend on it.",
@@ -155,11 +153,11 @@ class ProblemAgent(Agent[ConfigT]):
         return {}
 
 
-def _held(problem: ControlProblem, time: float, weight: float) -> ControlProblem:
-    """`problem` for `time` longer, in which its running cost counts `weight` times."""
-    held = copy.copy(problem)
-    held.horizon += time
-    if weight != 1:
-        held.cost = lambda t, x, u: problem.cost(t, x, u) * tf.where(t < problem.horizon, tf.ones_like(t), weight)
-        held.jump_times = (*problem.jump_times, problem.horizon)
-    return held
+def _until(problem: ControlProblem, horizon: float, weight: float) -> ControlProblem:
+    """`problem` with another horizon. Past its own, its running cost counts `weight` times."""
+    other = copy.copy(problem)
+    other.horizon = horizon
+    if horizon > problem.horizon and weight != 1:
+        other.cost = lambda t, x, u: problem.cost(t, x, u) * tf.where(t < problem.horizon, tf.ones_like(t), weight)
+        other.jump_times = (*problem.jump_times, problem.horizon)
+    return other

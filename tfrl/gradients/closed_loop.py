@@ -15,7 +15,7 @@ from tfrl.ode.adjoints import Evaluations
 from tfrl.ode.backward import Cotangents
 from tfrl.ode.diagnostics import Diagnostics, Pass
 from tfrl.ode.forward import Path
-from tfrl.ode.methods import Backsolve, Euler, Method, Quadrature, backward_accuracy
+from tfrl.ode.methods import Backsolve, Euler, Method, backward_accuracy
 from tfrl.ode.solution import Status, first_status
 from tfrl.problems.problem import ControlProblem, constraint_values, final_cost, rates
 from tfrl.problems.system import closed_system
@@ -52,7 +52,10 @@ class Forward(NamedTuple):
     worst: Tensor | None  # [batch, k], the largest value of each constraint.
     path: Path
     evaluations: Evaluations
-    diagnostics: Diagnostics
+
+    @property
+    def diagnostics(self) -> Diagnostics:
+        return self.path.diagnostics
 
 
 class CheckedGradient(NamedTuple):
@@ -120,7 +123,7 @@ class ClosedLoop:
         final_state, cost = map(diagnostics.nan_if_failed, (final_state, cost))
         horizon = tf.constant(self.problem.horizon, x0.dtype)
         path = path._replace(diagnostics=diagnostics)
-        return Forward(horizon, x0, final_state, cost, worst, path, evaluations, diagnostics)
+        return Forward(horizon, x0, final_state, cost, worst, path, evaluations)
 
     def pull(self, solved: Forward, cotangents: Cotangents, method: Method, capacity: int) -> CheckedGradient:
         """The gradient of the sum that `cotangents` weight. The terminal cost has the weight of the running cost."""
@@ -140,10 +143,10 @@ class ClosedLoop:
         diagnostics = solved.diagnostics.then(backward.diagnostics).then(
             Diagnostics.of(Pass.BACKWARD, finite, tf.zeros_like(scale))
         )
-        error = scale * backward.error if isinstance(method, Quadrature) else None
+        error = None if backward.error is None else scale * backward.error
         trusted = None
         if isinstance(method, Backsolve):
-            miss = tf.abs(backward.error - solved.x0)
+            miss = tf.abs(backward.x0 - solved.x0)
             error = tf.reduce_max(miss)
             trusted = tf.reduce_all(miss <= _allowed_miss(method) * tf.maximum(tf.abs(solved.x0), spans[:, :-1]))
         result = GradientResult(

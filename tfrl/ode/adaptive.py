@@ -196,6 +196,7 @@ def solve(
     no = tf.zeros([batch], tf.bool)
     zeros = tf.zeros([batch], tf.int32)
     pace = tf.fill([batch], tf.constant(min(stepper.first_step * horizon, max_step), dtype))
+    pace = pace if scout is None else tf.minimum(pace, scout[1])
     rows = _Rows(time, state, tf.zeros_like(state), pace, 0 * pace, stepper.memory(state), ~no, no, no, zeros, zeros)
     times = tf.TensorSpec([batch], dtype)
     specs = (times, tf.TensorSpec([batch, stepper.degree + 1, size], dtype), times, course.record_specs(batch))

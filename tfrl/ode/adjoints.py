@@ -37,9 +37,10 @@ class Backward(NamedTuple):
 
     adjoint: Tensor  # [batch, n], at time 0.
     gradient: Tensor  # By the variables, joined.
-    error: Tensor | None  # Of the quadrature; or for `Backsolve`, the state that it came back to.
     evaluations: Evaluations
     diagnostics: Diagnostics
+    error: Tensor | None = None  # Of `Quadrature`'s integral.
+    x0: Tensor | None = None  # The state that `Backsolve` came back to.
 
 
 def pull(system: System, path: Path, cotangents: Cotangents, unit: Tensor, method: Method, capacity: int) -> Backward:
@@ -56,10 +57,9 @@ def pull(system: System, path: Path, cotangents: Cotangents, unit: Tensor, metho
     diagnostics = Diagnostics.of_rows(Pass.BACKWARD, solution)
     if isinstance(method, Backsolve):
         x0, adjoint = tf.split(solution.state, 2, axis=1)
-        return Backward(
-            adjoint, gradient, x0, Evaluations(solution.evaluations, solution.evaluations, nodes), diagnostics
-        )
-    return Backward(solution.state, gradient, None, Evaluations(0, solution.evaluations, nodes), diagnostics)
+        evaluations = Evaluations(solution.evaluations, solution.evaluations, nodes)
+        return Backward(adjoint, gradient, evaluations, diagnostics, x0=x0)
+    return Backward(solution.state, gradient, Evaluations(0, solution.evaluations, nodes), diagnostics)
 
 
 def _solve(course: Adjoint, path: Path, method: Adaptive, capacity: int) -> tuple[Solution, Totals]:
@@ -128,9 +128,9 @@ def _quadrature(
     return Backward(
         solution.state,
         _gradient(system, course, totals._replace(integral=integral)),
-        tf.cast(integral.error, system.dtype),
         Evaluations(0, solution.evaluations + solution.jacobian_rows, nodes),
         diagnostics.then(Diagnostics.of_rows(Pass.QUADRATURE, solution._replace(time=clock, status=status))),
+        error=tf.cast(integral.error, system.dtype),
     )
 
 
@@ -154,4 +154,4 @@ def _backpropagate(system: System, path: Path, cotangents: Cotangents) -> Backwa
     )
     status = first_status((~(all_finite(adjoint) & all_finite(gradient)), Status.NON_FINITE))
     diagnostics = Diagnostics.of(Pass.BACKWARD, status, tf.gather(dense.knots, index)[0])
-    return Backward(adjoint, gradient, None, Evaluations(0, count - index, count - index), diagnostics)
+    return Backward(adjoint, gradient, Evaluations(0, count - index, count - index), diagnostics)

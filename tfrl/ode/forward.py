@@ -60,10 +60,8 @@ def solve(
 ) -> Path:
     """Solves over the horizon, or `between` two times of each row. `adaptive.solve` explains the other arguments."""
     state = tf.pad(x0, [[0, 0], [0, 1]])
-    no = tf.zeros(x0.shape[:1], tf.bool)
     if isinstance(method, Euler):
-        solution = euler(system.field, state, system.horizon, method.step)
-        return Path(solution, None, None, no, Diagnostics.of_rows(Pass.FORWARD, solution))
+        return _eventless(euler(system.field, state, system.horizon, method.step))
     start, end = between or (tf.zeros_like(x0[:, 0]), tf.fill(x0.shape[:1], tf.constant(system.horizon, x0.dtype)))
     course = _Forward(system, end, x0.shape[1])
     solution, events, impacts = adaptive.solve(
@@ -77,10 +75,16 @@ def solve(
         input_epsilon=input_epsilon,
     )
     if not system.events:
-        return Path(solution, None, None, no, Diagnostics.of_rows(Pass.FORWARD, solution))
+        return _eventless(solution)
     recent = tf.where(solution.attempts - events.latest <= _RECENT_STEPS, events.which, -1)
     return Path(
         solution, impacts, events.latest, system.ends(events.which), Diagnostics.of_rows(Pass.FORWARD, solution, recent)
+    )
+
+
+def _eventless(solution: Solution) -> Path:
+    return Path(
+        solution, None, None, tf.zeros_like(solution.time, tf.bool), Diagnostics.of_rows(Pass.FORWARD, solution)
     )
 
 

@@ -67,7 +67,7 @@ class DormandPrince:
 
     nodes: tuple[float, ...] = (0, 1 / 5, 3 / 10, 4 / 5, 8 / 9, 1)
     degree = 4
-    first_step = 0.1
+    first_step = 0.04
 
     def memory(self, state: Tensor) -> Tensor:
         return tf.zeros_like(state)
