@@ -24,7 +24,7 @@ RECIPES = {
     },
     "bdq": {"cartpole-no-velocity": ("recurrent", 150_000), "cue": ("recurrent", 50_000), "plant": (None, 25_000)},
 }
-PENDULUM = {"trpo": ("Pendulum-v1", 100_000), "bdq": ("Pendulum-v1", 15_000)}
+PENDULUM = {"trpo": ("Pendulum-v1", 100_000), "bdq": ("Pendulum-v1", 30_000)}
 #: A step of the plant has no effect on the next, and BDQ's 17 bins alone would cost 2.6% of its best return.
 CHANGES = {
     ("bdq", "plant"): {

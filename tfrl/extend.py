@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from tfrl.agent.problem_agent import ProblemAgent
     from tfrl.agent.task_spec import TaskSpec
     from tfrl.agent.trainer import TargetNetwork, Trainer
-    from tfrl.collect.rollout import Transition
-    from tfrl.collect.self_play import GameTransition
+    from tfrl.collection.rollout import Transition
+    from tfrl.collection.self_play import GameTransition
     from tfrl.engine.replicas import Distributed
     from tfrl.engine.reports import Mean
     from tfrl.engine.rounds import Round
@@ -57,8 +57,8 @@ __getattr__ = lazy_attributes(
         "tfrl.agent.problem_agent": ["ProblemAgent"],
         "tfrl.agent.task_spec": ["TaskSpec"],
         "tfrl.agent.trainer": ["TargetNetwork", "Trainer"],
-        "tfrl.collect.rollout": ["Transition"],
-        "tfrl.collect.self_play": ["GameTransition"],
+        "tfrl.collection.rollout": ["Transition"],
+        "tfrl.collection.self_play": ["GameTransition"],
         "tfrl.engine.replicas": ["Distributed"],
         "tfrl.engine.reports": ["Mean"],
         "tfrl.engine.rounds": ["Round"],

@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 from tfrl import NFSPConfig
-from tfrl.collect.self_play import SelfPlay
+from tfrl.collection.self_play import SelfPlay
 from tfrl.games.registry import open_games
 from tfrl.math.seeds import make_seed
 from tfrl.nfsp.memories import Memories

@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from tfrl.collect.rollout import Rollout
+from tfrl.collection.rollout import Rollout
 from tfrl.envs.tasks import open_batch
 from tfrl.graph.functions import graph_function
 from tfrl.math.seeds import make_seed

@@ -11,7 +11,7 @@ from tensorflow import Tensor
 from tfrl.agent.base import Agent
 from tfrl.agent.config import EnvConfig
 from tfrl.agent.task_spec import TaskSpec
-from tfrl.collect.rollout import Rollout, Transition
+from tfrl.collection.rollout import Rollout, Transition
 from tfrl.engine.reports import Report
 from tfrl.engine.state import Local
 from tfrl.envs.compiled import advising

@@ -10,7 +10,7 @@ from tensorflow import Tensor
 from tfrl.agent.base import Agent
 from tfrl.agent.config import GameConfig
 from tfrl.agent.task_spec import TaskSpec
-from tfrl.collect.self_play import Players, SelfPlay
+from tfrl.collection.self_play import Players, SelfPlay
 from tfrl.engine.reports import Report
 from tfrl.engine.state import Local
 from tfrl.errors import closed_on_error

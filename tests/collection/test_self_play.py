@@ -5,7 +5,7 @@ import tensorflow as tf
 from support.games import CompiledRelay, RelayState, ZooRelay
 
 import tfrl
-from tfrl.collect.self_play import SelfPlay
+from tfrl.collection.self_play import SelfPlay
 from tfrl.errors import Flaw
 from tfrl.games import KuhnPoker, TreeGame, tree
 from tfrl.games.registry import open_games
