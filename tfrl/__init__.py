@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from tfrl import bdq, envs, extend, games, math, ppg, problems
     from tfrl.bdq.agent import BDQ
     from tfrl.bdq.config import BDQConfig
+    from tfrl.collection.logs import collect, from_minari
     from tfrl.engine.cluster import multi_worker_strategy
     from tfrl.errors import CheckpointError, NonFiniteError, SolverError
     from tfrl.evaluation.callbacks import PeriodicEvaluation
@@ -26,7 +27,8 @@ if TYPE_CHECKING:
     from tfrl.policies.normalizer import RunningNormalizer
     from tfrl.policies.policy import Policy, load_policy
     from tfrl.ppg.agent import PPG
-    from tfrl.ppg.config import PPGConfig
+    from tfrl.ppg.config import ModelBasedPPGConfig, PPGConfig
+    from tfrl.ppg.model_based import ModelBasedPPG
     from tfrl.problems import ControlProblem
     from tfrl.replay import Memory, PrioritizedMemory, Reservoir
     from tfrl.runs.stopping import StopAtScore
@@ -43,6 +45,8 @@ __all__ = [
     "ControlProblem",
     "Evaluation",
     "Memory",
+    "ModelBasedPPG",
+    "ModelBasedPPGConfig",
     "NFSPConfig",
     "NonFiniteError",
     "OrnsteinUhlenbeck",
@@ -56,10 +60,12 @@ __all__ = [
     "StopAtScore",
     "TRPOConfig",
     "bdq",
+    "collect",
     "envs",
     "evaluate",
     "exploitability",
     "extend",
+    "from_minari",
     "games",
     "load_policy",
     "math",
@@ -82,7 +88,9 @@ __getattr__ = lazy_attributes(
         "tfrl.policies.normalizer": ["RunningNormalizer"],
         "tfrl.policies.policy": ["Policy", "load_policy"],
         "tfrl.ppg.agent": ["PPG"],
-        "tfrl.ppg.config": ["PPGConfig"],
+        "tfrl.ppg.config": ["ModelBasedPPGConfig", "PPGConfig"],
+        "tfrl.ppg.model_based": ["ModelBasedPPG"],
+        "tfrl.collection.logs": ["collect", "from_minari"],
         "tfrl.problems": ["ControlProblem"],
         "tfrl.replay": ["Memory", "PrioritizedMemory", "Reservoir"],
         "tfrl.evaluation.callbacks": ["PeriodicEvaluation"],

@@ -91,3 +91,8 @@ class OrnsteinUhlenbeck:
         if not np.isfinite(array).all():
             raise ValueError(f"{name} must be finite, not {value!r}.")
         return array
+
+
+def resized(noise: OrnsteinUhlenbeck, shape: tuple[int, ...]) -> OrnsteinUhlenbeck:
+    """A new process with the settings of `noise`, which broadcast to `shape`."""
+    return OrnsteinUhlenbeck(shape, theta=noise._pull, sigma=noise._kick, mean=noise._mean, start=noise._start)  # noqa: SLF001

@@ -296,7 +296,13 @@ class Agent(abc.ABC, Generic[ConfigT]):
     def _iterate(self) -> dict[str, float]:
         """Runs one iteration, and returns its metrics or raises what went wrong in it."""
         started = time.perf_counter()
-        report, metrics, failed, non_finite = self._run_iteration()
+        report, metrics = self._outcome(self._run_iteration())
+        metrics = {"steps": self.steps, "new_steps": round(report.steps), **metrics}
+        metrics["steps_per_second"] = report.steps / (time.perf_counter() - started)
+        return metrics | self._task_metrics(metrics, report)
+
+    def _outcome(self, iteration: Iteration) -> tuple[Report, dict[str, float]]:
+        report, metrics, failed, non_finite = iteration
         if report.fault.code:
             raise self._explain(report.fault)
         if failed:
@@ -305,9 +311,7 @@ class Agent(abc.ABC, Generic[ConfigT]):
                 "and was undone. Look for a loss or gradient that overflows: lower the learning rate, or scale down "
                 "rewards."
             )
-        metrics = {"steps": self.steps, "new_steps": round(report.steps), **metrics}
-        metrics["steps_per_second"] = report.steps / (time.perf_counter() - started)
-        return metrics | self._task_metrics(metrics, report)
+        return report, metrics
 
     def _require_open(self) -> None:
         if self._closed:

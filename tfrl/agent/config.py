@@ -76,6 +76,7 @@ class ProblemConfig(Config):
     short_horizon: Positive | None = None
     short_until: Natural = 0
     observe_time: bool = False
+    window: Positive | None = None
 
     default_steps = 500
 
@@ -86,6 +87,8 @@ class ProblemConfig(Config):
                 raise ValueError(f"{name}={value} has no effect without a hold_time. Set both, or neither.")
         if bool(self.short_horizon) != bool(self.short_until):
             raise ValueError("short_horizon and short_until have no effect without each other. Set both, or neither.")
+        if self.window and (self.short_horizon or self.hold_time):
+            raise ValueError("A window's critic knows one horizon. Leave out short_horizon and hold_time, or window.")
         if self.hold_time and self.hold_after < self.short_until:
             raise ValueError(
                 f"Holding cannot begin while the horizon is short. Set hold_after to {self.short_until} or more."

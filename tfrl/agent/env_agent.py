@@ -4,15 +4,19 @@ import dataclasses
 import math
 from typing import Any, ClassVar, TypeVar
 
+import keras
 import tensorflow as tf
 from gymnasium.wrappers import FrameStackObservation
 from tensorflow import Tensor
 
 from tfrl.agent.base import Agent
 from tfrl.agent.config import EnvConfig
+from tfrl.agent.logged import logged_rollouts
 from tfrl.agent.task_spec import TaskSpec
+from tfrl.agent.trainer import Trainer
 from tfrl.collection.rollout import Rollout, Transition
 from tfrl.engine.reports import Report
+from tfrl.engine.rounds import Update
 from tfrl.engine.state import Local
 from tfrl.envs.compiled import advising
 from tfrl.envs.infos import warn_of_missing
@@ -69,6 +73,25 @@ class EnvAgent(Agent[ConfigT]):
         else:
             outputs = self.policy.model(list(observation) if len(observation) > 1 else observation[0], training=False)
         return sample_with(interface.actions.distribution(outputs, action_mask), noise)
+
+    def _study(self, update: Update, log: Any = (), *, room: int | None = None) -> dict[str, float]:
+        """Runs `update` once with no real step, and returns its metrics.
+
+        Args:
+            log: A memory of logged steps. Once it is checked, each device gets its share as one rollout.
+            room: The most steps that a device can take.
+        """
+        self._require_open()
+        replicas = self._replicas
+        parts: list[Any] = [()] * replicas.count
+        if log != ():
+            parts = logged_rollouts(log, self._task_spec, replicas.count, room)
+        return self._outcome(self._engine.study(update, [parts[number] for number in replicas.ids]))[1]
+
+    def _spare_trainer(self, model: keras.Model) -> Trainer:
+        """A trainer for one call of `_study`. It is no part of the state."""
+        with self._replicas.scope():
+            return Trainer(model, keras.optimizers.Adam(), max_gradient_norm=10.0)
 
     def _open(self, task: Any, seed: Tensor) -> Rollout:
         config = self.config

@@ -13,6 +13,7 @@ from tensorflow import Tensor
 from tfrl.agent.base import Agent
 from tfrl.agent.config import ProblemConfig
 from tfrl.agent.task_spec import TaskSpec
+from tfrl.agent.windows import Carried, Windows
 from tfrl.engine.replicas import Distributed
 from tfrl.engine.reports import Fault, Metrics, Report
 from tfrl.engine.rounds import Iteration, Round
@@ -22,6 +23,7 @@ from tfrl.gradients.constraints import Penalty
 from tfrl.gradients.policy_function import policy_function
 from tfrl.gradients.policy_gradient import warn_of_miss
 from tfrl.graph.functions import Deferred, compiled
+from tfrl.math.seeds import fold
 from tfrl.ode.capacity import capacity_for, first_capacity
 from tfrl.ode.diagnostics import Diagnostics, Pass, solver_error
 from tfrl.ode.forward import compiles
@@ -51,8 +53,9 @@ class ProblemAgent(Agent[ConfigT]):
     def _open(self, task: Any, seed: Tensor) -> None:
         self.problem = problem = require_problem(task)
         require_support(problem, self.config.method)
-        if (self.config.short_horizon or 0) >= problem.horizon:
-            raise ValueError(f"short_horizon must be below the horizon, {problem.horizon:g}, or None.")
+        for name in ("short_horizon", "window"):
+            if (getattr(self.config, name) or 0) >= problem.horizon:
+                raise ValueError(f"{name} must be below the horizon, {problem.horizon:g}, or None.")
         batch = self.config.batch_size
         count = self._replicas.count
         if batch % count:
@@ -81,11 +84,22 @@ class ProblemAgent(Agent[ConfigT]):
         self._sizes: tuple[float, int] | None = None
         problem = self.problem
         self._penalty = None if problem.constraints is None else Penalty(self._scales, problem.horizon, problem.dtype)
-        return {"room": self._needed_capacity, "penalty": self._penalty and self._penalty.exponents}
+        self._windows = Windows(problem, self._scales, self.config.window) if self.config.window else None
+        return {
+            "room": self._needed_capacity,
+            "penalty": self._penalty and self._penalty.exponents,
+            "windows": self._windows,
+        }
+
+    def _local_state(self, source: None) -> Carried | None:
+        return Carried(self._x0) if self._windows else None
 
     def _collect(self, local: Local, seed: Deferred[Tensor]) -> Deferred[tuple[Any, Report]]:
         x0 = draw_states(self.problem, self._x0.shape[0], compiled(seed))
-        result, trusted, worst, diagnostics = self._loop.gradient(x0, self.config.method, self._capacity)
+        gradient = (
+            functools.partial(self._windows.gradient, self._loop, local.state) if self._windows else self._loop.gradient
+        )
+        result, trusted, worst, diagnostics = gradient(x0, self.config.method, self._capacity)
         counts = {f"{name}_evaluations": count for name, count in result.evaluations._asdict().items()}
         metrics = {"cost": result.loss, **counts, "error_estimate": result.error_estimate, "trusted": trusted}
         metrics = {name: tf.cast(value, x0.dtype) for name, value in metrics.items() if value is not None}
@@ -96,6 +110,8 @@ class ProblemAgent(Agent[ConfigT]):
 
     def _learn(self, data: Distributed[Any], round: Round) -> Metrics:
         metrics = self.update(self._replicas.distribute(own for own, _ in data.values), round)
+        if self._windows:
+            metrics = metrics | self._windows.learn(round.local, fold(round.seed, -1))
         if self._penalty is None:
             return metrics
         worst = tf.reduce_max(self._replicas.gather(lambda own: own[1], data), axis=0)

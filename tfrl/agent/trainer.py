@@ -75,7 +75,7 @@ class Trainer:
         self.variables = [each for each in optimizer.variables if each.name != "learning_rate"]
         self._max_norm = max_gradient_norm or math.inf
         self._target = target
-        self._sums = ScalarVector(32, "loss", "gradient_norm")
+        self._sums = ScalarVector(32)
 
     def fit(
         self,
@@ -84,10 +84,22 @@ class Trainer:
         *,
         updates: Tensor | int,
         seed: Tensor,
-        learning_rate: Tensor | None = None,
+        learning_rate: Tensor | float | None = None,
+        anneal: bool = False,
     ) -> Metrics:
-        """Takes `updates` steps on `loss(data, seed)`, which draws its own sample, as from a memory."""
-        return self._descend(loss, lambda update: (data, data.seeds(fold(seed, update))), updates, learning_rate)
+        """Takes `updates` steps on `loss(data, seed)`, which draws its own sample, as from a memory.
+
+        With `anneal`, the rate falls from `learning_rate` to zero over these steps.
+        """
+        if anneal and learning_rate is None:
+            raise ValueError("anneal needs the learning_rate to start from.")
+
+        def arguments(update: Tensor) -> tuple[Distributed[T], Distributed[Tensor]]:
+            if anneal:
+                self._set_rate(learning_rate * (1 - tf.cast(update, tf.float32) / tf.cast(updates, tf.float32)))
+            return data, data.seeds(fold(seed, update))
+
+        return self._descend(loss, arguments, updates, learning_rate)
 
     def fit_epochs(
         self,
@@ -134,6 +146,18 @@ class Trainer:
             self._target.follow(self.optimizer.iterations.value.read_value())
         return norm if unit is None else norm * tf.cast(unit, norm.dtype)
 
+    def repeat(self, update: Callable[[Tensor], dict[str, Tensor]], updates: Tensor | int) -> Metrics:
+        """Calls `update(number)`, which takes a `step`, so many times. Returns its scalars' means, and `updates`."""
+        updates = tf.convert_to_tensor(updates)
+        _, sums = tf.while_loop(
+            lambda number, _: number < updates,
+            lambda number, sums: (number + 1, sums + self._sums.pack(update(number))),
+            (tf.zeros_like(updates), self._sums.zeros()),
+            parallel_iterations=1,
+        )
+        means = {name: Mean(total, updates) for name, total in self._sums.unpack(sums).items()}
+        return means | {"updates": Total(updates)}
+
     def _descend(
         self, loss: Callable[..., Any], arguments: Callable[[Tensor], tuple], updates: Any, learning_rate: Tensor | None
     ) -> Metrics:
@@ -144,17 +168,14 @@ class Trainer:
             gradients = tape.gradient(value, [each.value for each in self._weights], unconnected_gradients="zero")
             return [tf.convert_to_tensor(each) for each in gradients], {"loss": value, **others}
 
-        def advance(update: Tensor, sums: Tensor) -> tuple[Tensor, Tensor]:
+        def descend(update: Tensor) -> Metrics:
             data, *others = arguments(update)
             gradients, metrics = data.mean(differentiate, *others)
-            return update + 1, sums + self._sums.pack(metrics | {"gradient_norm": self.step(gradients)})
+            return metrics | {"gradient_norm": self.step(gradients)}
 
         self._set_rate(learning_rate)
-        updates = tf.convert_to_tensor(updates)
-        start = (tf.zeros_like(updates), self._sums.zeros())
-        _, sums = tf.while_loop(lambda update, _: update < updates, advance, start, parallel_iterations=1)
-        means = {name: Mean(total, updates) for name, total in self._sums.unpack(sums).items()}
-        return means | {"updates": Total(updates)}
+        self._sums.declare("loss", "gradient_norm")  # Run eagerly, a loop of no steps would name none.
+        return self.repeat(descend, updates)
 
     def _set_rate(self, rate: Tensor | None) -> None:
         if rate is not None:

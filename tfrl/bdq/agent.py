@@ -1,6 +1,7 @@
 """The branching dueling Q-network (Tavakoli et al. 2018). Values for all choices are [batch, branch, widest]."""
 
 import dataclasses
+import functools
 import math
 import warnings
 from typing import Any
@@ -9,7 +10,7 @@ import keras
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl import RunningNormalizer
+from tfrl import Memory, RunningNormalizer
 from tfrl.bdq.config import BDQConfig
 from tfrl.bdq.exploration import Explorer, Noise, epsilon
 from tfrl.bdq.network import q_network
@@ -28,6 +29,10 @@ from tfrl.extend import (
 )
 from tfrl.math.q_learning import greedy_value, td_target
 from tfrl.math.tensors import entries
+from tfrl.settings import Count, checked
+
+_IMITATION_RATE = 2e-3
+_ADDED_LATER = ("experience/rows/extra_return_steps", "experience/rows/demonstrated", "logged_steps", "imitated_steps")
 
 
 @dataclasses.dataclass
@@ -51,6 +56,18 @@ class BDQ(EnvAgent[BDQConfig]):
     @property
     def bins(self) -> int | tuple[int, ...]:
         return self.config.bins
+
+    def preload(self, memory: Memory) -> None:
+        """Adds logged steps to the replay memory. They count towards `learning_starts`, but not towards `steps`."""
+        self._study(self._load, memory, room=self.config.memory_capacity)
+
+    def imitate(self, memory: Memory, updates: int = 5_000) -> dict[str, float]:
+        """Preloads a log, and copies its actions by so many gradient steps. Returns mean metrics.
+
+        For as long as its rows stay in the replay memory, training goes on copying them (Hester et al. 2018).
+        """
+        copy = functools.partial(self._copy, checked("updates", updates, Count))
+        return self._study(copy, memory, room=self.config.memory_capacity)
 
     def build(self, spec: TaskSpec) -> Parts:
         config = self.config
@@ -78,7 +95,10 @@ class BDQ(EnvAgent[BDQConfig]):
         self._reward_scaler = RunningNormalizer(center=False, clip=None) if config.normalize_rewards else None
         if spec.recurrence:
             self._with_states = [spec.with_state(each) for each in (self._q, self._target_model)]
+        self._logged, self._imitated = (tf.Variable(0, dtype=tf.int64, trainable=False) for _ in range(2))
         state = {
+            "logged_steps": self._logged,
+            "imitated_steps": self._imitated,
             "encoder": self._encoder,
             "q_network": self._q,
             "target_network": self._target,
@@ -88,7 +108,7 @@ class BDQ(EnvAgent[BDQConfig]):
         }
         model = keras.Model(self._q.input, self._in_task_units(self._q.output), name="q")
         policy = spec.policy(model, self._encoder, stochastic=False)
-        return Parts(policy, state, added_later=("experience/rows/extra_return_steps",))
+        return Parts(policy, state, added_later=_ADDED_LATER)
 
     def build_local(self, num_envs: int, rollout_length: int) -> _Local:
         config = self.config
@@ -101,7 +121,7 @@ class BDQ(EnvAgent[BDQConfig]):
         return _Local(explorer, Replay(self._spec, config))
 
     def draw_noise(self, steps: Tensor, num_envs: int, seed: Tensor, local: _Local) -> Noise:
-        return local.explorer.draw(epsilon(self.config.exploration, steps, self.config.learning_starts), seed)
+        return local.explorer.draw(self._epsilon(steps), seed)
 
     def act(
         self, observation: tuple[Tensor, ...], action_mask: Tensor, first: Tensor, noise: Noise, local: _Local
@@ -111,9 +131,30 @@ class BDQ(EnvAgent[BDQConfig]):
 
     def update(self, data: Distributed[Transition], round: Round) -> dict[str, Any]:
         config = self.config
-        if limit := config.reward_clip:
+        self._remember(data, round)
+        metrics = self._trainer.fit(
+            self._sequence_loss if config.recurrent_size else self._loss,
+            round.local,
+            updates=round.updates_due(config.updates_per_step, after=self._learning_starts),
+            seed=round.seed,
+            learning_rate=Schedule("exponential", config.learning_rate, config.learning_rate_half_life)(round.steps),
+        )
+        metrics["epsilon"] = self._epsilon(round.steps)
+        metrics["memory_size"] = round.local.mean(lambda local: tf.cast(local.experience.memory.size, tf.float64))
+        return metrics
+
+    @property
+    def _learning_starts(self) -> Tensor:
+        return tf.maximum(self.config.learning_starts - self._logged, 0)
+
+    def _epsilon(self, steps: Tensor) -> Tensor:
+        """After imitation, exploration is at the end of its schedule."""
+        return epsilon(self.config.exploration, steps + 2**40 * tf.sign(self._imitated), self._learning_starts)
+
+    def _remember(self, data: Distributed[Transition], round: Round, **marks: bool) -> None:
+        if limit := self.config.reward_clip:
             data = data.map(lambda steps: steps._replace(reward=tf.clip_by_value(steps.reward, -limit, limit)))
-        round.local.map(lambda local, steps: local.experience.add(steps), data)
+        round.local.map(lambda local, steps: local.experience.add(steps, **marks), data)
         self._encoder.update(data)
         if self._reward_normalizer:
             self._reward_normalizer.update(data)
@@ -121,26 +162,33 @@ class BDQ(EnvAgent[BDQConfig]):
             # Moments about zero, so that rewards are scaled by their root mean square: a constant one has no deviation.
             self._reward_scaler.absorb(data.moments(lambda steps: (steps.reward, steps.valid)).about_zero())
 
-        metrics = self._trainer.fit(
-            self._sequence_loss if config.recurrent_size else self._loss,
-            round.local,
-            updates=round.updates_due(config.updates_per_step, after=config.learning_starts),
-            seed=round.seed,
-            learning_rate=Schedule("exponential", config.learning_rate, config.learning_rate_half_life)(round.steps),
+    def _load(self, data: Distributed[Transition], round: Round, *, demonstrated: bool = False) -> dict[str, Any]:
+        self._remember(data, round, demonstrated=demonstrated)
+        count = tf.cast(data.mean(lambda steps: tf.reduce_sum(tf.cast(steps.valid, tf.float64))), tf.int64)
+        for counter in [self._logged, self._imitated] if demonstrated else [self._logged]:
+            counter.assign_add(count)
+        return {}
+
+    def _copy(self, updates: int, data: Distributed[Transition], round: Round) -> dict[str, Any]:
+        self._load(data, round, demonstrated=True)
+        self._encoder.settle(data)
+        return self._trainer.fit(
+            self._loss, round.local, updates=updates, seed=round.seed, learning_rate=_IMITATION_RATE, anneal=True
         )
-        metrics["epsilon"] = epsilon(config.exploration, round.steps, config.learning_starts)
-        metrics["memory_size"] = round.local.mean(lambda local: tf.cast(local.experience.memory.size, tf.float64))
-        return metrics
 
     def _loss(self, local: _Local, seed: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """The mean over branches of the squared TD errors of a sample, which gets its new priorities on the way."""
         sample = local.experience.sample(self.config.batch_size, seed)
         targets = self._targets(sample)
-        chosen = entries(self._values(self._q, self._encoder(sample.observation)), sample.action)
+        values = self._values(self._q, self._encoder(sample.observation))
+        chosen = entries(values, sample.action)
         errors = targets[:, None] - chosen
         # Absolute errors, since those of opposite sign must not cancel.
         prioritize(local.experience.memory, sample.slot, tf.reduce_sum(tf.abs(errors), axis=-1))
-        loss = tf.reduce_mean(sample.weight * tf.reduce_mean(tf.square(errors), axis=-1))
+        # The cross-entropy of a demonstrated choice, with the values as logits.
+        lead = tf.reduce_logsumexp(tf.where(self._spec.actions.legal(), values, -1e30), axis=-1) - chosen
+        losses = tf.square(errors) + tf.where(tf.reshape(sample.demonstrated, [-1, 1]), lead, 0)
+        loss = tf.reduce_mean(sample.weight * tf.reduce_mean(losses, axis=-1))
         return loss, {"q_value": self._in_task_units(tf.reduce_mean(chosen))}
 
     def _sequence_loss(self, local: _Local, seed: Tensor) -> tuple[Tensor, dict[str, Tensor]]:

@@ -21,7 +21,7 @@ class Noise(NamedTuple):
     seed: Tensor
 
 
-def epsilon(exploration: Exploration, steps: Tensor, learning_starts: int) -> Tensor:
+def epsilon(exploration: Exploration, steps: Tensor, learning_starts: Tensor | int) -> Tensor:
     """The chance that a branch chooses at random after `steps` steps. Until learning starts, it always does."""
     chance = 0.0
     if isinstance(exploration, EpsilonGreedy):

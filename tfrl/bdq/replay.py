@@ -26,6 +26,7 @@ class Sample(NamedTuple):
     terminated: Tensor
     next_action_mask: Tensor | None = None
     extra_return_steps: Tensor | int = 0  # those that the reward covers beyond the first
+    demonstrated: Tensor | bool = False
     weight: Tensor | float = 1.0
     slot: Tensor | None = None
 
@@ -35,16 +36,18 @@ class Replay:
 
     def __init__(self, spec: TaskSpec, config: BDQConfig) -> None:
         self._names, fields = _fields(spec)
+        fields["demonstrated"] = tf.TensorSpec([], tf.bool)
         if config.return_steps > 1:
             fields["extra_return_steps"] = tf.TensorSpec([], tf.uint8)
         self.memory = _memory(fields, config, Memory, PrioritizedMemory)
         self._config = config
         self.variables = self.memory.variables
 
-    def add(self, steps: Transition) -> None:
+    def add(self, steps: Transition, *, demonstrated: bool = False) -> None:
         steps, extra = n_step_transitions(steps, self._config.return_steps, self._config.discount)
         action = tf.cast(steps.action, self.memory.fields["action"].dtype)
         rows = steps._asdict() | {"action": action, "extra_return_steps": extra}
+        rows["demonstrated"] = tf.fill(extra.shape, demonstrated)
         rows |= to_fields(self._names, [steps.observation, steps.next_observation])
         self.memory.add({name: rows[name] for name in self.memory.fields}, where=steps.valid)
 

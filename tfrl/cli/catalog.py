@@ -15,6 +15,7 @@ AGENTS = {
     "BDQ": "branching DQN, for Q-learning with many action dimensions",
     "NFSP": "neural fictitious self-play, for imperfect-information games",
     "PPG": "policy gradients through ODE adjoints, for known dynamics",
+    "ModelBasedPPG": "policy gradients through learned dynamics, for few real steps",
 }
 COMPILED_TWINS = ("Acrobot-v1", "CartPole-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Pendulum-v1")
 

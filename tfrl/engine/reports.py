@@ -66,15 +66,18 @@ Metrics = dict[str, Any]
 class ScalarVector:
     """Named scalars as a vector of `size` entries, so that a loop can add them up before it knows their names."""
 
-    def __init__(self, size: int, *names: Any) -> None:
+    def __init__(self, size: int) -> None:
         self._size = size
-        self._names = dict.fromkeys(names)
+        self._names: dict[Any, None] = {}
+
+    def declare(self, *names: Any) -> None:
+        self._names |= dict.fromkeys(names)
 
     def zeros(self) -> Tensor:
         return tf.zeros([self._size], tf.float64)
 
     def pack(self, scalars: Mapping[Any, Any]) -> Tensor:
-        self._names |= dict.fromkeys(scalars)
+        self.declare(*scalars)
         values = {name: _float64(scalars.get(name, 0)) for name in self._names}
         if len(values) > self._size:
             raise ValueError(f"There are too many metrics: they take {len(values)} numbers, of {self._size} at most.")

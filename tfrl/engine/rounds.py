@@ -2,9 +2,10 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -44,16 +45,19 @@ class Round:
     local: Distributed[Any]
     sound: Tensor
 
-    def updates_due(self, per_step: float, *, after: int = 0) -> Tensor:
+    def updates_due(self, per_step: float, *, after: Tensor | int = 0) -> Tensor:
         """The updates, int64, that fall in this round if each of one device's steps past `after` earns `per_step`."""
 
         def earned(steps: Tensor) -> Tensor:
-            own_steps = tf.maximum(steps - after, 0) / self.local.replicas.count
+            own_steps = tf.maximum(steps - tf.cast(after, tf.float64), 0) / self.local.replicas.count
             return tf.cast(own_steps * per_step + 1e-6, tf.int64)
 
         # Counted from the start of the run, so that fractions of an update carry over.
         steps = tf.cast(self.steps, tf.float64)
         return (earned(steps) - earned(steps - self.new_steps)) * tf.cast(self.sound, tf.int64)
+
+
+Update = Callable[[Distributed[Any], Round], Metrics]
 
 
 class Iteration(NamedTuple):
@@ -86,7 +90,7 @@ class Engine:
         state: Mapping[str, Any],
         local: Distributed[Local],
         collect: Callable[[Local, Deferred[Tensor]], Deferred[tuple[Any, Report]]],
-        update: Callable[[Distributed[Any], Round], Metrics],
+        update: Update,
         rounds: int,
     ) -> None:
         self.replicas = replicas
@@ -128,25 +132,30 @@ class Engine:
             with self.replicas.running(), contextlib.ExitStack() as stack:
                 for source in self._sources:
                     stack.enter_context(source.bridge.original_errors())
-                failed, *numbers = self.program().numpy().tolist()
-            self.episodes_lost = bool(failed)
-        report = Report._make([*numbers[:4], Fault(*numbers[4 : _REPORT_SIZE - 1]), {}])
-        sums = self._metrics.unpack(numbers[_REPORT_SIZE - 1 :])
-        totals = {name: value for (name, field), value in sums.items() if field == "total"}
-        metrics = {
-            name: total / (sums[name, "count"] or math.nan) if (name, "count") in sums else round(total)
-            for name, total in totals.items()
-        }
-        return Iteration(report, metrics, bool(failed), [name for name in totals if not math.isfinite(totals[name])])
+                iteration = _fetched(self.program(), self._metrics)
+            self.episodes_lost = iteration.failed
+        return iteration
 
-    def update(self, data: Distributed[Any], report: Report, seed: Tensor) -> Metrics:
+    def study(self, update: Update, parts: Sequence[Any]) -> Iteration:
+        """Runs a round of no steps, in which `update` gets these parts, one for each replica, as its data."""
+        metrics = ScalarVector(_METRICS_SIZE)
+
+        def round(parts: Sequence[Any]) -> Tensor:
+            collected = self.replicas.distribute((each, Report.of(0)) for each in parts)
+            return self._guarded_update(collected, update, metrics)
+
+        with self.busy, self._placed(), self.replicas.running():
+            return _fetched(graph_function(round, xla=self.replicas.strategy is None)(parts), metrics)
+
+    def update(self, data: Distributed[Any], report: Report, seed: Tensor, update: Update | None = None) -> Metrics:
         """Counts a round, and learns from its data. `report` covers all replicas."""
         steps = self.steps.read_value() + tf.cast(tf.round(report.steps), tf.int64)
         self.steps.assign(steps)
         self._rounds_done.assign_add(1)
         own = self.replicas.distribute(each.state for each in self.local.values)
         sound = report.fault.code == 0
-        return self._update(data, Round(seed, steps, report.steps, report.episodes, report.total_return, own, sound))
+        round = Round(seed, steps, report.steps, report.episodes, report.total_return, own, sound)
+        return (update or self._update)(data, round)
 
     def _placed(self) -> contextlib.AbstractContextManager[Any]:
         """The device that the agent was made on. A user's `tf.device` scope holds only on its own thread."""
@@ -169,21 +178,22 @@ class Engine:
             return self.collect(local, lambda: fold(self._round_seed(_COLLECT), replica))
 
         replicas = self.replicas
+        update = functools.partial(self._guarded_update, update=self._update, vector=self._metrics)
         if replicas.strategy is None:
             collected = collect(self.local.values[0], 0)
-            return compiled(lambda: self._guarded_update(replicas.distribute([collected()])))
+            return compiled(lambda: update(replicas.distribute([collected()])))
         arguments = (self.local, replicas.distribute(replicas.ids))
-        return self._guarded_update(
-            replicas.map(lambda *own: compiled(collect(*own)), *arguments, xla=self.task_compiles)
-        )
+        return update(replicas.map(lambda *own: compiled(collect(*own)), *arguments, xla=self.task_compiles))
 
-    def _guarded_update(self, collected: Distributed[tuple[Any, Report]]) -> Tensor:
+    def _guarded_update(
+        self, collected: Distributed[tuple[Any, Report]], update: Update, vector: ScalarVector
+    ) -> Tensor:
         """Updates, and puts the shared variables back after a fault or if anything comes out non-finite."""
         report = self.replicas.gather(lambda pair: pair[1], collected).combined()
         seed = self._round_seed(_UPDATE)
         before = {name: variable.read_value() for name, variable in self.shared.items()}
-        metrics = self.update(self.replicas.distribute(data for data, _ in collected.values), report, seed)
-        values = self._metrics.pack(_fields(metrics) | _fields(report.metrics))
+        metrics = self.update(self.replicas.distribute(data for data, _ in collected.values), report, seed, update)
+        values = vector.pack(_fields(metrics) | _fields(report.metrics))
         floats = [each for each in self.shared.values() if each.dtype.is_floating]
         sound = _finite([values, *floats]) & (report.fault.code == 0)
         after = {name: variable.read_value() for name, variable in self.shared.items()}
@@ -207,6 +217,18 @@ def first_seed(seed: int, replica: int) -> Tensor:
 
 def _stream(seed: Tensor | int, rounds_done: Tensor | int, purpose: int) -> Tensor:
     return fold(make_seed(seed), 3 * rounds_done + purpose)
+
+
+def _fetched(result: Tensor, vector: ScalarVector) -> Iteration:
+    failed, *numbers = result.numpy().tolist()
+    report = Report._make([*numbers[:4], Fault(*numbers[4 : _REPORT_SIZE - 1]), {}])
+    sums = vector.unpack(numbers[_REPORT_SIZE - 1 :])
+    totals = {name: value for (name, field), value in sums.items() if field == "total"}
+    metrics = {
+        name: total / (sums[name, "count"] or math.nan) if (name, "count") in sums else round(total)
+        for name, total in totals.items()
+    }
+    return Iteration(report, metrics, bool(failed), [name for name in totals if not math.isfinite(totals[name])])
 
 
 def _fields(metrics: Metrics) -> dict[tuple[str, str], Tensor]:

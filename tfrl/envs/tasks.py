@@ -1,16 +1,18 @@
 """From whatever a user gives as a task to a batch of environments."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import gymnasium
 from gymnasium.vector import VectorEnv
 
+from tfrl.envs import sharing
 from tfrl.envs.batches import CompiledBatch, EnvBatch, PythonBatch
-from tfrl.envs.compiled import CompiledEnv
+from tfrl.envs.compiled import CompiledEnv, advising
 from tfrl.envs.groups import OLD_GYM, EnvList, Group
-from tfrl.envs.vector import VectorGroup
+from tfrl.envs.vector import VectorGroup, objects_of
 from tfrl.envs.workers import WorkerGroup
 from tfrl.errors import closed_on_error, missing_extra, suggestion
 from tfrl.spaces.actions import Bins
@@ -74,6 +76,19 @@ def open_env(task: Any) -> tuple[Env, Callable[[], Any] | None]:
             f"that returns an environment, not a {type(env).__name__}." + (f" {OLD_GYM}" if old else "")
         )
     return env, make
+
+
+@contextlib.contextmanager
+def visiting(task: Any) -> Iterator[Env]:
+    """One environment of a task, to play for a while without disturbing an agent that trains on it."""
+    with contextlib.ExitStack() as stack:
+        env, make = open_env(task)
+        stack.enter_context(advising(env))
+        if isinstance(env, gymnasium.Env | VectorEnv):
+            if make and not sharing.holders(objects_of(env)):
+                stack.callback(env.close)
+            stack.enter_context(sharing.borrowed(env))
+        yield env
 
 
 def env_name(env: Any) -> str:

@@ -1,6 +1,5 @@
 """Measuring a policy by playing it."""
 
-import contextlib
 import dataclasses
 import math
 from collections.abc import Sequence
@@ -10,22 +9,19 @@ import gymnasium
 import numpy as np
 import tensorflow as tf
 
-from tfrl.envs import sharing
-from tfrl.envs.compiled import advising
 from tfrl.envs.infos import info_values, warn_of_missing
-from tfrl.envs.tasks import env_name, open_batch, open_env
-from tfrl.envs.vector import objects_of
+from tfrl.envs.tasks import env_name, open_batch, visiting
 from tfrl.errors import Flaw
 from tfrl.evaluation.matches import match_returns
 from tfrl.evaluation.problems import problem_returns
 from tfrl.graph.functions import graph_function
 from tfrl.math.seeds import fold, make_seed
-from tfrl.policies.policy import Policy
+from tfrl.policies.policy import Policy, require_spaces
 from tfrl.problems import ControlProblem
 from tfrl.settings import Count, Natural, checked
 from tfrl.spaces.actions import served_dtype
-from tfrl.spaces.nests import parts_of, values_of
-from tfrl.spaces.observations import MASK_KEY, Observations
+from tfrl.spaces.nests import values_of
+from tfrl.spaces.observations import MASK_KEY
 from tfrl.task_record import TaskRecord
 
 MAX_EPISODE_STEPS = 100_000
@@ -108,16 +104,10 @@ def evaluate_and_describe(
         if policy.interface.state_size:
             raise ValueError("A recurrent policy needs a time step: pass problem.as_env(step).")
         return Evaluation(*problem_returns(policy, task, episodes, seed)), type(task).__name__, TaskRecord([task])
-    with contextlib.ExitStack() as stack:
-        env, make = open_env(task)
+    with visiting(task) as env:
         record = TaskRecord([env])
-        stack.enter_context(advising(env))
-        if isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv):
-            if make and not sharing.holders(objects_of(env)):
-                stack.callback(env.close)
-            stack.enter_context(sharing.borrowed(env))
         if isinstance(env, gymnasium.Env):
-            _require_spaces(policy, env.observation_space, env.action_space)
+            require_spaces(policy, env.observation_space, env.action_space)
             played = [_play_episode(policy, env, seed + i, keys) for i in range(episodes)]
             returns, lengths, measures = map(np.array, zip(*played, strict=True))
         else:
@@ -146,7 +136,7 @@ def _play_batch(policy: Policy, env: Any, episodes: int, seed: int, keys: Sequen
     bins = policy.interface.actions.bins
     root = make_seed(seed)
     envs = open_batch(env, None, default_num_envs=min(episodes, _LARGEST_BATCH), bins=bins, info_keys=keys)
-    _require_spaces(policy, envs.observations.space, envs.actions.space)
+    require_spaces(policy, envs.observations.space, envs.actions.space)
     current = envs.reset(fold(root, 0))
     advance = graph_function(lambda at, action: envs.step(at, action, fold(root, at.clock + 1)), xla=False)
     returns = np.zeros(episodes)
@@ -174,20 +164,6 @@ def _play_batch(policy: Policy, env: Any, episodes: int, seed: int, keys: Sequen
             measures[playing[counted & ended]] = result.info.numpy()[counted & ended]
         playing += envs.num_envs * ended
     return returns, lengths, measures
-
-
-def _require_spaces(policy: Policy, observation_space: gymnasium.Space, action_space: gymnasium.Space) -> None:
-    def layout(observations: Observations) -> list[Any]:
-        return [(leaf.path, leaf.shape, leaf.size) for leaf in observations.leaves]
-
-    def choices(space: gymnasium.Space) -> list[Any]:
-        """The parts in their order, which is that of a mask. Boxes may differ in their bounds."""
-        return [(path, each.shape, isinstance(each, gymnasium.spaces.Box) or each) for path, each in parts_of(space)]
-
-    if layout(Observations(observation_space)) != layout(policy.interface.observations):
-        raise ValueError(f"The policy observes {policy.observation_space}, but this task shows {observation_space}.")
-    if choices(action_space) != choices(policy.action_space):
-        raise ValueError(f"The policy acts in {policy.action_space}, but this task takes {action_space}.")
 
 
 def _endless() -> Exception:

@@ -67,6 +67,15 @@ class CheckedGradient(NamedTuple):
     diagnostics: Diagnostics
 
 
+class Window(NamedTuple):
+    """A part of the horizon for each row, after which `value` stands for all that follows."""
+
+    start: Tensor  # [batch]
+    end: Tensor  # [batch]
+    length: float
+    value: Callable[[Tensor, Tensor], Tensor]  # (t, x) -> [batch]
+
+
 class ClosedLoop:
     """`problem` under `policy(t, x)`, differentiated by `variables`. `capacity` is the steps of dense output.
 
@@ -97,17 +106,27 @@ class ClosedLoop:
     def gradient(self, x0: Tensor, method: Method, capacity: int) -> CheckedGradient:
         """The gradient of the mean cost."""
         stores = not isinstance(method, Backsolve) or self.problem.constraints is not None
-        solved = self.solve(x0, method, capacity if stores else 0)
+        return self.mean_gradient(self.solve(x0, method, capacity if stores else 0), method, capacity)
+
+    def mean_gradient(
+        self, solved: Forward, method: Method, capacity: int, window: Window | None = None
+    ) -> CheckedGradient:
+        """The gradient of the mean cost of a solve, with the work of both passes."""
+        x0 = solved.x0
         mean = tf.fill(x0.shape[:1], tf.constant(1 / x0.shape[0], x0.dtype))
-        checked_gradient = self.pull(solved, at_the_end(mean, tf.zeros_like(x0)), method, capacity)
+        checked_gradient = self.pull(solved, at_the_end(mean, tf.zeros_like(x0)), method, capacity, window)
         total = Evaluations(*map(tf.add, solved.evaluations, checked_gradient.result.evaluations))
         return checked_gradient._replace(result=checked_gradient.result._replace(evaluations=total))
 
-    def solve(self, x0: Tensor, method: Method, capacity: int) -> Forward:
-        path = forward.solve(self.system, x0, method, capacity)
+    def solve(self, x0: Tensor, method: Method, capacity: int, window: Window | None = None) -> Forward:
+        """In a window the cost includes the penalty, since a value must."""
+        if window:
+            path = forward.solve(self._penalised, x0, method, capacity, between=window[:2], length=window.length)
+        else:
+            path = forward.solve(self.system, x0, method, capacity)
         solution = path.solution
         final_state = solution.state[:, :-1]
-        cost = solution.state[:, -1] + final_cost(self.problem, final_state)
+        cost = solution.state[:, -1] + self._closing_cost(final_state, path, window)
         finite = all_finite(cost)
         worst = None
         if self.problem.constraints is not None:
@@ -125,13 +144,15 @@ class ClosedLoop:
         path = path._replace(diagnostics=diagnostics)
         return Forward(horizon, x0, final_state, cost, worst, path, evaluations)
 
-    def pull(self, solved: Forward, cotangents: Cotangents, method: Method, capacity: int) -> CheckedGradient:
+    def pull(
+        self, solved: Forward, cotangents: Cotangents, method: Method, capacity: int, window: Window | None = None
+    ) -> CheckedGradient:
         """The gradient of the sum that `cotangents` weight. The terminal cost has the weight of the running cost."""
         # The adjoint is linear in these. Scaled to 1, their size cannot make it overflow or vanish.
         weights = cotangents.cost, cotangents.final, cotangents.states
         scale = tf.reduce_max([tf.reduce_max(tf.abs(each)) for each in weights])
         weight, final, states = (tf.math.divide_no_nan(each, scale) for each in weights)
-        terminal = self.system.pull(lambda x: final_cost(self.problem, x), [solved.final_state], weight)
+        terminal = self.system.pull(lambda x: self._closing_cost(x, solved.path, window), [solved.final_state], weight)
         spans = solved.path.solution.span
         on_states = tf.abs(final) + tf.reduce_sum(tf.abs(states), axis=0) + tf.abs(terminal[0])
         unit = tf.reduce_sum(tf.concat([on_states, tf.abs(weight)[:, None]], axis=1) * spans)
@@ -158,6 +179,14 @@ class ClosedLoop:
             error_estimate=error,
         )
         return CheckedGradient(result, trusted, solved.worst, diagnostics)
+
+    def goes_on(self, path: Path) -> Tensor:
+        """[batch]: whether a row's trajectory goes on after its window."""
+        return ~path.ended & (path.solution.time < self.problem.horizon * (1 - 1e-6))
+
+    def _closing_cost(self, x: Tensor, path: Path, window: Window | None) -> Tensor:
+        cost = final_cost(self.problem, x)
+        return tf.where(self.goes_on(path), window.value(path.solution.time, x), cost) if window else cost
 
 
 def at_the_end(cost: Tensor, final: Tensor) -> Cotangents:

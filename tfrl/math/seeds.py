@@ -6,7 +6,7 @@ under XLA, and it compiles to one small kernel, where each Philox draw adds abou
 
 import math
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -14,6 +14,7 @@ from tensorflow import Tensor
 
 from tfrl.settings import Natural, checked
 
+T = TypeVar("T")
 Shape: TypeAlias = Sequence[int] | Tensor
 
 
@@ -56,6 +57,12 @@ def uniform(shape: Shape, seed: Tensor, low: float = 0.0, high: float = 1.0) -> 
 def normal(shape: Shape, seed: Tensor) -> Tensor:
     """float32, standard normal."""
     return math.sqrt(2) * tf.math.erfinv(uniform(shape, seed, -1, 1))
+
+
+def random_rows(rows: T, count: int, seed: Tensor) -> T:
+    """`count` rows of a nest of [row, ...], drawn with replacement."""
+    picks = integers([count], seed, tf.nest.flatten(rows)[0].shape[0])
+    return tf.nest.map_structure(lambda each: tf.gather(each, picks), rows)
 
 
 def _bits(shape: Shape, seed: Tensor) -> Tensor:

@@ -121,9 +121,8 @@ def _quadrature(
 
     diagnostics = Diagnostics.of_rows(Pass.BACKWARD, solution)
     begun = totals.integral._replace(sizes=diagnostics.nan_if_failed(totals.integral.sizes))
-    start = -path.solution.time
     integrator = Integrator(PANEL_RULE, accuracy, system.magnitudes(), unit, system.horizon)
-    integral, clock, status = integrator.add(begun, sums, start, tf.zeros_like(start), bounds)
+    integral, clock, status = integrator.add(begun, sums, -path.solution.time, -path.start, bounds)
     nodes = len(PANEL_RULE.nodes) * integral.attempts
     return Backward(
         solution.state,

@@ -77,7 +77,7 @@ class Adjoint(Course[Totals]):
         if self._path.impacts is not None:
             event = own(self._path.impacts.previous, self._dense.piece_before(t))
             latest = tf.maximum(latest, self._event_time(event))
-        return -tf.maximum(latest, 0)
+        return -tf.maximum(latest, self._path.start)
 
     def limit(self, carry: Totals, time: Tensor) -> Tensor:
         # Each of several events at one time gets a step of no length.
@@ -114,7 +114,7 @@ class Adjoint(Course[Totals]):
         if self._jumps_move:
             hit = clear & (self.jumps.around(t, after=True)[0] == t) & (t > 0) & (t < self.horizon)
             carry, state = _if_any(hit, self._cross_jump, carry, t, state)
-        return Arrival(carry, step._replace(state=state), stopped, clear & (t <= 0), status)
+        return Arrival(carry, step._replace(state=state), stopped, clear & (t <= self._path.start), status)
 
     @property
     def _dense(self) -> Dense:

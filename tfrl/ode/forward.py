@@ -32,6 +32,7 @@ class Impact(NamedTuple):
 class Path(NamedTuple):
     """A forward solve. Its state is [batch, n + 1], with the running cost last."""
 
+    start: Tensor  # [batch], the time at which it began.
     solution: Solution
     impacts: Impact | None  # Each field is [capacity, batch, ...].
     latest: Tensor | None  # [batch], the last step that ended in an event, or -1.
@@ -56,13 +57,17 @@ def solve(
     capacity: int,
     *,
     between: tuple[Tensor, Tensor] | None = None,
+    length: float | None = None,
     input_epsilon: float = 0.0,
 ) -> Path:
-    """Solves over the horizon, or `between` two times of each row. `adaptive.solve` explains the other arguments."""
+    """Solves over the horizon, or `between` two times of each row. `Euler` then needs their common `length`.
+
+    `adaptive.solve` explains the other arguments.
+    """
     state = tf.pad(x0, [[0, 0], [0, 1]])
-    if isinstance(method, Euler):
-        return _eventless(euler(system.field, state, system.horizon, method.step))
     start, end = between or (tf.zeros_like(x0[:, 0]), tf.fill(x0.shape[:1], tf.constant(system.horizon, x0.dtype)))
+    if isinstance(method, Euler):
+        return _eventless(start, euler(system.field, start, state, length or system.horizon, method.step))
     course = _Forward(system, end, x0.shape[1])
     solution, events, impacts = adaptive.solve(
         course,
@@ -75,16 +80,21 @@ def solve(
         input_epsilon=input_epsilon,
     )
     if not system.events:
-        return _eventless(solution)
+        return _eventless(start, solution)
     recent = tf.where(solution.attempts - events.latest <= _RECENT_STEPS, events.which, -1)
     return Path(
-        solution, impacts, events.latest, system.ends(events.which), Diagnostics.of_rows(Pass.FORWARD, solution, recent)
+        start,
+        solution,
+        impacts,
+        events.latest,
+        system.ends(events.which),
+        Diagnostics.of_rows(Pass.FORWARD, solution, recent),
     )
 
 
-def _eventless(solution: Solution) -> Path:
+def _eventless(start: Tensor, solution: Solution) -> Path:
     return Path(
-        solution, None, None, tf.zeros_like(solution.time, tf.bool), Diagnostics.of_rows(Pass.FORWARD, solution)
+        start, solution, None, None, tf.zeros_like(solution.time, tf.bool), Diagnostics.of_rows(Pass.FORWARD, solution)
     )
 
 

@@ -15,6 +15,8 @@ from tfrl.spaces.observations import Leaf, Observations
 
 Features: TypeAlias = Tensor | dict[str, Tensor]
 
+_SETTLED = 1e6
+
 
 class Encoder(keras.layers.Layer):
     """Normalises Boxes, makes categories one-hot, and scales images to [0, 1] as [batch, height, width, channels].
@@ -77,6 +79,12 @@ class Encoder(keras.layers.Layer):
         """Adds what a `Distributed` rollout acted on to the normaliser's statistics, if there is a normaliser."""
         if self.normalizer:
             self.normalizer.absorb(steps.moments(self._valid_measurements))
+
+    def settle(self, steps: Any) -> None:
+        """Makes a `Distributed` rollout outweigh all others, earlier and later, so that features stay as they are."""
+        if self.normalizer:
+            moments = steps.moments(self._valid_measurements)
+            self.normalizer.absorb(moments._replace(size=_SETTLED * moments.size))
 
     def compute_output_spec(self, observation: Any) -> Any:
         return self._outputs(lambda _, shape, dtype="float32": keras.KerasTensor((None, *shape), dtype))

@@ -16,8 +16,8 @@ from tfrl.policies.interface import STATE_KEY, Interface
 from tfrl.settings import Natural, checked
 from tfrl.spaces.actions import native_actions
 from tfrl.spaces.masks import check_mask_width, flat_mask, without_legal_action
-from tfrl.spaces.nests import row_of
-from tfrl.spaces.observations import MASK_KEY
+from tfrl.spaces.nests import parts_of, row_of
+from tfrl.spaces.observations import MASK_KEY, Observations
 from tfrl.storage.files import PathLike, plain_path
 from tfrl.storage.folders import stored_format
 
@@ -215,6 +215,22 @@ class Policy:
         if not np.isfinite(states).all():
             raise NonFiniteError("The state holds a NaN or an infinity, so there is no action for it.")
         return states if batch else states[None]
+
+
+def require_spaces(policy: Policy, observation_space: gymnasium.Space, action_space: gymnasium.Space) -> None:
+    """Raises unless `policy` can play a task with these spaces."""
+
+    def layout(observations: Observations) -> list[Any]:
+        return [(leaf.path, leaf.shape, leaf.size) for leaf in observations.leaves]
+
+    def choices(space: gymnasium.Space) -> list[Any]:
+        """The parts in their order, which is that of a mask. Boxes may differ in their bounds."""
+        return [(path, each.shape, isinstance(each, gymnasium.spaces.Box) or each) for path, each in parts_of(space)]
+
+    if layout(Observations(observation_space)) != layout(policy.interface.observations):
+        raise ValueError(f"The policy observes {policy.observation_space}, but this task shows {observation_space}.")
+    if choices(action_space) != choices(policy.action_space):
+        raise ValueError(f"The policy acts in {policy.action_space}, but this task takes {action_space}.")
 
 
 def decision_graph(policy: Policy, wanted: str | Sequence[str], names: list[str]) -> Any:

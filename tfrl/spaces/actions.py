@@ -70,6 +70,16 @@ class Actions(abc.ABC):
     def decode_parts(self, choice: Tensor) -> list[Tensor]:
         """Valid actions for a batch of choices: [batch, *part.shape] for each of the parts."""
 
+    @abc.abstractmethod
+    def encode(self, parts: Sequence[np.ndarray]) -> np.ndarray:
+        """The inverse of `decode_parts`, in NumPy. An action between two bins takes the nearer."""
+
+    def allows(self, mask: np.ndarray, parts: Sequence[np.ndarray]) -> np.ndarray:
+        """For each branch of each row, whether a flat mask allows the action."""
+        assert self.branches
+        chosen = self.encode(parts)[:, -len(self.sizes) :, None].astype(int)
+        return np.take_along_axis(self.branches.legal(tf.constant(mask)).numpy(), chosen, axis=-1)
+
     def decode(self, choice: Tensor) -> Any:
         """The same in the structure of the space."""
         return self.join(self.decode_parts(choice))
@@ -117,6 +127,14 @@ class ContinuousActions(Actions):
 
     def decode_parts(self, choice: Tensor) -> list[Tensor]:
         return list(map(_within, self.parts.values(), self._split(self.in_task_units(choice))))
+
+    def encode(self, parts: Sequence[np.ndarray]) -> np.ndarray:
+        entries = np.concatenate([np.reshape(each, [len(each), -1]) for each in parts], axis=1, dtype=np.float64)
+        return ((entries - self._center) / np.where(self.unit > 0, self.unit, 1)).astype(np.float32)
+
+    def choice_bounds(self) -> np.ndarray:
+        """[2, size], the least and the greatest choices that are not clipped."""
+        return self.encode([np.stack(float32_bounds(part)) for part in self.parts.values()])
 
 
 class DiscreteActions(Actions):
@@ -185,6 +203,9 @@ class DiscreteActions(Actions):
     def decode_parts(self, choice: Tensor) -> list[Tensor]:
         return list(map(_chosen, self.parts.values(), self._part_sizes, self._split(choice)))
 
+    def encode(self, parts: Sequence[np.ndarray]) -> np.ndarray:
+        return np.concatenate(list(map(_nearest, self.parts.values(), self._part_sizes, parts)), axis=1)
+
     def _padded(self, flat: Tensor, places: np.ndarray) -> Tensor:
         """The columns of `flat` in the given places of [branch, widest], with copies of them in the rest."""
         if not places.all():
@@ -226,6 +247,11 @@ class MixedActions(Actions):
         values = self.continuous.decode_parts(amounts) + self.branches.decode_parts(tf.cast(choices, tf.int32))
         by_path = dict(zip([*self.continuous.parts, *self.branches.parts], values, strict=True))
         return [by_path[path] for path in self.parts]
+
+    def encode(self, parts: Sequence[np.ndarray]) -> np.ndarray:
+        by_path = dict(zip(self.parts, parts, strict=True))
+        choices = [each.encode([by_path[path] for path in each.parts]) for each in (self.continuous, self.branches)]
+        return np.concatenate(choices, axis=1, dtype=np.float32)
 
 
 def actions_of(space: Space, bins: Bins = None, *, normalized: bool = False) -> Actions:
@@ -275,6 +301,14 @@ def _chosen(space: Any, sizes: tuple[int, ...], choice: Tensor) -> Tensor:
         return _within(space, tf.gather(values.astype(np.float32), choice + starts))
     start = np.reshape(getattr(space, "start", 0), -1).astype(np.int32)
     return tf.reshape(choice + start, [-1, *space.shape])
+
+
+def _nearest(space: Any, sizes: tuple[int, ...], action: np.ndarray) -> np.ndarray:
+    entries = np.reshape(action, [len(action), -1]).astype(np.float64)
+    if isinstance(space, spaces.Box):
+        low, high = (each.ravel().astype(np.float64) for each in (space.low, space.high))
+        return np.round((entries - low) / np.where(high > low, high - low, 1) * np.subtract(sizes, 1)).astype(np.int32)
+    return (entries - np.reshape(getattr(space, "start", 0), -1)).astype(np.int32)
 
 
 def _bin_counts(space: Space, boxes: list[spaces.Box], bins: Bins) -> tuple[int, ...] | None:

@@ -1,5 +1,6 @@
 """Trust region policy optimisation (Schulman et al. 2015) with generalised advantage estimation (2016)."""
 
+import functools
 from typing import Any, NamedTuple
 
 import keras
@@ -7,17 +8,24 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl import RunningNormalizer, math
+from tfrl import Memory, RunningNormalizer, math
 from tfrl.extend import Distributed, EnvAgent, Parts, RewardNormalizer, Round, TaskSpec, Trainer, Transition
 from tfrl.math.returns import discounted_sums
+from tfrl.math.seeds import fold, random_rows
 from tfrl.math.sequences import count_and_length, gather_sequences
 from tfrl.math.trust_region import dot
+from tfrl.settings import Count, checked
 from tfrl.trpo.adaptive_kl import AdaptiveKL
 from tfrl.trpo.config import TRPOConfig
+from tfrl.trpo.demonstrations import demonstrated
 from tfrl.trpo.parameters import FlatModel
 
 # The steps in each of a recurrent agent's sequences, wherever it does not take whole rollouts.
 _SEQUENCE_LENGTH = 32
+_IMITATION_BATCH = 256
+_IMITATION_RATE = 3e-3
+_SWEEPS = 20  # Of the critic over a log, each with new targets.
+_SWEEP_UPDATES = 100
 
 
 class Samples(NamedTuple):
@@ -39,6 +47,11 @@ class TRPO(EnvAgent[TRPOConfig]):
     """
 
     config_class = TRPOConfig
+
+    def imitate(self, memory: Memory, updates: int = 5_000) -> dict[str, float]:
+        """Copies the actions in a log by so many gradient steps, and fits the critic to it. Returns mean metrics."""
+        updates = checked("updates", updates, Count)
+        return self._study(functools.partial(self._copy, self._spare_trainer(self._actor), updates), memory)
 
     def build(self, spec: TaskSpec) -> Parts:
         config = self.config
@@ -70,8 +83,7 @@ class TRPO(EnvAgent[TRPOConfig]):
 
     def update(self, data: Distributed[Transition], round: Round) -> dict[str, Any]:
         config = self.config
-        if self._reward_normalizer:
-            data = self._reward_normalizer.standardized(data)
+        data = self._standardized(data)
         if config.scale_returns:
             self._reward_scaler.absorb(data.moments(self._trailing_returns, round.local))
         samples = data.map(self._estimate_advantages)
@@ -94,6 +106,34 @@ class TRPO(EnvAgent[TRPOConfig]):
         advantage_variance, target_variance = tf.unstack(spread.variance)
         explained = tf.math.divide_no_nan(target_variance - advantage_variance, target_variance)
         return metrics | {"value_loss": regression["loss"], "explained_variance": explained, "max_kl": max_kl}
+
+    def _standardized(self, data: Distributed[Transition]) -> Distributed[Transition]:
+        return self._reward_normalizer.standardized(data) if self._reward_normalizer else data
+
+    def _copy(self, trainer: Trainer, updates: int, data: Distributed[Transition], round: Round) -> dict[str, Any]:
+        def loss(steps: Transition, seed: Tensor) -> Tensor:
+            rows = random_rows(steps.rows(), _IMITATION_BATCH, seed)
+            outputs = self._actor(self._encoder(rows.observation), training=False)
+            shown = demonstrated(self._spec.actions, rows.action, rows.action_mask)
+            return tf.reduce_mean(shown.kl(self._spec.distribution(outputs, rows.action_mask)))
+
+        self._encoder.settle(data)
+        metrics = trainer.fit(loss, data, updates=updates, seed=round.seed, learning_rate=_IMITATION_RATE, anneal=True)
+        # A critic that knows nothing would make the first steps random, and as long as the trust region allows.
+        data = self._standardized(data)
+        if self.config.scale_returns:
+            self._reward_scaler.absorb(data.moments(lambda steps: self._return_sums(steps, 0.0)))
+
+        def sweep(number: Tensor) -> dict[str, Tensor]:
+            regression = self._trainer.fit(
+                lambda rows, seed: self._value_loss(random_rows(rows, _IMITATION_BATCH, seed)),
+                data.map(self._estimate_advantages),
+                updates=_SWEEP_UPDATES,
+                seed=fold(round.seed, -1 - number),
+            )
+            return {"value_loss": regression["loss"].total / _SWEEP_UPDATES}
+
+        return metrics | {"value_loss": self._trainer.repeat(sweep, _SWEEPS)["value_loss"]}
 
     def _improve_policy(
         self, samples: Distributed[Samples], fisher_samples: Distributed[Samples], max_kl: Tensor | float
@@ -182,14 +222,17 @@ class TRPO(EnvAgent[TRPOConfig]):
         return Samples(features, rows.action_mask, rows.action, advantage, advantage + value, weight)
 
     def _trailing_returns(self, steps: Transition, local: dict[str, tf.Variable]) -> tuple[Tensor, Tensor]:
+        carried = local["trailing_return"]
+        sums, valid = self._return_sums(steps, carried)
+        carried.assign(tf.where(steps.terminated[-1] | steps.truncated[-1] | ~valid[-1], 0.0, sums[-1]))
+        return sums, valid
+
+    def _return_sums(self, steps: Transition, carried: Any) -> tuple[Tensor, Tensor]:
         """The discounted sums of each episode's rewards so far, whose deviation scales the rewards."""
         discount = self.config.discount
-        carried = local["trailing_return"]
         ended = steps.terminated | steps.truncated
         rewards = tf.concat([steps.reward[:1] + discount * carried, steps.reward[1:]], axis=0)
-        sums = discounted_sums(rewards[::-1], tf.roll(ended, 1, axis=0)[::-1], discount)[::-1]
-        carried.assign(tf.where(ended[-1] | ~steps.valid[-1], 0.0, sums[-1]))
-        return sums, steps.valid
+        return discounted_sums(rewards[::-1], tf.roll(ended, 1, axis=0)[::-1], discount)[::-1], steps.valid
 
 
 def _standardize(rows: Samples, spread: Any, steps: Tensor) -> Samples:

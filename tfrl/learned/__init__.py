@@ -1,0 +1,1 @@
+"""Dynamics, costs and endings that are fitted to logged steps."""

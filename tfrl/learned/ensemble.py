@@ -1,0 +1,148 @@
+"""Several networks that each predict how a state changes and what that costs, and one that tells where episodes end."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import keras
+import tensorflow as tf
+from tensorflow import Tensor
+
+from tfrl.policies.normalizer import RunningNormalizer
+
+# Errors past this share of an entry's deviation count in proportion, so that a rare jump does not bend all else.
+_ROBUST = 0.03
+# The nodes and weights of explicit Runge-Kutta steps in which each stage starts from the one before.
+EULER = ((0.0, 1.0),)
+CLASSICAL = ((0.0, 1 / 6), (0.5, 1 / 3), (0.5, 1 / 3), (1.0, 1 / 6))
+
+
+class Steps(NamedTuple):
+    """Steps to learn from, as float32 [row, ...]."""
+
+    state: Tensor
+    action: Tensor
+    change: Tensor  # Of the state, and last the reward.
+    terminated: Tensor
+
+
+class Prediction(NamedTuple):
+    """The members' mean, with a step as the unit of time."""
+
+    slope: Tensor  # [batch, n]
+    reward: Tensor  # [batch]
+    doubt: Tensor  # [batch], their disagreement, as a share of the log's deviations.
+
+
+class Ensemble(keras.layers.Layer):
+    """An ODE and a reward rate in the log's own units. Each member is a linear map plus a network.
+
+    Args:
+        stages: The Runge-Kutta step through which it is fitted, with the action held.
+    """
+
+    def __init__(
+        self,
+        state_size: int,
+        action_size: int,
+        members: int,
+        sizes: Sequence[int],
+        stages: Sequence[tuple[float, float]],
+    ) -> None:
+        super().__init__(dtype="float32", autocast=False)
+        self.members = members
+        self._stages = stages
+        self._inputs = RunningNormalizer([state_size + action_size], epsilon=0)
+        self._outputs = RunningNormalizer([state_size + 2])  # Of the change, and of termination.
+        self._rates = Members(members, [state_size + action_size, *sizes, state_size + 1])
+        self._ending = Members(1, [state_size, 32, 1])
+        self._action_size = action_size
+        self.built = True
+
+    @property
+    def deviations(self) -> Tensor:
+        """[n + 1], those of a step's change and reward. An entry that never varies has 0, and is predicted exactly."""
+        return tf.cast(tf.sqrt(self._outputs.variance.value[:-1]), tf.float32)
+
+    @property
+    def has_endings(self) -> Tensor:
+        return self._outputs.mean.value[-1] > 0
+
+    def absorb(self, steps: Any, valid: Any) -> None:
+        """Adds `Distributed` steps to the statistics."""
+        self._inputs.absorb(steps.moments(lambda own, valid: (tf.concat(own[:2], 1), valid), valid))
+        self._outputs.absorb(
+            steps.moments(lambda own, valid: (tf.concat([own.change, own.terminated[:, None]], 1), valid), valid)
+        )
+
+    def predict(self, state: Tensor, action: Tensor) -> Prediction:
+        each = self._rates(self._inputs(tf.concat([state, action], axis=1))[None])
+        mean = tf.reduce_mean(each, axis=0)
+        spread = tf.reduce_mean(tf.square(each - mean), axis=0) * tf.cast(self.deviations > 0, tf.float32)
+        rates = self._in_units(mean)
+        return Prediction(rates[:, :-1], rates[:, -1], tf.sqrt(tf.reduce_mean(spread, axis=1) + 1e-8))
+
+    def change(self, state: Tensor, action: Tensor) -> Tensor:
+        """[batch, n + 1], what a whole step does to the state, and its reward."""
+        return self._in_units(tf.reduce_mean(self._step(state[None], action[None]), axis=0))
+
+    def ending(self, state: Tensor) -> Tensor:
+        """[batch], the log odds that an episode terminates on reaching `state`."""
+        standard = self._inputs(tf.pad(state, [[0, 0], [0, self._action_size]]))[:, : state.shape[1]]
+        return self._ending(standard[None])[0, :, 0] - 3
+
+    def loss(self, steps: Steps) -> tuple[Tensor, dict[str, Tensor]]:
+        """Each member learns from its own share of the rows."""
+        state, action, change, _ = (tf.reshape(each, [self.members, -1, *each.shape[1:]]) for each in steps)
+        total = self._step(state, action)
+        wanted = tf.math.divide_no_nan(change - self._in_units(0.0), self.deviations)
+        squares = tf.square(total - wanted)
+        odds = self.ending(steps.state + steps.change[:, :-1])
+        surprise = tf.reduce_mean(tf.nn.softplus(odds) - steps.terminated * odds)
+        loss = tf.reduce_mean(tf.sqrt(squares + _ROBUST**2)) + surprise
+        return loss, {"model_error": tf.sqrt(tf.reduce_mean(squares))}
+
+    def _step(self, state: Tensor, action: Tensor) -> Tensor:
+        """Each member's standardised change, from [members or 1, batch, ...]."""
+        total = 0.0
+        reached = state
+        for (_, weight), (node, _) in zip(self._stages, [*self._stages[1:], (0, 0)], strict=True):
+            held = tf.broadcast_to(action, [*reached.shape[:-1], self._action_size])
+            rates = self._rates(self._inputs(tf.concat([reached, held], axis=-1)))
+            total += weight * rates
+            reached = state + node * self._in_units(rates)[..., :-1]
+        return total
+
+    def _in_units(self, standard: Tensor | float) -> Tensor:
+        return tf.cast(self._outputs.mean.value[:-1], tf.float32) + self.deviations * standard
+
+
+class Members(keras.layers.Layer):
+    """Networks side by side: from [members or 1, batch, inputs] to [members, batch, outputs]."""
+
+    def __init__(self, members: int, sizes: Sequence[int]) -> None:
+        super().__init__(dtype="float32")
+
+        def kernel(rows: int, columns: int, gain: float) -> keras.Variable:
+            return self.add_weight((members, rows, columns), keras.initializers.RandomNormal(0, gain / math.sqrt(rows)))
+
+        gains = [1.0] * (len(sizes) - 2) + [0.3]
+        self._kernels = [kernel(*shape, gain) for shape, gain in zip(itertools.pairwise(sizes), gains, strict=True)]
+        self._biases = [
+            self.add_weight((members, 1, size), keras.initializers.RandomNormal(0, 0.3 * gain))
+            for size, gain in zip(sizes[1:], gains, strict=True)
+        ]
+        self._linear = kernel(sizes[0], sizes[-1], 0.01)
+        self.built = True
+
+    def call(self, inputs: Tensor) -> Tensor:
+        values = inputs
+        for depth, (kernel, bias) in enumerate(zip(self._kernels, self._biases, strict=True)):
+            values = (_smooth_ramp(values) if depth else values) @ kernel.value + bias.value
+        return values + inputs @ self._linear.value
+
+
+def _smooth_ramp(values: Tensor) -> Tensor:
+    """SiLU, by tanh, which is quicker than a sigmoid on a CPU."""
+    return values * (0.5 + 0.5 * tf.tanh(0.5 * values))
