@@ -35,6 +35,12 @@ def tiny_bdq(task, *, network=None, strategy=None, **settings):
     return tfrl.BDQ(task, config, network=network, strategy=strategy)
 
 
+def tiny_model_based(task, *, seed=0, strategy=None, **settings):
+    sizes = {"rollout_length": 10, "window": 2, "batch_size": 4, "hidden_sizes": (5,), "model_sizes": (4,)}
+    config = tfrl.ModelBasedPPGConfig(**sizes | {"memory_capacity": 500, "random_steps": 10} | settings)
+    return tfrl.ModelBasedPPG(task, config, seed=seed, strategy=strategy)
+
+
 def collect_once(agent):
     """A round's data and report from an agent on a compiled task."""
     engine = agent._engine

@@ -113,7 +113,8 @@ def _play(envs: EnvBatch, act: _Act, noise: OrnsteinUhlenbeck | None, length: in
     )
     rows = []
     valid = []
-    for time in range(length):
+    counts = np.zeros(envs.num_envs, int)
+    while counts.min() < length:
         leaves, mask = tf.nest.map_structure(np.asarray, current.observed)
         choice = actions.encode(act(list(leaves), mask, current.first.numpy()))
         with envs.bridge.original_errors():
@@ -121,7 +122,7 @@ def _play(envs: EnvBatch, act: _Act, noise: OrnsteinUhlenbeck | None, length: in
         action, result = tf.nest.map_structure(np.asarray, (action, result))
         following, next_mask = result.observed
         for flaw, values in [(Flaw.REWARD, result.reward), *((Flaw.OBSERVATION, each) for each in following)]:
-            require_finite(flaw, values, time + 1)
+            require_finite(flaw, values, len(rows) + 1)
         rows.append(
             Log(
                 list(leaves),
@@ -134,10 +135,11 @@ def _play(envs: EnvBatch, act: _Act, noise: OrnsteinUhlenbeck | None, length: in
                 result.truncated,
             )
         )
-        valid.append(result.valid)
+        valid.append(result.valid & (counts < length))
+        counts += valid[-1]
     kept = np.stack(valid, axis=1)
     log = tf.nest.map_structure(lambda *each: np.stack(each, axis=1)[kept], *rows)
-    cuts = np.cumsum(kept.sum(axis=1))[:-1] - 1
+    cuts = length * np.arange(1, envs.num_envs) - 1
     log.truncated[cuts] |= ~log.terminated[cuts]
     return log
 

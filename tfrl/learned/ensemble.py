@@ -13,6 +13,8 @@ from tfrl.policies.normalizer import RunningNormalizer
 
 # Errors past this share of an entry's deviation count in proportion, so that a rare jump does not bend all else.
 _ROBUST = 0.03
+_MARGIN = 0.05
+_FAR = 1e30
 # The nodes and weights of explicit Runge-Kutta steps in which each stage starts from the one before.
 EULER = ((0.0, 1.0),)
 CLASSICAL = ((0.0, 1 / 6), (0.5, 1 / 3), (0.5, 1 / 3), (1.0, 1 / 6))
@@ -32,7 +34,7 @@ class Prediction(NamedTuple):
 
     slope: Tensor  # [batch, n]
     reward: Tensor  # [batch]
-    doubt: Tensor  # [batch], their disagreement, as a share of the log's deviations.
+    doubt: Tensor  # [batch], their disagreement and the distance outside the log's range, as a share of its deviations.
 
 
 class Ensemble(keras.layers.Layer):
@@ -58,6 +60,9 @@ class Ensemble(keras.layers.Layer):
         self._rates = Members(members, [state_size + action_size, *sizes, state_size + 1])
         self._ending = Members(1, [state_size, 32, 1])
         self._action_size = action_size
+        self._range = self.add_weight(
+            (2, state_size), "zeros", trainable=False, name="range"
+        )  # Minus the least; the most.
         self.built = True
 
     @property
@@ -71,6 +76,15 @@ class Ensemble(keras.layers.Layer):
 
     def absorb(self, steps: Any, valid: Any) -> None:
         """Adds `Distributed` steps to the statistics."""
+
+        def farthest(own: Steps, valid: Tensor) -> Tensor:
+            states = tf.stack([own.state, own.state + own.change[:, :-1]])
+            return tf.reduce_max(tf.where(valid[:, None], tf.stack([-states, states]), -_FAR), axis=[1, 2])
+
+        known = tf.where(self._inputs.count.value > 0, self._range.value, -_FAR)
+        self._range.value.assign(
+            tf.maximum(known, tf.reduce_max(steps.replicas.gather(farthest, steps, valid), axis=0))
+        )
         self._inputs.absorb(steps.moments(lambda own, valid: (tf.concat(own[:2], 1), valid), valid))
         self._outputs.absorb(
             steps.moments(lambda own, valid: (tf.concat([own.change, own.terminated[:, None]], 1), valid), valid)
@@ -81,7 +95,14 @@ class Ensemble(keras.layers.Layer):
         mean = tf.reduce_mean(each, axis=0)
         spread = tf.reduce_mean(tf.square(each - mean), axis=0) * tf.cast(self.deviations > 0, tf.float32)
         rates = self._in_units(mean)
-        return Prediction(rates[:, :-1], rates[:, -1], tf.sqrt(tf.reduce_mean(spread, axis=1) + 1e-8))
+        outside = tf.math.divide_no_nan(state - self.within(state), tf.reduce_sum(self._range.value, axis=0) / 4)
+        doubt = tf.sqrt(tf.reduce_mean(spread, axis=1) + tf.reduce_sum(tf.square(outside), axis=1) + 1e-8)
+        return Prediction(rates[:, :-1], rates[:, -1], doubt)
+
+    def within(self, state: Tensor) -> Tensor:
+        """The nearest state within the range of the log, and a margin."""
+        below, above = tf.unstack(self._range.value + _MARGIN * tf.reduce_sum(self._range.value, axis=0))
+        return tf.maximum(tf.minimum(state, above), -below)
 
     def change(self, state: Tensor, action: Tensor) -> Tensor:
         """[batch, n + 1], what a whole step does to the state, and its reward."""

@@ -88,7 +88,7 @@ class LearnedProblem(ControlProblem):
         self._seed = make_seed(seed)
         self._descend = graph_function(self._descent, xla=True)
         self._fits = 0
-        known = [self._steps, ~self._held_out]
+        known = tf.nest.map_structure(tf.constant, [self._steps, ~self._held_out])
         self._ensemble.absorb(*(self._replicas.distribute([each]) for each in known))
         super().__init__(
             dynamics=lambda t, x, u: self._predict(x, u).slope / self.step,

@@ -31,6 +31,25 @@ class _Targets(NamedTuple):
     weight: Tensor
 
 
+class Bend(keras.layers.Layer):
+    """From an actor's outputs to normalised choices: by tanh between two bounds, and clipped beside one."""
+
+    def __init__(self, low: np.ndarray, high: np.ndarray) -> None:
+        super().__init__(dtype="float32")
+        self._bounds = low, high
+        self._between = high / 2 - low / 2 < 1.001
+
+    def call(self, outputs: Tensor) -> Tensor:
+        return tf.where(
+            self._between, tf.tanh(outputs), tf.maximum(tf.minimum(outputs, self._bounds[1]), self._bounds[0])
+        )
+
+    def excess(self, outputs: Tensor) -> Tensor:
+        """[batch], a cost for outputs so far out that no gradient would bring them back."""
+        low, high = (np.where(self._between, 2 * sign, each) for sign, each in zip((-1, 1), self._bounds, strict=True))
+        return 0.1 * tf.reduce_sum(tf.square(tf.nn.relu(outputs - high) + tf.nn.relu(low - outputs)), axis=1)
+
+
 class Imagination:
     """Plays and learns in `ensemble`. A step is the unit of time, and costs are minus the standardised rewards.
 
@@ -45,6 +64,7 @@ class Imagination:
         rewards: RewardNormalizer,
         encoder: Any,
         actor: keras.Model,
+        bend: Bend,
         critic: keras.Model,
     ) -> None:
         self._config = config
@@ -52,6 +72,7 @@ class Imagination:
         self._rewards = rewards
         self._encoder = encoder
         self._actor = actor
+        self._bend = bend
         self._critic = critic
         self._actor_trainer = Trainer(
             actor,
@@ -100,10 +121,10 @@ class Imagination:
     def _step(self, t: Tensor, x: Tensor, u: Tensor) -> Tensor:
         state = x[:, :-2]
         weight = x[:, -2]
-        slope, reward, doubt = self._ensemble.predict(state, u)
+        slope, reward, doubt = self._ensemble.predict(state, self._bend(u))
         ends = tf.where(self._ensemble.has_endings, tf.sigmoid(self._ensemble.ending(state + slope)), 0)
         going_on, ending = (self._rewards.standardize(reward, tf.constant(each)) for each in (False, True))
-        cost = self._config.caution * doubt - going_on - ends * (ending - going_on)
+        cost = self._config.caution * doubt + self._bend.excess(u) - going_on - ends * (ending - going_on)
         lost = 1 - self._config.discount * (1 - ends)
         return tf.concat([slope, weight[:, None] * tf.stack([-lost, cost], axis=1)], axis=1)
 
@@ -129,8 +150,8 @@ class Imagination:
         return self._encoder((states,))
 
     def _value(self, states: Tensor) -> Tensor:
-        """The discounted cost to come."""
-        return self._critic(self._features(states), training=False)[:, 0] * self._value_size
+        """The discounted cost to come. A critic that extrapolated would lure the policy ever further out."""
+        return self._critic(self._features(self._ensemble.within(states)), training=False)[:, 0] * self._value_size
 
     @property
     def _value_size(self) -> float:

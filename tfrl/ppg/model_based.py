@@ -14,7 +14,7 @@ from tfrl.extend import Distributed, EnvAgent, Parts, RewardNormalizer, Round, T
 from tfrl.learned.ensemble import EULER, Ensemble, Steps
 from tfrl.math.seeds import fold, split
 from tfrl.ppg.config import ModelBasedPPGConfig
-from tfrl.ppg.imagination import Imagination
+from tfrl.ppg.imagination import Bend, Imagination
 from tfrl.settings import Count, checked
 
 _PULL = 0.3  # The share of itself that the exploration noise loses in a step.
@@ -68,13 +68,14 @@ class ModelBasedPPG(EnvAgent[ModelBasedPPGConfig]):
         self._encoder = spec.encoder()
         features = self._encoder.feature_inputs()
         outputs = spec.head(spec.trunk(features, config.hidden_sizes, config.activation), spec.actions.size, gain=0.01)
-        actor = keras.Model(features, keras.layers.Lambda(self._squashed, dtype="float32")(outputs), name="actor")
-        policy = spec.policy(actor, self._encoder, stochastic=False)
+        actor = keras.Model(features, outputs, name="actor")
+        bend = Bend(*self._bounds)
+        policy = spec.policy(keras.Model(features, bend(outputs)), self._encoder, stochastic=False)
         critic = spec.critic(self._encoder, config.hidden_sizes, config.activation)
         self._rewards = RewardNormalizer(config.discount)
         self._ensemble = Ensemble(self._size, spec.actions.size, config.members, config.model_sizes, EULER)
         self._fitter = Trainer(self._ensemble, keras.optimizers.Adam(config.model_learning_rate))
-        self._imagination = Imagination(config, self._ensemble, self._rewards, self._encoder, actor, critic)
+        self._imagination = Imagination(config, self._ensemble, self._rewards, self._encoder, actor, bend, critic)
         state = {
             "encoder": self._encoder,
             "actor": actor,
@@ -150,7 +151,3 @@ class ModelBasedPPG(EnvAgent[ModelBasedPPGConfig]):
         return self._imagination.improve(starts, round.local, updates, policy_seed) | {
             "model_error": fit["model_error"]
         }
-
-    def _squashed(self, outputs: Tensor) -> Tensor:
-        low, high = self._bounds
-        return tf.where(high / 2 - low / 2 < 1.001, tf.tanh(outputs), tf.clip_by_value(outputs, low, high))
