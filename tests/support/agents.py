@@ -37,7 +37,8 @@ def tiny_bdq(task, *, network=None, strategy=None, **settings):
 
 def tiny_model_based(task, *, seed=0, strategy=None, **settings):
     sizes = {"rollout_length": 10, "window": 2, "batch_size": 4, "hidden_sizes": (5,), "model_sizes": (4,)}
-    config = tfrl.ModelBasedPPGConfig(**sizes | {"memory_capacity": 500, "random_steps": 10} | settings)
+    rates = {"memory_capacity": 500, "random_steps": 10, "updates_per_step": 0.5}
+    config = tfrl.ModelBasedPPGConfig(**sizes | rates | settings)
     return tfrl.ModelBasedPPG(task, config, seed=seed, strategy=strategy)
 
 

@@ -31,7 +31,7 @@ class ModelBasedPPGConfig(EnvConfig):
     discount: Annotated[float, Range(0, 0.9999)] = 0.98
     window: Annotated[int, Range(1, 1_000)] = 16
     batch_size: BatchSize = 64
-    updates_per_step: Annotated[float, Range(0, 1_000, above=True)] = 0.5
+    updates_per_step: Annotated[float, Range(0, 1_000, above=True)] = 1.5
     learning_rate: Positive = 2e-3
     hidden_sizes: Sizes = (64, 64)
     activation: Activation = "silu"
