@@ -4,9 +4,11 @@ The problem: a damped pendulum, a 2-64-64-1 tanh policy, 32 start states, T = 10
 contender runs at the loosest of the same tolerances that reaches the error. Compiling is timed apart.
 
 With --uneven, a third entry of the state is the pendulum's frequency, from 1 to 15 over the batch, so that the rows
-differ tenfold in the steps that they need. diffrax then runs both with one step size for the batch and under `vmap`.
+differ tenfold in the steps that they need. diffrax then runs both with one step size for the batch and under `vmap`,
+and `Quadrature` also with the tolerance of its backward pass left at the error that is asked for.
 """
 
+import itertools
 import json
 import statistics
 import sys
@@ -20,6 +22,7 @@ import numpy as np
 HORIZON, DAMPING, BATCH = 10.0, 0.3, 32
 TOLERANCES, TARGET = (1e-3, 5e-4, 2e-4, 1e-4, 5e-5, 3e-5, 1e-5, 5e-6, 3e-6, 1e-6), 1e-3
 OURS, PEERS = ("Quadrature", "Interpolating"), ("diffrax", "torchdiffeq")
+LOOSE = "Quadrature with a loose backward pass"
 
 
 def inputs(uneven=False):
@@ -89,8 +92,10 @@ def pendulum_gradient(weights, method, horizon=HORIZON, damping=DAMPING, size=2)
 def with_tfrl(name, weights, x0, tolerance):
     import tfrl
 
-    extra = {"quadrature_rtol": TARGET} if name == "Quadrature" else {}
-    method = getattr(tfrl.ppg, name)(rtol=tolerance, atol=tolerance, **extra)
+    extra = {"quadrature_rtol": TARGET} if "Quadrature" in name else {}
+    if name == LOOSE:
+        extra |= {"backward_rtol": TARGET, "backward_atol": TARGET}
+    method = getattr(tfrl.ppg, name.split()[0])(rtol=tolerance, atol=tolerance, **extra)
     gradient = pendulum_gradient(weights, method, size=x0.shape[1])
     return lambda: gradient(x0).gradients
 
@@ -100,8 +105,8 @@ def main():
     parser.add_argument("--clock", choices=["perf_counter", "process_time"], default="perf_counter")
     parser.add_argument("--uneven", action="store_true")
     args = parser.parse_args()
-    peers = ("diffrax", "diffrax_vmap") if args.uneven else PEERS
-    runs = {name: [] for name in OURS + peers}
+    ours, peers = (("Quadrature", LOOSE), ("diffrax", "diffrax_vmap")) if args.uneven else (OURS, PEERS)
+    runs = {name: [] for name in ours + peers}
     with tempfile.TemporaryDirectory() as folder:
         path, (weights, x0) = Path(folder, "problem.npz"), inputs(args.uneven)
         np.savez(path, *weights, x0=x0)
@@ -109,7 +114,7 @@ def main():
         for _ in range(args.repeats):
             for name, earlier in runs.items():
                 options = name, path, args.clock, earlier[0]["tolerance"] if earlier else TOLERANCES[0]
-                if name in OURS:
+                if name in ours:
                     earlier.append(harness.run("ppg_speed.py", "--child", *options))
                 else:
                     earlier.append(harness.run("peers/ode_gradients.py", *options, python=args.peer_python))
@@ -121,9 +126,8 @@ def main():
             f"{name}: {ms[name]:.2f} ms (each repeat: {repeats}) at tolerance {last['tolerance']:g}, "
             f"error {last['error']:.1e}, first call {last['first_s']:.1f} s"
         )
-    best = min(OURS, key=ms.get)
-    for peer in peers:
-        print(f"{best} takes {ms[best] / ms[peer]:.3f} of {peer}'s time")
+    for name, peer in itertools.product(ours, peers):
+        print(f"{name} is {ms[peer] / ms[name]:.2f} times as fast as {peer}")
 
 
 if __name__ == "__main__":

@@ -75,18 +75,20 @@ class BDQ(EnvAgent[BDQConfig]):
         if actions.bins is None and config.bins != BDQConfig.bins:
             message = f"bins={config.bins} has no effect: only a Box is cut into bins, not {actions.space}."
             warnings.warn(message, stacklevel=3)
+        if config.bin_growth_steps and max(actions.bins or [0]) <= 3:
+            raise ValueError("bin_growth_steps has no effect without a Box of over 3 bins. Set it to None.")
         units = sum(config.trunk_sizes) + len(actions.sizes) * (actions.widest + sum(config.head_sizes))
         rows = config.batch_size
         if config.recurrent_size:
             rows = self._sequence_count * (config.burn_in + config.sequence_length)
-        spec.check_batch("batch_size", rows, units + 4 * (config.recurrent_size or 0))
+        spec.check_batch("batch_size", rows, config.critics * units + 4 * (config.recurrent_size or 0))
 
         self._spec = spec
         self._encoder = spec.encoder(normalize=config.normalize_observations)
-        self._q, self._advantages = q_network(spec, self._encoder, config)
+        self._q, self._advantages, self._critics = q_network(spec, self._encoder, config)
         self._target = None
         if config.target_period:
-            copy, _ = q_network(spec, self._encoder, config)
+            copy = q_network(spec, self._encoder, config).q
             self._target = TargetNetwork(self._q, copy, period=config.target_period, rate=config.target_rate)
         optimizer = keras.optimizers.Adam(config.learning_rate)
         self._trainer = Trainer(self._q, optimizer, max_gradient_norm=config.max_gradient_norm, target=self._target)
@@ -94,7 +96,7 @@ class BDQ(EnvAgent[BDQConfig]):
         self._reward_normalizer = RewardNormalizer(config.discount) if standardizes else None
         self._reward_scaler = RunningNormalizer(center=False, clip=None) if config.normalize_rewards else None
         if spec.recurrence:
-            self._with_states = [spec.with_state(each) for each in (self._q, self._target_model)]
+            self._with_states = [spec.with_state(each) for each in (self._critics, self._target_model)]
         self._logged, self._imitated = (tf.Variable(0, dtype=tf.int64, trainable=False) for _ in range(2))
         state = {
             "logged_steps": self._logged,
@@ -112,7 +114,7 @@ class BDQ(EnvAgent[BDQConfig]):
 
     def build_local(self, num_envs: int, rollout_length: int) -> _Local:
         config = self.config
-        explorer = Explorer(config.exploration, self._spec.actions, num_envs)
+        explorer = Explorer(config.exploration, self._spec.actions, num_envs, config.bin_growth_steps)
         if config.recurrent_size:
             return _Local(explorer, SequenceReplay(self._spec, config, num_envs))
         if config.return_steps > rollout_length:
@@ -121,7 +123,7 @@ class BDQ(EnvAgent[BDQConfig]):
         return _Local(explorer, Replay(self._spec, config))
 
     def draw_noise(self, steps: Tensor, num_envs: int, seed: Tensor, local: _Local) -> Noise:
-        return local.explorer.draw(self._epsilon(steps), seed)
+        return local.explorer.draw(self._epsilon(steps), seed, self._scheduled(steps))
 
     def act(
         self, observation: tuple[Tensor, ...], action_mask: Tensor, first: Tensor, noise: Noise, local: _Local
@@ -148,8 +150,11 @@ class BDQ(EnvAgent[BDQConfig]):
         return tf.maximum(self.config.learning_starts - self._logged, 0)
 
     def _epsilon(self, steps: Tensor) -> Tensor:
+        return epsilon(self.config.exploration, self._scheduled(steps), self._learning_starts)
+
+    def _scheduled(self, steps: Tensor) -> Tensor:
         """After imitation, exploration is at the end of its schedule."""
-        return epsilon(self.config.exploration, steps + 2**40 * tf.sign(self._imitated), self._learning_starts)
+        return steps + 2**40 * tf.sign(self._imitated)
 
     def _remember(self, data: Distributed[Transition], round: Round, **marks: bool) -> None:
         if limit := self.config.reward_clip:
@@ -180,13 +185,14 @@ class BDQ(EnvAgent[BDQConfig]):
         """The mean over branches of the squared TD errors of a sample, which gets its new priorities on the way."""
         sample = local.experience.sample(self.config.batch_size, seed)
         targets = self._targets(sample)
-        values = self._values(self._q, self._encoder(sample.observation))
-        chosen = entries(values, sample.action)
-        errors = targets[:, None] - chosen
+        values = self._critics(self._encoder(sample.observation), training=False)
+        chosen = entries(values, self._for_each_critic(sample.action, axis=1))
+        errors = self._errors(targets, chosen)
         # Absolute errors, since those of opposite sign must not cancel.
         prioritize(local.experience.memory, sample.slot, tf.reduce_sum(tf.abs(errors), axis=-1))
         # The cross-entropy of a demonstrated choice, with the values as logits.
-        lead = tf.reduce_logsumexp(tf.where(self._spec.actions.legal(), values, -1e30), axis=-1) - chosen
+        real = self._for_each_critic(self._spec.actions.legal(), axis=0)
+        lead = tf.reduce_logsumexp(tf.where(real, values, -1e30), axis=-1) - chosen
         losses = tf.square(errors) + tf.where(tf.reshape(sample.demonstrated, [-1, 1]), lead, 0)
         loss = tf.reduce_mean(sample.weight * tf.reduce_mean(losses, axis=-1))
         return loss, {"q_value": self._in_task_units(tf.reduce_mean(chosen))}
@@ -198,7 +204,7 @@ class BDQ(EnvAgent[BDQConfig]):
         rows = steps.rows()
         features = self._spec.sequences(self._encoder(rows.observation), steps)
         (values, online_state), (_, target_state) = (model(features, training=False) for model in self._with_states)
-        chosen = entries(self._spec.actions.pad(values), rows.action)
+        chosen = entries(values, self._for_each_critic(rows.action, axis=1))
         # Each real successor meets the state that the network itself has by then, also where an episode ends.
         online, target = (self._encoder((*rows.next_observation, each)) for each in (online_state, target_state))
         next_value = self._next_value(online, target, rows.next_action_mask)
@@ -208,8 +214,8 @@ class BDQ(EnvAgent[BDQConfig]):
             config.discount,
         )
         targets = self._target_values(joined.reward, joined.terminated, joined.next_observation, extra)
-        chosen = tf.reshape(chosen, steps.action.shape)
-        errors = tf.where(steps.valid[..., None], targets[..., None] - chosen, 0.0)
+        chosen = tf.reshape(chosen, [*steps.reward.shape, -1])
+        errors = tf.where(steps.valid[..., None], self._errors(targets, chosen), 0.0)
         sizes = tf.reduce_sum(tf.abs(errors), axis=-1)
         prioritize(local.experience.memory, slot, 0.9 * tf.reduce_max(sizes, 0) + 0.1 * tf.reduce_mean(sizes, 0))
 
@@ -217,6 +223,17 @@ class BDQ(EnvAgent[BDQConfig]):
         share = tf.math.divide_no_nan(learned, tf.reduce_sum(learned))
         loss = tf.reduce_sum(share * weight * tf.reduce_mean(tf.square(errors), axis=-1))
         return loss, {"q_value": self._in_task_units(tf.reduce_sum(share * tf.reduce_mean(chosen, axis=-1)))}
+
+    def _errors(self, targets: Tensor, chosen: Tensor) -> Tensor:
+        """The TD errors, [..., critic and branch]. If shared, a critic's are all that of its branches' mean."""
+        if self.config.shared_error:
+            by_critic = tf.reshape(chosen, [*chosen.shape[:-1], self.config.critics, -1])
+            means = tf.reduce_mean(by_critic, axis=-1, keepdims=True)
+            chosen = tf.reshape(tf.broadcast_to(means, by_critic.shape), chosen.shape)
+        return targets[..., None] - chosen
+
+    def _for_each_critic(self, values: Tensor, axis: int) -> Tensor:
+        return tf.concat([values] * self.config.critics, axis)
 
     def _targets(self, sample: Sample) -> Tensor:
         """One TD target for all branches, [batch]."""
@@ -227,7 +244,7 @@ class BDQ(EnvAgent[BDQConfig]):
     def _next_value(self, online_features: Any, target_features: Any, mask: Tensor | None) -> Tensor:
         """The mean over branches of the value of the best legal choice, [batch]."""
         actions = self._spec.actions
-        values = self._values(self._target_model, target_features)
+        values = actions.pad(self._target_model(target_features, training=False))
         online = self._advantages(online_features, training=False) if self.config.double_q and self._target else None
         legal = actions.legal(mask)
         # The step that meets a time limit need not come with a mask, but it must bootstrap.
@@ -252,6 +269,3 @@ class BDQ(EnvAgent[BDQConfig]):
 
     def _in_task_units(self, values: Any) -> Any:
         return self._reward_normalizer(values) if self._reward_normalizer else values
-
-    def _values(self, model: keras.Model, features: Any) -> Tensor:
-        return self._spec.actions.pad(model(features, training=False))

@@ -60,6 +60,7 @@ class BDQConfig(EnvConfig):
     """Settings for `BDQ`. docs/bdq.md explains each."""
 
     bins: BinCount | tuple[BinCount, ...] = 17
+    bin_growth_steps: Count | None = None
     exploration: Exploration = EpsilonGreedy()
 
     discount: Fraction = 0.99
@@ -69,6 +70,8 @@ class BDQConfig(EnvConfig):
     batch_size: BatchSize = 128
     updates_per_step: UpdateRate = 0.25
     learning_starts: Natural = 1_000
+    shared_error: bool = False
+    critics: Annotated[int, Range(1, 8)] = 1
     double_q: bool = True
     target_period: Count | None = 100
     target_rate: Rate = 1.0
@@ -82,6 +85,7 @@ class BDQConfig(EnvConfig):
     importance_updates: Count | None = 100_000
 
     trunk_sizes: Sizes = (128, 128)
+    residual_trunk: bool = False
     head_sizes: Sizes = (64,)
     activation: Activation = "relu"
 
@@ -96,6 +100,9 @@ class BDQConfig(EnvConfig):
 
     fixed_settings = (
         "bins",
+        "bin_growth_steps",
+        "critics",
+        "residual_trunk",
         "memory_capacity",
         "prioritized",
         "priority_exponent",
@@ -120,5 +127,7 @@ class BDQConfig(EnvConfig):
                 raise ValueError(f"{name} has no effect without recurrence. Set recurrent_size, or leave it out.")
         if self.recurrent_size and self.return_steps > self.sequence_length:
             raise ValueError(f"return_steps={self.return_steps} does not fit in a sequence. Raise sequence_length.")
+        if self.residual_trunk and not self.trunk_sizes:
+            raise ValueError("residual_trunk has no effect without layers. Set trunk_sizes, or leave it out.")
         if self.target_period is None and self.target_rate != 1:
             raise ValueError("target_rate needs a target network. For soft updates, set target_period=1.")

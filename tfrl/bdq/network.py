@@ -2,13 +2,15 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl.bdq.bins import Hierarchy, hierarchy
 from tfrl.bdq.config import BDQConfig
 from tfrl.extend import TaskSpec
 
@@ -17,28 +19,43 @@ _OUTPUT_GAIN = 0.1
 
 
 class QNetwork(NamedTuple):
-    """Two models of features that share their layers."""
+    """Models of features that share their layers."""
 
-    q: keras.Model  # gives flat Q-values, [batch, sum of branch sizes]
+    q: keras.Model  # gives flat Q-values, [batch, sum of branch sizes], the mean of the critics'
     advantages: keras.Model  # gives [batch, branch, widest], which ranks choices as Q does, with one head less
+    critics: keras.Model  # gives [batch, critic and branch, widest]
 
 
 def q_network(spec: TaskSpec, encoder: keras.Layer, config: BDQConfig) -> QNetwork:
-    """A new network."""
+    """A new network. The critics share what comes before the trunk's dense layers."""
     actions = spec.actions
+    growth = hierarchy(actions) if config.bin_growth_steps else None
+    # A mean over all bins would give the corrections of the unexplored ones a gradient.
+    centered = actions.legal() & (growth.levels == 0) if growth else actions.legal()
+    scale = 1 / (len(actions.sizes) + 1)
 
-    def combine(heads: Sequence[Tensor]) -> Tensor:
-        return actions.unpad(dueling_values(heads[0][:, 0], heads[1], actions.legal()))
+    def critic(features: keras.KerasTensor) -> tuple[keras.KerasTensor, keras.KerasTensor]:
+        trunk = _trunk(features, spec, config)
+        if config.scale_trunk_gradient:
+            trunk = _apply(lambda each: scale_gradient(each, scale), trunk, trunk.shape[1:])
+        value = spec.head(trunk, 1, config.head_sizes, config.activation, gain=_OUTPUT_GAIN)
+        advantages = _advantages(trunk, actions, config, growth)
+        values = _apply(lambda each: dueling_values(each[0][:, 0], each[1], centered), [value, advantages], shape)
+        return values, advantages
 
+    def mean(parts: Sequence[Tensor]) -> Tensor:
+        return parts[0] if len(parts) == 1 else tf.add_n(parts) / len(parts)
+
+    shape = actions.noise_shape
     features = encoder.feature_inputs()
-    trunk = spec.trunk(features, config.trunk_sizes, config.activation)
-    if config.scale_trunk_gradient:
-        scale = 1 / (len(actions.sizes) + 1)
-        trunk = keras.layers.Lambda(lambda each: scale_gradient(each, scale), trunk.shape[1:], dtype="float32")(trunk)
-    value = spec.head(trunk, 1, config.head_sizes, config.activation, gain=_OUTPUT_GAIN)
-    advantages = _advantages(trunk, actions, config)
-    q = keras.layers.Lambda(combine, (actions.size,), dtype="float32")([value, advantages])
-    return QNetwork(keras.Model(features, q, name="q"), keras.Model(features, advantages, name="advantages"))
+    shared = spec.trunk(features)
+    values, advantages = map(list, zip(*(critic(shared) for _ in range(config.critics)), strict=True))
+    outputs = {
+        "q": _apply(lambda each: actions.unpad(mean(each)), values, (actions.size,)),
+        "advantages": _apply(mean, advantages, shape),
+        "critics": _apply(lambda each: tf.concat(each, axis=1), values, (config.critics * shape[0], shape[1])),
+    }
+    return QNetwork(*(keras.Model(features, each, name=name) for name, each in outputs.items()))
 
 
 def dueling_values(value: Tensor, advantages: Tensor, real: Tensor) -> Tensor:
@@ -60,11 +77,27 @@ def scale_gradient(features: Tensor, scale: float) -> Tensor:
     return constant + scale * (features - constant)
 
 
-def _advantages(trunk: keras.KerasTensor, actions: Any, config: BDQConfig) -> keras.KerasTensor:
+def _apply(function: Callable[[Any], Tensor], inputs: Any, shape: tuple[int, ...]) -> keras.KerasTensor:
+    return keras.layers.Lambda(function, shape, dtype="float32")(inputs)
+
+
+def _trunk(values: keras.KerasTensor, spec: TaskSpec, config: BDQConfig) -> keras.KerasTensor:
+    """If it is residual, each layer is normalised, and added to the one before if their sizes are equal."""
+    for depth, size in enumerate(config.trunk_sizes):
+        layer = spec.head(values, size, gain=math.sqrt(2))
+        if config.residual_trunk:
+            layer = keras.layers.LayerNormalization(epsilon=1e-5, dtype="float32")(layer)
+        layer = keras.layers.Activation(config.activation, dtype="float32")(layer)
+        skips = config.residual_trunk and depth and values.shape[-1] == size
+        values = keras.layers.Add(dtype="float32")([values, layer]) if skips else layer
+    return values
+
+
+def _advantages(trunk: keras.KerasTensor, actions: Any, config: BDQConfig, growth: Hierarchy | None) -> Any:
     """[batch, branch, widest]. Each branch has its own weights, but a layer is one product for all of them."""
     branches = len(actions.sizes)
     sizes = (*config.head_sizes, actions.widest)
-    weights = branches * sum(map(math.prod, itertools.pairwise((trunk.shape[-1], *sizes))))
+    weights = config.critics * branches * sum(map(math.prod, itertools.pairwise((trunk.shape[-1], *sizes))))
     if weights > MAX_HEAD_WEIGHTS:
         raise ValueError(
             f"The heads of {branches:,} branches would have {weights:,} weights; the limit is {MAX_HEAD_WEIGHTS:,}. "
@@ -74,10 +107,20 @@ def _advantages(trunk: keras.KerasTensor, actions: Any, config: BDQConfig) -> ke
     for depth, size in enumerate(sizes, start=1):
         gain, activation = (_OUTPUT_GAIN, None) if depth == len(sizes) else (math.sqrt(2), config.activation)
         start = keras.initializers.RandomNormal(stddev=gain / math.sqrt(values.shape[-1]))
+        if growth and depth == len(sizes):
+            start = _coarse_only(start, growth.levels.ravel() if depth == 1 else growth.levels[:, None])
         options = {"activation": activation, "kernel_initializer": start, "dtype": "float32"}
         if depth == 1:  # As an einsum, this layer's gradient would transpose the largest weights twice.
             values = keras.layers.Dense(branches * size, **options)(values)
             values = keras.layers.Reshape((branches, size), dtype="float32")(values)
         else:
             values = keras.layers.EinsumDense("bni,nio->bno", (branches, size), bias_axes="no", **options)(values)
-    return values
+    if not growth:
+        return values
+    if (growth.basis == growth.basis[0]).all():  # One product is faster than one for each branch.
+        return _apply(lambda each: tf.einsum("bni,io->bno", each, growth.basis[0]), values, values.shape[1:])
+    return _apply(lambda each: tf.einsum("bni,nio->bno", each, growth.basis), values, values.shape[1:])
+
+
+def _coarse_only(start: Callable[..., Tensor], levels: np.ndarray) -> Any:
+    return lambda shape, dtype: tf.where(levels == 0, start(shape, dtype), 0)
