@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from tfrl.evaluation.callbacks import PeriodicEvaluation
     from tfrl.evaluation.episodes import Evaluation, evaluate
     from tfrl.evaluation.exploitability import exploitability, nash_conv
+    from tfrl.exploiting import PeriodicExploitability, approximate_exploitability
     from tfrl.nfsp.agent import NFSP
     from tfrl.nfsp.config import NFSPConfig
     from tfrl.noise import OrnsteinUhlenbeck
@@ -52,6 +53,7 @@ __all__ = [
     "OrnsteinUhlenbeck",
     "PPGConfig",
     "PeriodicEvaluation",
+    "PeriodicExploitability",
     "Policy",
     "PrioritizedMemory",
     "Reservoir",
@@ -59,6 +61,7 @@ __all__ = [
     "SolverError",
     "StopAtScore",
     "TRPOConfig",
+    "approximate_exploitability",
     "bdq",
     "collect",
     "envs",
@@ -82,6 +85,7 @@ __getattr__ = lazy_attributes(
         "tfrl.bdq.agent": ["BDQ"],
         "tfrl.bdq.config": ["BDQConfig"],
         "tfrl.errors": ["CheckpointError", "NonFiniteError", "SolverError"],
+        "tfrl.exploiting": ["PeriodicExploitability", "approximate_exploitability"],
         "tfrl.nfsp.agent": ["NFSP"],
         "tfrl.nfsp.config": ["NFSPConfig"],
         "tfrl.noise": ["OrnsteinUhlenbeck"],

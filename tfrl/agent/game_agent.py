@@ -30,7 +30,7 @@ _EXPLOITABILITY_PERIOD = 50_000
 class GameAgent(Agent[ConfigT]):
     """An agent whose `players` play a batch of hands in each round. `update` finds their records in `round.local`.
 
-    The task is a `tfrl.games.Game`, an OpenSpiel game or its name, or a function that returns a PettingZoo AEC
+    The task is a `tfrl.games.Game`, an OpenSpiel game or its name, or a function that returns a PettingZoo
     environment. `steps` counts hands.
 
     Attributes:

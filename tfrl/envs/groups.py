@@ -58,6 +58,14 @@ class Group(Protocol):
         """Releases whatever the group itself made."""
 
 
+class SelfBatching(gymnasium.Env):
+    """An environment that can make a faster group than a list of its copies."""
+
+    def group(self, count: int) -> Group | None:
+        """A new group of `count`, or None if only this object can be played."""
+        raise NotImplementedError
+
+
 class EnvList:
     """Plain environments, stepped one after the other.
 

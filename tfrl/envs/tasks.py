@@ -11,7 +11,7 @@ from gymnasium.vector import VectorEnv
 from tfrl.envs import sharing
 from tfrl.envs.batches import CompiledBatch, EnvBatch, PythonBatch
 from tfrl.envs.compiled import CompiledEnv, advising
-from tfrl.envs.groups import OLD_GYM, EnvList, Group
+from tfrl.envs.groups import OLD_GYM, EnvList, Group, SelfBatching
 from tfrl.envs.vector import VectorGroup, objects_of
 from tfrl.envs.workers import WorkerGroup
 from tfrl.errors import closed_on_error, missing_extra, suggestion
@@ -45,6 +45,8 @@ def open_batch(
     copies: list[Any] = [env]
     if isinstance(env, VectorEnv):
         group = VectorGroup(env, owned=make is not None, info_keys=info_keys)
+    elif isinstance(env, SelfBatching) and not (num_workers or info_keys) and (own := env.group(count)):
+        group = own
     elif make is None:
         group = EnvList([env], owned=False, info_keys=info_keys)
     elif num_workers:

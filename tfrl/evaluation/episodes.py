@@ -16,6 +16,7 @@ from tfrl.evaluation.matches import match_returns
 from tfrl.evaluation.problems import problem_returns
 from tfrl.graph.functions import graph_function
 from tfrl.math.seeds import fold, make_seed
+from tfrl.opponents.players import player_of
 from tfrl.policies.policy import Policy, require_spaces
 from tfrl.problems import ControlProblem
 from tfrl.settings import Count, Natural, checked
@@ -25,7 +26,6 @@ from tfrl.spaces.observations import MASK_KEY
 from tfrl.task_record import TaskRecord
 
 MAX_EPISODE_STEPS = 100_000
-_LARGEST_BATCH = 256
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -65,7 +65,7 @@ def evaluate(
     *,
     episodes: int = 20,
     seed: int = 0,
-    opponent: Policy | None = None,
+    opponent: Any = None,
     info_keys: Sequence[str] = (),
 ) -> Evaluation:
     """Plays whole episodes as `policy.step` does by default, on the very environment that it is given.
@@ -76,7 +76,8 @@ def evaluate(
             `reset(seed=seed + i)`. A problem's return is minus its cost.
         episodes: How many to play.
         seed: Decides the start states and all other chance.
-        opponent: In a game, who fills the other seats, which rotate. By default it plays at random.
+        opponent: In a game, who fills the other seats, which rotate: a policy, an OpenSpiel policy or bot, or a
+            function of one observation. By default it plays at random.
         info_keys: Keys of an environment's `info` to read at each episode's last step. A missing one gives NaN.
     """
     result = evaluate_and_describe(policy, task, episodes, seed, opponent, info_keys)[0]
@@ -85,7 +86,7 @@ def evaluate(
 
 
 def evaluate_and_describe(
-    policy: Policy, task: Any, episodes: int, seed: int, opponent: Policy | None = None, info_keys: Sequence[str] = ()
+    policy: Policy, task: Any, episodes: int, seed: int, opponent: Any = None, info_keys: Sequence[str] = ()
 ) -> tuple[Evaluation, str, TaskRecord]:
     """What `evaluate` gives, with the name and the record of the task."""
     if not isinstance(policy, Policy):
@@ -96,8 +97,9 @@ def evaluate_and_describe(
     if keys and (policy.interface.players or isinstance(task, ControlProblem)):
         raise ValueError("info_keys= is for environments. Games and control problems have no info.")
     if policy.interface.players:
-        returns, lengths, games = match_returns(policy, task, episodes, seed, opponent)
-        return Evaluation(returns, lengths), games.name, TaskRecord([games.game])
+        returns, lengths, games = match_returns(player_of(policy, "policy"), task, episodes, seed, player_of(opponent))
+        hands = np.arange(episodes)
+        return Evaluation(returns[hands, hands % games.num_players], lengths), games.name, TaskRecord([games.game])
     if opponent is not None:
         raise ValueError("opponent= is for policies that play games, and this one does not.")
     if isinstance(task, ControlProblem):
@@ -111,7 +113,7 @@ def evaluate_and_describe(
             played = [_play_episode(policy, env, seed + i, keys) for i in range(episodes)]
             returns, lengths, measures = map(np.array, zip(*played, strict=True))
         else:
-            returns, lengths, measures = _play_batch(policy, env, episodes, seed, keys)
+            returns, lengths, measures = batch_returns(policy, env, episodes, seed, keys)
         return Evaluation(returns, lengths, dict(zip(keys, measures.T, strict=True))), env_name(env), record
 
 
@@ -131,11 +133,13 @@ def _play_episode(policy: Policy, env: gymnasium.Env, seed: int, keys: Sequence[
     raise _endless()
 
 
-def _play_batch(policy: Policy, env: Any, episodes: int, seed: int, keys: Sequence[str]) -> tuple[np.ndarray, ...]:
-    """Each environment plays a fixed share: taking the first episodes to end would favour short ones."""
+def batch_returns(
+    policy: Policy, env: Any, episodes: int, seed: int, keys: Sequence[str], largest_batch: int = 256
+) -> tuple[np.ndarray, ...]:
+    """Returns, lengths and measures. Each environment plays a fixed share: the first episodes to end are short ones."""
     bins = policy.interface.actions.bins
     root = make_seed(seed)
-    envs = open_batch(env, None, default_num_envs=min(episodes, _LARGEST_BATCH), bins=bins, info_keys=keys)
+    envs = open_batch(env, None, default_num_envs=min(episodes, largest_batch), bins=bins, info_keys=keys)
     require_spaces(policy, envs.observations.space, envs.actions.space)
     current = envs.reset(fold(root, 0))
     advance = graph_function(lambda at, action: envs.step(at, action, fold(root, at.clock + 1)), xla=False)

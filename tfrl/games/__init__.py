@@ -1,8 +1,30 @@
-"""Turn-based games: Kuhn and Leduc poker, and the protocols for writing more."""
+"""Games: Kuhn and Leduc poker, the protocols for writing more, and ways into environments and OpenSpiel."""
+
+from typing import TYPE_CHECKING
 
 from tfrl.games.game import Game, Outcome, Turn
 from tfrl.games.poker import KuhnPoker, LeducPoker
 from tfrl.games.tree import State
 from tfrl.games.tree_game import TreeGame
+from tfrl.lazy import lazy_attributes
 
-__all__ = ["Game", "KuhnPoker", "LeducPoker", "Outcome", "State", "TreeGame", "Turn"]
+if TYPE_CHECKING:
+    from tfrl.opponents.env import game_as_env
+    from tfrl.opponents.openspiel import openspiel_bot, openspiel_policy
+
+__all__ = [
+    "Game",
+    "KuhnPoker",
+    "LeducPoker",
+    "Outcome",
+    "State",
+    "TreeGame",
+    "Turn",
+    "game_as_env",
+    "openspiel_bot",
+    "openspiel_policy",
+]
+
+__getattr__ = lazy_attributes(
+    __name__, {"tfrl.opponents.env": ["game_as_env"], "tfrl.opponents.openspiel": ["openspiel_bot", "openspiel_policy"]}
+)

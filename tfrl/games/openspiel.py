@@ -36,21 +36,17 @@ def load_game(name: str) -> Any:
         raise ValueError(f"OpenSpiel cannot load {name!r}: {' '.join(str(error).split())}") from error
 
 
-def check_supported(game: Any) -> None:
-    """Raises, with the reason, unless `game` has turns, several players and a tensor to observe."""
+def playable(game: Any) -> Any:
+    """`game`, with any simultaneous moves made in turn and unseen. Raises, with the reason, if tfrl cannot play it."""
     kind = game.get_type()
     name = kind.short_name
-    if kind.dynamics.name == "SIMULTANEOUS":
-        raise ValueError(
-            f"The players of {name} move simultaneously, but tfrl needs turns. "
-            f'Play "turn_based_simultaneous_game(game={game})", or pass the game to pyspiel.convert_to_turn_based.'
-        )
-    if kind.dynamics.name != "SEQUENTIAL":
+    if kind.dynamics.name == "MEAN_FIELD":
         raise ValueError(f"{name} is a mean-field game, but tfrl needs players who take turns.")
     if game.num_players() < 2:
         raise ValueError(f"{name} has one player, but a game needs two or more. Train TRPO or BDQ on it instead.")
     if not (kind.provides_information_state_tensor or kind.provides_observation_tensor):
         raise ValueError(f"{name} has neither an information-state nor an observation tensor for a network to read.")
+    return _in_turns(_Identity(game)) if kind.dynamics.name == "SIMULTANEOUS" else game
 
 
 def enumerated(game: Any) -> TreeGame:
@@ -62,46 +58,70 @@ def enumerated(game: Any) -> TreeGame:
 
 
 class OpenSpielGame:
-    """Plays one hand of an OpenSpiel game at a time, and draws its chance."""
+    """Plays one hand of an OpenSpiel game at a time, and draws its chance. Its `bots` are told of every move."""
 
     def __init__(self, game: Any) -> None:
+        from open_spiel.python import observation
+
         self._game = game
         self.num_players = game.num_players()
         self.num_actions = game.num_distinct_actions()
         self.name = _name(game)
         self.max_turns = 2**31 - 1
+        self.bots: list[Any] = []
+        self._mover = None
         features = _features(game)
         self._tensor = f"{features}_tensor"
         size = getattr(game, f"{features}_tensor_size")()
         self.observations = Observations(gymnasium.spaces.Box(-np.inf, np.inf, (size,), np.float32))
+        # An observer fills an array, several times faster than a state makes its list. That of a game written in Python
+        # may lay it out otherwise.
+        kind = observation.INFO_STATE_OBS_TYPE if features == "information_state" else None
+        self._observer = None if hasattr(game, "make_py_observer") else observation.make_observation(game, kind)
 
     def deal(self, seed: int) -> None:
-        self._state = self._game.new_initial_state()
-        self._random = random.Random(seed)
-        self._returns = np.zeros(self.num_players)
+        self.state = self._game.new_initial_state()
+        self._seed = seed
+        self._random: random.Random | None = None
+        for bot in self.bots:
+            bot.restart()
         self._play_chance()
 
-    def turn(self) -> tuple[int, np.ndarray, np.ndarray] | None:
-        if self._state.is_terminal():
-            return None
-        player = self._state.current_player()
-        mask = np.zeros(self.num_actions, bool)
-        mask[self._state.legal_actions()] = True
-        return player, np.array(getattr(self._state, self._tensor)(player), np.float32), mask
+    def turn(self) -> tuple[int, list[Any], list[int]] | None:
+        player = self.state.current_player()
+        return None if player < 0 else (player, [self.read(self.state, player)], self.state.legal_actions())
 
-    def play(self, action: int) -> np.ndarray:
-        self._state.apply_action(action)
+    def read(self, state: Any, player: int) -> Any:
+        """A player's observation, which the next call may overwrite."""
+        if self._observer is None:
+            return getattr(state, self._tensor)(player)
+        self._observer.set_from(state, player)
+        return self._observer.tensor
+
+    def ask(self, bot: Any) -> int:
+        """The move of one of the bots, which must be played next."""
+        self._mover = bot
+        return bot.step(self.state.clone())
+
+    def play(self, action: int) -> list[float]:
+        self._apply(action)
         self._play_chance()
-        before = self._returns
-        self._returns = np.array(self._state.returns())
-        return self._returns - before
+        return self.state.returns()
 
     def close(self) -> None:
         pass
 
     def _play_chance(self) -> None:
-        while self._state.is_chance_node():
-            self._state.apply_action(self._random.choices(*zip(*self._state.chance_outcomes(), strict=True))[0])
+        while self.state.is_chance_node():
+            self._random = self._random or random.Random(self._seed)  # Seeding takes as long as several moves.
+            self._apply(self._random.choices(*zip(*self.state.chance_outcomes(), strict=True))[0])
+
+    def _apply(self, action: int) -> None:
+        for bot in self.bots:
+            if bot is not self._mover:
+                bot.inform_action(self.state, self.state.current_player(), action)
+        self._mover = None
+        self.state.apply_action(action)
 
 
 class _Identity:
@@ -115,6 +135,11 @@ class _Identity:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Identity) and other.game is self.game
+
+
+@functools.lru_cache(maxsize=8)
+def _in_turns(key: _Identity) -> Any:
+    return sys.modules["pyspiel"].convert_to_turn_based(key.game)
 
 
 @functools.lru_cache(maxsize=4)

@@ -1,4 +1,4 @@
-"""PettingZoo's turn-based (AEC) environments. PettingZoo itself is never imported."""
+"""PettingZoo's environments. PettingZoo itself is imported only to convert a parallel one."""
 
 from typing import Any
 
@@ -6,13 +6,13 @@ import numpy as np
 from gymnasium import spaces
 
 from tfrl.games.game import Game
-from tfrl.spaces.masks import flat_mask
+from tfrl.spaces.masks import check_mask_width, flat_mask
 from tfrl.spaces.observations import MASK_KEY, Observations
 
 
-def is_pettingzoo(env: Any, kind: str) -> bool:
-    """Whether `env` derives from PettingZoo's class called `kind`."""
-    return any(each.__name__ == kind and each.__module__.startswith("pettingzoo.") for each in type(env).__mro__)
+def is_pettingzoo(env: Any, kinds: tuple[str, ...] = ("AECEnv", "ParallelEnv")) -> bool:
+    """Whether `env` derives from one of PettingZoo's classes with these names."""
+    return any(each.__name__ in kinds and each.__module__.startswith("pettingzoo.") for each in type(env).__mro__)
 
 
 class PettingZooGame:
@@ -22,6 +22,11 @@ class PettingZooGame:
 
     def __init__(self, env: Any) -> None:
         self.name = str(env)
+        if is_pettingzoo(env, ("ParallelEnv",)):
+            from pettingzoo.utils.conversions import parallel_to_aec_wrapper
+
+            # Unlike `parallel_to_aec`, it never unwraps, so it shows nothing new until all have moved.
+            env = parallel_to_aec_wrapper(env)
         if not hasattr(env, "possible_agents"):
             raise ValueError(f"{env} has no possible_agents, but tfrl needs a fixed set of players.")
         self.env = env
@@ -37,24 +42,29 @@ class PettingZooGame:
 
     def deal(self, seed: int) -> None:
         self.env.reset(seed=seed)
+        self._returns = np.zeros(self.num_players)
         self._retire_players()
 
-    def turn(self) -> tuple[int, Any, np.ndarray] | None:
+    def turn(self) -> tuple[int, tuple[np.ndarray, ...], np.ndarray] | None:
         if not self.env.agents:
             return None
         agent = self.env.agent_selection
         observation = self.env.observe(agent)
         mask = observation[MASK_KEY] if self.observations.holds_mask else self.env.infos[agent].get(MASK_KEY)
         mask = np.ones(self.num_actions, bool) if mask is None else flat_mask(mask, self._actions)
-        return self._seats[agent], observation, mask
+        check_mask_width(mask.shape, [self.num_actions])
+        return (
+            self._seats[agent],
+            self.observations.arrays(self.observations.split(observation), ()),
+            np.flatnonzero(mask),
+        )
 
     def play(self, action: int) -> np.ndarray:
         self.env.step(action)
-        rewards = np.zeros(self.num_players)
         for agent, reward in self.env.rewards.items():
-            rewards[self._seats[agent]] = reward
+            self._returns[self._seats[agent]] += reward
         self._retire_players()
-        return rewards
+        return self._returns
 
     def close(self) -> None:
         self.env.close()

@@ -8,13 +8,13 @@ from typing import Any
 from tfrl.games import openspiel
 from tfrl.games.batches import CompiledGameBatch, GameBatch, TreeGameBatch
 from tfrl.games.game import Game
+from tfrl.games.hands import PythonGameBatch
 from tfrl.games.pettingzoo import PettingZooGame, is_pettingzoo
 from tfrl.games.poker import KuhnPoker, LeducPoker
-from tfrl.games.python_batch import PythonGameBatch
 from tfrl.games.tree import NoTreeError
 from tfrl.games.tree_game import TreeGame
 
-#: A name, a `Game`, an OpenSpiel game, or a function that returns one of those or a PettingZoo AEC environment.
+#: A name, a `Game`, an OpenSpiel game, or a function that returns one of those or a PettingZoo environment.
 GameTask = Any
 
 BUILT_IN: dict[str, Callable[[], Game]] = {"kuhn_poker": KuhnPoker, "leduc_poker": LeducPoker}
@@ -27,7 +27,7 @@ def named_game(name: str) -> GameTask:
 
 def is_game(task: Any) -> bool:
     """Whether `task` is a game object. A name or a function is not looked into."""
-    return isinstance(task, Game) or openspiel.is_openspiel_game(task) or is_pettingzoo(task, "AECEnv")
+    return isinstance(task, Game) or openspiel.is_openspiel_game(task) or is_pettingzoo(task)
 
 
 def open_games(task: GameTask, num_envs: int, *, python_limit: int | None = None) -> GameBatch:
@@ -37,7 +37,7 @@ def open_games(task: GameTask, num_envs: int, *, python_limit: int | None = None
     """
     game = _open(task)
     count = min(num_envs, python_limit or num_envs)
-    if is_pettingzoo(game, "AECEnv"):
+    if is_pettingzoo(game):
         if game is task:
             raise TypeError("Pass a function that returns the PettingZoo environment: each hand of a batch needs one.")
         games = [PettingZooGame(game), *(PettingZooGame(task()) for _ in range(count - 1))]
@@ -49,6 +49,16 @@ def open_games(task: GameTask, num_envs: int, *, python_limit: int | None = None
             return TreeGameBatch(openspiel.enumerated(game), num_envs)
         return PythonGameBatch(game, [openspiel.OpenSpielGame(game) for _ in range(count)])
     return TreeGameBatch(game, num_envs) if isinstance(game, TreeGame) else CompiledGameBatch(game, num_envs)
+
+
+def open_states(task: GameTask, num_envs: int) -> PythonGameBatch:
+    """Hands whose states are OpenSpiel's own, as its policies and bots need them."""
+    game = _open(task)
+    if isinstance(game, KuhnPoker | LeducPoker):
+        game = openspiel.load_game(game.registered_name)
+    if not openspiel.is_openspiel_game(game):
+        raise TypeError(f"OpenSpiel's policies and bots play only OpenSpiel's games, not a {type(game).__name__}.")
+    return PythonGameBatch(game, [openspiel.OpenSpielGame(game) for _ in range(num_envs)])
 
 
 def open_tree(task: GameTask) -> TreeGame:
@@ -71,15 +81,9 @@ def _built_in(name: str) -> Game:
 def _open(task: GameTask) -> Any:
     game = task() if callable(task) and not is_game(task) else task
     game = named_game(game) if isinstance(game, str) else game
-    if is_pettingzoo(game, "ParallelEnv"):
-        raise TypeError(
-            "A PettingZoo ParallelEnv has no turns. Use the game's env(), or pettingzoo.utils.parallel_to_aec."
-        )
     if not is_game(game):
         raise TypeError(
             "The task must be a tfrl.games.Game, an OpenSpiel game or its name, or a function that returns a "
-            f"PettingZoo AEC environment, not a {type(game).__name__}."
+            f"PettingZoo environment, not a {type(game).__name__}."
         )
-    if openspiel.is_openspiel_game(game):
-        openspiel.check_supported(game)
-    return game
+    return openspiel.playable(game) if openspiel.is_openspiel_game(game) else game

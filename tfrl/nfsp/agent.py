@@ -43,7 +43,7 @@ class _Local:
 class NFSP(GameAgent[NFSPConfig]):
     """Self-play towards a Nash equilibrium in games of imperfect information (Heinrich and Silver 2016).
 
-    The task is a `tfrl.games.Game`, an OpenSpiel game or its name, or a function that returns a PettingZoo AEC
+    The task is a `tfrl.games.Game`, an OpenSpiel game or its name, or a function that returns a PettingZoo
     environment. `steps` counts hands, and `policy` is the average policy of all seats.
     """
 

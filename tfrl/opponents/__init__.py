@@ -1,0 +1,1 @@
+"""Fixed players of games: as opponents, as part of an environment, and in OpenSpiel. Internal."""
