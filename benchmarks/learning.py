@@ -30,7 +30,8 @@ def task_of(name, compiled=False):
 def train(name, seed):
     """The final score of one run. A run that is in the folder already goes on from its checkpoint."""
     agent_class, config_class = (getattr(tfrl, flags.agent.upper() + suffix) for suffix in ("", "Config"))
-    settings = presets(config_class).get(name, {"steps": 500_000}) | flags.settings
+    tables = presets(config_class)
+    settings = (tables[flags.preset] if flags.preset else tables.get(name, {"steps": 500_000})) | flags.settings
     steps, started = settings.pop("steps"), time.process_time()
     run_dir = flags.runs / flags.agent / f"{name.replace('/', '-')}-seed{seed}"
     with agent_class(task_of(name, flags.compiled), config_class.from_dict(settings), seed=seed) as agent:
@@ -52,6 +53,7 @@ parser.add_argument("agent", choices=["trpo", "bdq", "nfsp"])
 parser.add_argument("tasks", nargs="+", help=f"as for `tfrl train`, or {PETTINGZOO}classic/tictactoe-v3 and the like")
 parser.add_argument("--seeds", type=int, nargs="+", default=[11, 12, 13])
 parser.add_argument("--compiled", action="store_true", help="train on the compiled twin")
+parser.add_argument("--preset", help="in place of the task's own")
 parser.add_argument("--settings", type=json.loads, default={}, help="JSON that overrides the preset, steps included")
 parser.add_argument("--runs", type=Path, default="runs/benchmarks", help="where each agent's run folders go")
 flags = parser.parse_args()

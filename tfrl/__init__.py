@@ -10,6 +10,9 @@ from tfrl.lazy import lazy_attributes
 from tfrl.version import __version__ as __version__
 
 os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+if (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()) == 1:
+    # An environment that calls a tf.function would wait for ever for the only thread, on which it runs itself.
+    os.environ.setdefault("TF_NUM_INTEROP_THREADS", "2")
 
 if TYPE_CHECKING:
     from tfrl import bdq, envs, extend, games, math, ppg, problems

@@ -90,7 +90,7 @@ def order(observation):
 
 @pytest.mark.parametrize("make", [tiny_trpo, tiny_bdq])
 def test_masked_mixed_actions_are_copied_and_survive_the_first_training(make):
-    sizes = {"hidden_sizes": (16,)} if make is tiny_trpo else {"trunk_sizes": (16,), "bins": 5, "batch_size": 16}
+    sizes = {"hidden_sizes": (16,)} if make is tiny_trpo else {"trunk_sizes": (48,), "bins": 5, "batch_size": 16}
     agent = make(Shop, **sizes)
     log = tfrl.collect(Shop, order, steps=300)
     assert agent.imitate(log, updates=2_000)["updates"] == 2_000 and agent.steps == 0

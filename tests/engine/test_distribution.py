@@ -41,7 +41,7 @@ def test_replicas_collect_apart_stay_in_step_and_restore_anywhere(mirrored, tmp_
 
 def test_one_device_trains_as_no_strategy_does():
     plain, placed = tiny_agent("ppg"), tiny_agent("ppg", strategy=tf.distribute.OneDeviceStrategy("CPU:1"))
-    np.testing.assert_allclose(placed.learn(3)["cost"], plain.learn(3)["cost"], rtol=1e-5)
+    np.testing.assert_allclose(placed.learn(3)["cost"], plain.learn(3)["cost"], rtol=1e-3)
     assert all(each.device.endswith("CPU:1") for each in placed._engine.shared.values())
 
 

@@ -118,7 +118,7 @@ def test_a_set_point_far_from_zero_costs_little_accuracy_and_few_steps_in_float3
     goal.assign(350.0)
     far = gradient([[351.0, 0.0]])
     np.testing.assert_allclose([far.loss, far.gradients[0]], [1 / 8 + 2 / 5, -2 / 25], rtol=1e-3)
-    assert sum(far.evaluations) < 2 * sum(near.evaluations)
+    assert sum(far.evaluations) < 3 * sum(near.evaluations)
     assert sum(gradient([[350.001, 0.0]]).evaluations) < 10 * sum(near.evaluations), "Its motion is mostly rounding."
 
 

@@ -60,7 +60,7 @@ def test_it_ends_where_the_log_does_charges_for_doubt_and_measures_on_rows_that_
 
     speed = tf.Variable(0.8)
     result = tfrl.ppg.PolicyGradient(problem, lambda t, x: speed + 0 * x, [speed])([[0.0]])
-    assert [result.loss, result.gradients[0]] == pytest.approx([-1 / 0.8, 1 / 0.8**2], rel=0.05)
+    assert [float(result.loss), float(result.gradients[0])] == pytest.approx([-1 / 0.8, 1 / 0.8**2], rel=0.05)
     near, far = problem.cost(tf.zeros(2), tf.constant([[0.5], [-2.0]]), tf.ones([2, 1])) + 1
     assert far > 10 * near > 0
 

@@ -40,6 +40,7 @@ class NFSPConfig(GameConfig):
     average_updates_per_step: UpdateRate = 1 / 256
     average_learning_starts: Natural = 1_000
     reservoir_capacity: Capacity | None = None
+    recency: Annotated[float, Range(0, 8)] = dataclasses.field(default=1.0, metadata={"before": 0.0})
 
     fixed_settings = ("hidden_sizes", "share_networks", "optimizer", "memory_capacity", "reservoir_capacity")
     presets_path = Path(__file__).with_name("presets.toml")

@@ -102,13 +102,13 @@ class CompiledSeat(CompiledEnv):
         return tf.where(state.live[:, None], self._turn(state).action_mask, self._view.only_first)
 
     def step(self, state: _Hand, action: Tensor, seed: Tensor) -> Step:
-        games = open_games(self.game, len(state.seat))
+        games = open_games(self.game, state.seat.shape[0])
         own_seed, play_seed = split(seed, 2)
         hand = self._await_turn(games, _move(games, state, state.live, action, own_seed), play_seed)
         return Step(hand._replace(unpaid=tf.zeros_like(hand.unpaid)), hand.unpaid, ~hand.live)
 
     def _turn(self, hand: _Hand) -> Any:
-        games = open_games(self.game, len(hand.seat))
+        games = open_games(self.game, hand.seat.shape[0])
         return games.turn(games.record(hand.state))
 
     def _await_turn(self, games: GameBatch, hand: _Hand, seed: Tensor) -> _Hand:
