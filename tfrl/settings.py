@@ -1,8 +1,10 @@
 """Frozen dataclasses whose fields are checked against their annotations, and that survive a trip through JSON."""
 
 import dataclasses
+import inspect
 import math
 import numbers
+import re
 import types
 import typing
 from collections.abc import Mapping
@@ -66,6 +68,12 @@ def annotations(settings: type) -> dict[str, Any]:
     """The annotation of each field of a dataclass."""
     hints = typing.get_type_hints(settings, include_extras=True)
     return {field.name: hints[field.name] for field in dataclasses.fields(settings)}
+
+
+def meanings(settings: type) -> dict[str, str]:
+    """What the docstrings of a class and its bases say of each attribute, on lines of the form `name: meaning`."""
+    text = "\n".join(inspect.cleandoc(each.__doc__ or "") for each in reversed(settings.__mro__))
+    return dict(re.findall(r"^ +(\w+): (.+)$", text, re.MULTILINE))
 
 
 def earlier_values(settings: type) -> dict[str, Any]:

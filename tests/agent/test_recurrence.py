@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
 from support.agents import assert_identical, iterate, tiny_bdq, tiny_ppo, tiny_trpo, whole_state
 from support.compiled_tasks import CompiledShop
 from support.tasks import ORDER_MASK, Counter, Shop, obeys_order_mask
@@ -124,7 +125,7 @@ def test_an_export_steps_as_the_live_policy_does(trained, tmp_path):
     flatbuffer = tf.lite.TFLiteConverter.from_saved_model(str(tmp_path / "export")).convert()
     runners = [
         loaded.saved.signatures["serving_default"],
-        tf.lite.Interpreter(model_content=flatbuffer).get_signature_runner(),
+        Interpreter(model_content=flatbuffer).get_signature_runner(),
     ]
     mask = np.array([ORDER_MASK] * 2, bool)
     state = policy.initial_state(2)

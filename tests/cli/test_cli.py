@@ -3,6 +3,7 @@ import sys
 
 import pytest
 import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
 from support.processes import finish, start
 
 import tfrl
@@ -62,7 +63,7 @@ def test_train_resume_evaluate_export_and_plot(run, tmp_path):
     run("export", folder, "exported")
     run("export", "runs/trpo-Pendulum-v1-compiled-seed1", "twin.tflite")
     run("export", "exported", "policy.tflite")
-    action = tf.lite.Interpreter("policy.tflite").get_signature_runner()(observation=tf.ones([1, 3]))["action"]
+    action = Interpreter("policy.tflite").get_signature_runner()(observation=tf.ones([1, 3]))["action"]
     assert action[0] == pytest.approx(tfrl.load_policy(f"{folder}/export").act([1, 1, 1]), abs=1e-6)
 
     run("plot", "runs", "--metric", "entropy", "--output", "curves.svg")

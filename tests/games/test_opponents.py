@@ -97,7 +97,9 @@ def test_the_adapted_policy_also_plays_the_simultaneous_game_itself():
     game = pyspiel.load_game("goofspiel(num_cards=3)")
     policy = opinionated(game)
     adapted = openspiel_policy(policy, game)
-    values = [expected_game_score.policy_value(each.new_initial_state(), [adapted] * 2) for each in (game, adapted.game)]
+    values = [
+        expected_game_score.policy_value(each.new_initial_state(), [adapted] * 2) for each in (game, adapted.game)
+    ]
     np.testing.assert_allclose(*values, atol=1e-9)
     bots = [openspiel_bot(policy, game, seat) for seat in (0, 1)]
     assert sum(evaluate_bots.evaluate_bots(game.new_initial_state(), bots, np.random.default_rng(0))) == 0

@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
 from gymnasium import spaces
 from support.agents import tiny_agent, tiny_bdq, tiny_trpo
 from support.processes import finish, start
@@ -20,7 +21,7 @@ def servers(policy, folder):
     model = tf.saved_model.load(str(folder))
     flatbuffer = tf.lite.TFLiteConverter.from_saved_model(str(folder)).convert()
     yield lambda **inputs: model.signatures["serving_default"](**tf.nest.map_structure(tf.constant, inputs))
-    yield tf.lite.Interpreter(model_content=flatbuffer).get_signature_runner()
+    yield Interpreter(model_content=flatbuffer).get_signature_runner()
 
 
 def overflowing():

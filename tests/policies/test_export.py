@@ -3,12 +3,12 @@ import json
 import numpy as np
 import pytest
 import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
 from gymnasium import spaces
 from support.agents import flip_bit, tiny_ppo, tiny_trpo, truncate
 from support.tasks import Sampler
 
 import tfrl
-from tfrl.policies.export import write_tflite
 from tfrl.storage.folders import FolderFormat
 
 
@@ -48,8 +48,8 @@ def in_session(folder, inputs):
 
 
 def in_tflite(folder, inputs):
-    write_tflite(folder, folder / "policy.tflite")
-    return tf.lite.Interpreter(str(folder / "policy.tflite")).get_signature_runner()(**inputs)
+    tfrl.load_policy(folder).export(folder / "policy.tflite")
+    return Interpreter(str(folder / "policy.tflite")).get_signature_runner()(**inputs)
 
 
 @pytest.mark.parametrize("serve", [in_tf2, in_session, in_tflite])

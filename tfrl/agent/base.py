@@ -17,6 +17,7 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl.agent.config import Config
+from tfrl.agent.fine_tuning import Origin
 from tfrl.agent.task_spec import TaskSpec
 from tfrl.agent.trainer import TargetNetwork, Trainer
 from tfrl.engine.replicas import Distributed, Replicas
@@ -28,6 +29,7 @@ from tfrl.graph.functions import Deferred
 from tfrl.policies.interface import Interface
 from tfrl.policies.networks import Network, NetworkMaker, seeded_initializers
 from tfrl.policies.policy import Policy
+from tfrl.references import named_task
 from tfrl.runs import loop
 from tfrl.runs.bundles import Bundle
 from tfrl.runs.checkpoints import Checkpointer
@@ -83,6 +85,7 @@ class Agent(abc.ABC, Generic[ConfigT]):
             raise TypeError(f"{type(self).__name__} takes a {self.config_class.__name__}, not {config!r}.")
         self._config: Any = config or self.config_class()
         seed = checked("seed", seed, Natural)
+        task = self._named(task)
         maker = None if network is None else NetworkMaker(network)
         self._replicas = replicas = Replicas(strategy)
         if len(replicas.ids) > 1 and isinstance(task, gymnasium.Env | gymnasium.vector.VectorEnv):
@@ -120,6 +123,7 @@ class Agent(abc.ABC, Generic[ConfigT]):
             adapted=self._adapted,
         )
         self._policy.origin = functools.partial(_origin, identity, task_name, self._engine.shared["seed"])
+        self._policy.trained_by = _trained_by(identity, self._config, self._policy)
 
     @property
     def config(self) -> ConfigT:
@@ -182,6 +186,24 @@ class Agent(abc.ABC, Generic[ConfigT]):
         self._require_open()
         self._checkpointer.restore(*open_checkpoint(path))
 
+    def start_from(self, path: PathLike) -> None:
+        """Gives a new agent the weights and normalisers of a run folder, a checkpoint or an export, to fine-tune them.
+
+        Its steps, seed, optimisers and memories stay its own. The task may differ, if its spaces have the same shapes.
+        """
+        if self.steps:
+            raise ValueError(f"This agent has trained for {self.steps:,} steps. Call start_from on a new one.")
+        origin = Origin(Path(path))
+        checkpointer = self._checkpointer
+        inherited = checkpointer.inherited_from(origin.manifest, self.config.fixed_settings)
+        config = dataclasses.replace(self.config, **inherited)
+        origin.require_fit(self._policy, config)
+        with self._adapted(origin.manifest, config):
+            origin.give(self._policy, self._shared_parts, checkpointer.added_later)
+            self._starts_skilled()
+        checkpointer.inherited = inherited
+        checkpointer.started_from = Path(path).resolve()
+
     def close(self) -> None:
         """Closes the environments and worker processes that the agent made. The policy stays usable."""
         self._closed = True
@@ -223,6 +245,10 @@ class Agent(abc.ABC, Generic[ConfigT]):
     def _task_metrics(self, metrics: dict[str, float], report: Report) -> dict[str, float]:
         """The metrics that the task adds to an iteration's."""
 
+    def _named(self, task: Any) -> Any:
+        """The task, if it was given as module:factory."""
+        return named_task(task)
+
     def _configured(self, spec: TaskSpec) -> TaskSpec:
         """`spec` with the settings that the kit applies to it."""
         return spec
@@ -230,6 +256,9 @@ class Agent(abc.ABC, Generic[ConfigT]):
     def _learn(self, data: Distributed[Any], round: Round) -> Metrics:
         """`update`, and whatever the kind of task learns beside it."""
         return self.update(data, round)
+
+    def _starts_skilled(self) -> None:
+        """Called once `start_from` has set the weights."""
 
     def _shared_state(self) -> dict[str, Any]:
         return {}
@@ -290,6 +319,7 @@ class Agent(abc.ABC, Generic[ConfigT]):
             raise
         # The user may hold the policy already.
         kept = {name: getattr(before["_policy"], name) for name in ("writes_exports", "origin")}
+        kept["trained_by"] = _trained_by(before["_policy"].trained_by, config, self._policy)
         vars(before["_policy"]).update(vars(self._policy) | kept)
         self._policy = before["_policy"]
 
@@ -334,7 +364,23 @@ def rebuilt_policy(
         raise CheckpointError(f"{folder} has the network {manifest['network']}, not {maker.description}.")
     with plain_path(folder) as plain:
         Bundle(plain / "shared", folder, named_variables(parts.state), parts.added_later, whole=False).assign()
+    parts.policy.trained_by = _trained_by(manifest, config, parts.policy)
     return parts.policy
+
+
+def record_command(agent: Agent[Any], command: dict[str, Any]) -> None:
+    """Keeps JSON data on how the command line made the agent in its run's settings and checkpoints."""
+    agent._checkpointer.command = command  # noqa: SLF001
+
+
+def devices_of(agent: Agent[Any]) -> str:
+    """Where this process trains it, in words."""
+    return agent._replicas.devices  # noqa: SLF001
+
+
+def _trained_by(identity: Mapping[str, Any], config: Config, policy: Policy) -> dict[str, Any]:
+    made = {"config": config.to_dict(), "image_axes": policy.interface.observations.image_axes}
+    return {"agent": identity["agent"], "network": identity["network"], **made}
 
 
 def _require_saved(parts: Parts, attributes: dict[str, Any]) -> None:

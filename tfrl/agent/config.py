@@ -22,11 +22,13 @@ class Config(Settings):
         fixed_settings: Those that shape the stored state, and so cannot change when a checkpoint is restored.
         default_steps: How far the command line trains, unless a preset or a flag says otherwise.
         presets_path: A TOML file with a table for each task: the settings that differ from the defaults, and `steps`.
+        search_space: What `tfrl tune` tries, as a settings file's `search` table gives it.
     """
 
     fixed_settings: ClassVar[tuple[str, ...]] = ()
     default_steps: ClassVar[int] = 200_000
     presets_path: ClassVar[Path | None] = None
+    search_space: ClassVar[dict[str, Any]] = {}
 
     @classmethod
     def preset(cls, name: str) -> Self:
@@ -39,7 +41,17 @@ class Config(Settings):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EnvConfig(Config):
-    """The settings of every `EnvAgent`. The kit also applies `normalize_actions` and `recurrent_size`, if declared."""
+    """The settings of every `EnvAgent`. The kit also applies `normalize_actions` and `recurrent_size`, if declared.
+
+    Attributes:
+        num_envs: How many environments are stepped together. None takes the task's number, or else the agent's.
+        num_workers: Processes that step them. With 0, this one does.
+        worker_timeout: The seconds after which a silent worker is an error.
+        rollout_length: The steps of each environment between updates. None leaves it to the agent.
+        image_channels: Where an image has its channels, if its shape leaves that open.
+        observation_epsilon: Added to each variance of the normaliser, to quiet entries that hold only rounding noise.
+        info_keys: Keys of `info` whose values at the ends of episodes become metrics.
+    """
 
     num_envs: EnvCount | None = None
     num_workers: Annotated[int, Range(0, 256)] = 0
@@ -56,7 +68,12 @@ class EnvConfig(Config):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class GameConfig(Config):
-    """The settings of every `GameAgent`."""
+    """The settings of every `GameAgent`.
+
+    Attributes:
+        num_envs: The hands in an iteration.
+        exploitability_period: The hands between exact measurements. None suits the game, and 0 means never.
+    """
 
     num_envs: EnvCount | None = None
     exploitability_period: Natural | None = None
@@ -66,7 +83,19 @@ class GameConfig(Config):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ProblemConfig(Config):
-    """The settings of every `ProblemAgent`."""
+    """The settings of every `ProblemAgent`.
+
+    Attributes:
+        method: How the gradient is taken, with its tolerances.
+        batch_size: The start states in an update.
+        hold_time: How long trajectories run past the horizon, which teaches the policy to stay at its goal.
+        hold_after: The update from which they do.
+        hold_weight: The factor on the running cost past the horizon.
+        short_horizon: Where trajectories end in the first updates.
+        short_until: The update from which they run to the horizon.
+        observe_time: Whether the policy sees the time.
+        window: The longest time that an update differentiates through. A critic stands for the rest.
+    """
 
     method: Method = _DEFAULT_METHOD
     batch_size: EnvCount = 32

@@ -50,6 +50,10 @@ class ProblemAgent(Agent[ConfigT]):
         """The typical sizes of the problem's quantities."""
         return problem_scales(self.problem)
 
+    def _named(self, task: Any) -> Any:
+        found = super()._named(task)
+        return found() if found is not task and callable(found) else found
+
     def _open(self, task: Any, seed: Tensor) -> None:
         self.problem = problem = require_problem(task)
         require_support(problem, self.config.method)

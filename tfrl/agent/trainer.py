@@ -28,12 +28,16 @@ class TargetNetwork:
     """
 
     def __init__(self, online: keras.Model, model: keras.Model, *, period: int, rate: float = 1.0) -> None:
-        model.set_weights(online.get_weights())
         self.model = model
         self.variables = model.variables
         self._online = online
         self._period = period
         self._rate = rate
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        """Becomes equal to the model that learns."""
+        self.model.set_weights(self._online.get_weights())
 
     def follow(self, updates: Tensor) -> None:
         """Moves, if that is due after so many gradient steps."""

@@ -153,8 +153,11 @@ class BDQ(EnvAgent[BDQConfig]):
         return epsilon(self.config.exploration, self._scheduled(steps), self._learning_starts)
 
     def _scheduled(self, steps: Tensor) -> Tensor:
-        """After imitation, exploration is at the end of its schedule."""
+        """For an agent that starts skilled, exploration is at the end of its schedule."""
         return steps + 2**40 * tf.sign(self._imitated)
+
+    def _starts_skilled(self) -> None:
+        self._imitated.assign(1)
 
     def _remember(self, data: Distributed[Transition], round: Round, **marks: bool) -> None:
         if limit := self.config.reward_clip:

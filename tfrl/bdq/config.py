@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from tfrl.extend import EnvConfig
 from tfrl.settings import (
@@ -57,7 +57,43 @@ Exploration = EpsilonGreedy | GaussianNoise | OrnsteinUhlenbeckNoise
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BDQConfig(EnvConfig):
-    """Settings for `BDQ`. docs/bdq.md explains each."""
+    """Settings for `BDQ`. docs/bdq.md says more.
+
+    Attributes:
+        bins: The choices for each dimension of a Box: one count, or one for each.
+        bin_growth_steps: The steps over which the bins in use grow from 3 to all.
+        exploration: How training departs from the best choice.
+        discount: What a reward is worth one step earlier.
+        return_steps: The steps of real rewards in a target.
+        learning_rate: Of Adam.
+        learning_rate_half_life: The steps in which it halves. None keeps it constant.
+        batch_size: The rows in an update.
+        updates_per_step: The updates for each environment step.
+        learning_starts: The steps of random actions before the first update.
+        shared_error: Whether there is one TD error, on the branches' mean, and not one for each branch.
+        critics: How many Q-networks are averaged.
+        double_q: Whether the online network picks the choices that the target network values.
+        target_period: The updates between moves of the target network. None means that there is none.
+        target_rate: How much of the way it moves.
+        max_gradient_norm: The norm to which the gradient is clipped.
+        scale_trunk_gradient: Whether the trunk's gradient is divided by the number of heads.
+        memory_capacity: The rows of the replay memory.
+        prioritized: Whether rows with large errors are replayed more often.
+        priority_exponent: 0 is uniform, and 1 is in proportion to the error.
+        importance_exponent: How much of that bias the weights undo at first.
+        importance_updates: The updates after which they undo all of it.
+        trunk_sizes: The layers that all branches share.
+        residual_trunk: Whether those are normalised, with a skip around each.
+        head_sizes: The hidden layers of each head.
+        activation: Of all hidden layers.
+        recurrent_size: The units of a GRU that gives the policy a memory.
+        sequence_length: With it, the steps of a replayed sequence that are learned from.
+        burn_in: The steps before those, which only renew the state.
+        normalize_observations: Whether running statistics standardise the observations.
+        standardize_rewards: Whether the offset and the scale are taken out of rewards.
+        normalize_rewards: Whether, in place of that, they are divided by their root mean square.
+        reward_clip: The largest size of a reward that is learned from.
+    """
 
     bins: BinCount | tuple[BinCount, ...] = 17
     bin_growth_steps: Count | None = None
@@ -114,6 +150,14 @@ class BDQConfig(EnvConfig):
         "standardize_rewards",
         "normalize_rewards",
     )
+    search_space: ClassVar = {
+        "discount": [0.9, 0.95, 0.98, 0.99, 0.995],
+        "learning_rate": {"low": 1e-4, "high": 3e-3, "log": True},
+        "return_steps": [1, 3, 5],
+        "batch_size": [64, 128, 256],
+        "updates_per_step": [0.125, 0.25, 0.5],
+        "target_period": {"low": 20, "high": 1_000, "log": True},
+    }
     default_steps = 100_000
     presets_path = Path(__file__).with_name("presets.toml")
 

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Sequence
 
 from tfrl.cli.arguments import parse
-from tfrl.cli.process import prepare_process
+from tfrl.cli.process import one_line, prepare_process
 from tfrl.errors import CheckpointError, NonFiniteError, SolverError
 
 _MISTAKES = (ValueError, TypeError, OSError, ImportError, CheckpointError, NonFiniteError, SolverError)
@@ -30,6 +30,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     except _MISTAKES as error:
         if "--traceback" in words:
             raise
-        notes = [note for note in getattr(error, "__notes__", ()) if "\n" not in note]
-        print("tfrl: error:", *str(error).split(), *notes, file=sys.stderr)
+        print("tfrl: error:", one_line(error), file=sys.stderr)
         return 1

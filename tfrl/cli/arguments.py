@@ -1,15 +1,17 @@
 """The command line's grammar."""
 
 import argparse
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 import tfrl
 from tfrl.agent.config import EnvConfig
-from tfrl.cli.catalog import AGENTS, AgentEntry, find_agent, is_reference
+from tfrl.cli.catalog import AGENTS, AgentEntry, find_agent
 from tfrl.errors import suggestion
-from tfrl.settings import annotations, describe
+from tfrl.references import is_reference
+from tfrl.settings import annotations, describe, meanings
 
 _TASK = "a name from `tfrl tasks`, a Gymnasium id, an OpenSpiel game, or module:factory"
 _SOURCE = "an export, a run folder or a checkpoint"
@@ -34,31 +36,45 @@ class _Parser(argparse.ArgumentParser):
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     """The arguments. Settings given as flags are in `setting_<name>`, as lists of words."""
-    parser = _Parser(prog="tfrl", description="Train, evaluate and export policies.", allow_abbrev=False)
+    parser = _Parser(prog="tfrl", description="Train, tune, evaluate and export policies.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"tfrl {tfrl.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
 
-    purpose = "train a policy, or resume its run"
-    epilog = "An agent of your own is module:Class."
-    agents = commands.add_parser("train", help=purpose, epilog=epilog).add_subparsers(dest="agent", required=True)
-    purposes = {name.lower(): purpose for name, purpose in AGENTS.items()}
-    if len(argv) > 1 and argv[0] == "train" and is_reference(argv[1]):
-        purposes[argv[1]] = "your own agent"
-    for name, purpose in purposes.items():
-        _add_training(_command(agents, name, purpose), find_agent(name))
+    for command, purpose, add_own in [
+        ("train", "train a policy, or resume its run", _add_training),
+        ("tune", "search for good settings with Optuna, or resume the study", _add_tuning),
+    ]:
+        choice = commands.add_parser(command, help=purpose, epilog="An agent of your own is module:Class.")
+        agents = choice.add_subparsers(dest="agent", required=True)
+        purposes = {name.lower(): purpose for name, purpose in AGENTS.items()}
+        if len(argv) > 1 and argv[0] == command and is_reference(argv[1]):
+            purposes[argv[1]] = "your own agent"
+        for name, purpose in purposes.items():
+            _add_agent(_command(agents, name, purpose), find_agent(name), add_own)
 
-    evaluate = _command(commands, "evaluate", "play a policy and print its score")
-    evaluate.add_argument("source", type=Path, help=_SOURCE)
+    evaluate = _command(commands, "evaluate", "play a policy and print its score, or compare several")
+    evaluate.add_argument("sources", type=Path, nargs="+", metavar="source", help=f"{_SOURCE}, or a folder of seeds")
     evaluate.add_argument("task", help=_TASK)
+    _add_task_args(evaluate.add_argument)
     _add_scoring(evaluate)
     evaluate.add_argument("--seed", type=int, default=0)
     evaluate.add_argument("--info-keys", nargs="+", default=(), metavar="KEY", help="also print the means of these")
     evaluate.add_argument("--opponent", type=Path, help="in a game, the policy to play against (default: random play)")
     evaluate.add_argument("--video", type=Path, metavar="FOLDER", help="record the episodes of a Gymnasium task")
+    evaluate.add_argument(
+        "--approximate-exploitability",
+        type=_count,
+        nargs="?",
+        const=200_000,
+        metavar="HANDS",
+        help="in a game, train a best response on so many hands (default: 200000), for a lower bound",
+    )
+    evaluate.add_argument("--csv", type=Path, metavar="FILE", help="write the comparison as CSV")
+    evaluate.add_argument("--plot", type=Path, metavar="FILE", help="draw the comparison")
 
-    export = _command(commands, "export", "write a policy as a SavedModel or a TFLite file")
+    export = _command(commands, "export", "write a policy as a SavedModel, an ONNX file or a TFLite file")
     export.add_argument("source", type=Path, help=_SOURCE)
-    export.add_argument("target", type=Path, help="a folder, or a file that ends in .tflite")
+    export.add_argument("target", type=Path, help="a folder, or a file that ends in .onnx or .tflite")
     export.add_argument("--task", help="module:factory, if a checkpoint asks for its control problem")
     for command in (evaluate, export):
         command.add_argument("--network", help="module:function, if a checkpoint asks for its layer")
@@ -67,6 +83,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     plot.add_argument("runs", type=Path, nargs="+", metavar="run", help="a run folder, or a folder of them")
     plot.add_argument("--metric", help="such as info/is_success (default: episode_return, exploitability or cost)")
     plot.add_argument("--output", type=Path, default=Path("curves.png"), help="default: curves.png")
+    plot.add_argument("--csv", type=Path, metavar="FILE", help="also write the curves as CSV")
 
     _command(commands, "tasks", "list the tasks that are built in or have presets")
     return parser.parse_args(argv, argparse.Namespace(argv=list(argv)))
@@ -82,24 +99,67 @@ def _add_scoring(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--episodes", type=int, help="how many make the score (default: 20, or 2000 hands of a game)")
 
 
-def _add_training(parser: argparse.ArgumentParser, entry: AgentEntry) -> None:
-    parser.set_defaults(entry=entry, compiled=False)
+def _add_task_args(add: Any) -> None:
+    text = "arguments of the task's factory or of gymnasium.make. A value is JSON if it can be, and else text"
+    add("--task-args", "--task-arg", type=_pair, nargs="+", action="extend", default=[], metavar="NAME=X", help=text)
+
+
+def _add_agent(parser: argparse.ArgumentParser, entry: AgentEntry, add_own: Any) -> None:
+    hints = annotations(entry.config)
+
+    def add(flag: str, *others: str, **options: Any) -> None:
+        if flag[2:].replace("-", "_") not in hints:  # A setting of a user's own agent keeps its flag.
+            parser.add_argument(flag, *others, **options)
+
+    unset = dict.fromkeys(["seeds", "jobs", "init_from", "eval_every", "stop_at", "storage"])
+    parser.set_defaults(entry=entry, compiled=False, task_args=[], trials=30, check_seeds=5, **unset)
     parser.add_argument("task", help=_TASK)
+    _add_task_args(add)
     parser.add_argument("--steps", type=_count, help="the total to train to (default: the preset's budget)")
     parser.add_argument("--seed", type=int, help="default: 0")
-    parser.add_argument("--run-dir", type=Path, help="default: runs/AGENT-TASK-seedSEED. A run in it is resumed")
     parser.add_argument("--preset", help="a preset's name, or none (default: the task's, if it has one)")
     parser.add_argument("--config", type=Path, help="a TOML or JSON file of settings, or a run's settings.json")
-    parser.add_argument("--strategy", choices=["one-device", "mirrored", "multi-worker"], help="from tf.distribute")
-    parser.add_argument("--local-cluster", type=_count, metavar="N", help="train in N workers on 127.0.0.1")
+    add_own(add)
+    add("--jobs", type=_count, metavar="N", help="how many seeds or trials run at once (default: one for each core)")
     if issubclass(entry.config, EnvConfig):
         parser.add_argument("--compiled", action="store_true", help="train on the compiled twin of a Gymnasium task")
     _add_scoring(parser)
     settings = parser.add_argument_group("settings", "Flags override --config, then the run's own, then the preset.")
     defaults = entry.config().to_dict()
-    for name, annotation in annotations(entry.config).items():
-        text = f"{describe(annotation)}; default: {defaults[name]}"
+    meaning = meanings(entry.config)
+    for name, annotation in hints.items():
+        text = f"{meaning.get(name, '')} [{describe(annotation)}; default: {defaults[name]}]".replace("%", "%%")
         settings.add_argument(f"--{name.replace('_', '-')}", dest=f"setting_{name}", nargs="*", metavar="X", help=text)
+
+
+def _add_training(add: Any) -> None:
+    add("--run-dir", type=Path, help="default: runs/AGENT-TASK-seedSEED. A run in it is resumed")
+    add("--seeds", type=int, nargs="+", metavar="SEED", help="train these side by side, in runs/AGENT-TASK/seedSEED")
+    add("--eval-every", type=_count, metavar="STEPS", help="evaluate so often, and keep the best policy in RUN/best")
+    add("--stop-at", type=float, metavar="SCORE", help="stop once an evaluation has this mean return")
+    add("--init-from", type=Path, metavar="SOURCE", help=f"fine-tune the weights and settings of {_SOURCE}")
+    add("--strategy", choices=["one-device", "mirrored", "multi-worker"], help="from tf.distribute")
+    add("--local-cluster", type=_count, metavar="N", help="train in N workers on 127.0.0.1")
+
+
+def _add_tuning(add: Any) -> None:
+    add("--run-dir", type=Path, help="default: runs/AGENT-TASK-tuning. A study in it is resumed")
+    add("--trials", type=_count, metavar="N", help="the total to run (default: 30)")
+    add("--check-seeds", type=_count, metavar="N", help="fresh seeds that measure the best settings (default: 5)")
+    add("--storage", metavar="URL", help="an Optuna database that machines share (default: SQLite, in the folder)")
+
+
+def _pair(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not (equals and name.isidentifier()):
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, such as capacity=20, not {text!r}")
+    try:
+        return name, json.loads({"True": "true", "False": "false", "None": "null"}.get(value, value))
+    except ValueError:
+        try:
+            return name, float(value) if value.lstrip("+-").startswith(".") else value
+        except ValueError:
+            return name, value
 
 
 def _count(text: str) -> int:

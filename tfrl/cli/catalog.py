@@ -1,13 +1,17 @@
 """The agents and tasks that names on the command line stand for."""
 
-import importlib
+import functools
+import inspect
 import re
 import sys
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import tfrl
+from tfrl import references
 from tfrl.agent.config import Config, EnvConfig, GameConfig, ProblemConfig
 from tfrl.errors import suggestion
+from tfrl.references import is_reference
 
 #: What each of tfrl's own agents is for. Its class and its config are attributes of `tfrl`.
 AGENTS = {
@@ -25,16 +29,10 @@ class AgentEntry(NamedTuple):
 
     name: str
     config: type[Config]
-    module: Any = tfrl
+    own_class: Any = None
 
     def load(self) -> Any:
-        return getattr(self.module, self.name)
-
-
-def is_reference(name: str) -> bool:
-    """Whether `name` has the form module:attribute."""
-    module, colon, attribute = name.partition(":")
-    return bool(colon) and all(part.isidentifier() for part in [*module.split("."), attribute])
+        return self.own_class or getattr(tfrl, self.name)
 
 
 def find_agent(typed: str) -> AgentEntry:
@@ -42,36 +40,52 @@ def find_agent(typed: str) -> AgentEntry:
     if not is_reference(typed):
         name = next(each for each in AGENTS if each.lower() == typed)
         return AgentEntry(name, getattr(tfrl, f"{name}Config"))
-    module, name = resolve(typed)
-    config = getattr(getattr(module, name), "config_class", None)
+    found = resolve(typed)
+    config = getattr(found, "config_class", None)
     if not (isinstance(config, type) and issubclass(config, Config)):
         raise TypeError(f"{typed} is not an agent. Subclass one from tfrl.extend, and set its config_class.")
-    return AgentEntry(name, config, module)
+    return AgentEntry(typed.partition(":")[2], config, found)
 
 
-def find_task(kind: type[Config], name: str, *, compiled: bool = False) -> Any:
-    """What an agent with such a config takes for a name that the user typed. Never pass a name from a file."""
+def find_task(
+    kind: type[Config],
+    name: str,
+    arguments: Mapping[str, Any] | None = None,
+    *,
+    compiled: bool = False,
+    for_gymnasium: Mapping[str, Any] | None = None,
+) -> Any:
+    """What an agent with such a config takes for a name that the user typed. Never pass a name from a file.
+
+    `arguments` go to whatever makes the task, and `for_gymnasium` only to `gymnasium.make`.
+    """
+    arguments = arguments or {}
     if compiled:
         if name not in COMPILED_TWINS:
             raise ValueError(f"{name!r} has no compiled twin. {suggestion(name, COMPILED_TWINS)}")
-        return getattr(tfrl.envs, name.partition("-")[0])()
-    if is_reference(name):
-        factory = getattr(*resolve(name))
+        return _bound(getattr(tfrl.envs, name.partition("-")[0]), arguments, f"The compiled {name}")()
+    _look_here()
+    if (found := references.named_task(name)) is not name:
+        factory = _bound(found, arguments, name)
         if not callable(factory) or issubclass(kind, EnvConfig):
             return factory
         made = factory()
-        return factory if hasattr(made, "agent_iter") else made  # Each hand needs its own PettingZoo environment.
+        return factory if hasattr(made, "possible_agents") else made  # Each hand needs its own PettingZoo environment.
     if issubclass(kind, GameConfig):
         from tfrl.games.registry import named_game
 
-        return named_game(name)
+        parameters = ",".join(f"{key}={value}" for key, value in arguments.items())
+        return named_game(f"{name}({parameters})" if parameters else name)
     if issubclass(kind, ProblemConfig):
         from tfrl.problems.registry import PROBLEMS
 
         if name not in PROBLEMS:
             raise ValueError(f"There is no built-in problem {name!r}. {suggestion(name, PROBLEMS)}")
-        return PROBLEMS[name]()
-    return name
+        return _bound(PROBLEMS[name], arguments, name)()
+    from tfrl.envs.tasks import make_by_id
+
+    arguments = {**(for_gymnasium or {}), **arguments}
+    return functools.partial(make_by_id, name, **arguments) if arguments else name
 
 
 def task_kind(policy: Any, name: str) -> type[Config]:
@@ -83,12 +97,26 @@ def task_kind(policy: Any, name: str) -> type[Config]:
     return EnvConfig if interface.stochastic or interface.actions.discrete or is_gymnasium_id else ProblemConfig
 
 
-def resolve(reference: str) -> tuple[Any, str]:
-    """The module of module:attribute, and the name of the attribute, which it has."""
-    module_name, _, attribute = reference.partition(":")
+def resolve(reference: str) -> Any:
+    """What module:attribute names."""
+    _look_here()
+    return references.resolve(reference)
+
+
+def _look_here() -> None:
     if "" not in sys.path:
         sys.path.insert(0, "")  # As `python -m tfrl` has it.
-    module = importlib.import_module(module_name)
-    if not hasattr(module, attribute):
-        raise ValueError(f"{module_name} has no {attribute!r}. {suggestion(attribute, dir(module))}")
-    return module, attribute
+
+
+def _bound(factory: Any, arguments: Mapping[str, Any], name: str) -> Any:
+    """`factory` with these arguments, if it takes them."""
+    if not arguments:
+        return factory
+    if not callable(factory):
+        raise ValueError(f"{name} is an object, so it takes no arguments. Name a function or a class that makes it.")
+    parameters = inspect.signature(factory).parameters
+    if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+        for key in arguments.keys() - parameters.keys():
+            advice = suggestion(key, parameters) if parameters else "It takes none."
+            raise ValueError(f"{name} has no argument {key!r}. {advice}")
+    return functools.partial(factory, **arguments)

@@ -1,73 +1,120 @@
 """`tfrl evaluate`."""
 
 import argparse
-import contextlib
 import importlib.util
-import math
+import itertools
 import os
-import statistics
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import tfrl
-from tfrl.agent.config import Config, GameConfig
 from tfrl.cli.catalog import find_task, task_kind
+from tfrl.cli.comparison import Row, plot_table, print_table, require_plotting, summary, write_csv
+from tfrl.cli.scores import episode_count, print_score, score_of
+from tfrl.cli.settings_files import recorded_task_args
 from tfrl.cli.stored import open_policy
 from tfrl.errors import missing_extra
-from tfrl.settings import Count, checked
+from tfrl.storage.folders import stored_format
 
 
 def run(arguments: argparse.Namespace) -> None:
-    """Plays a stored policy."""
-    policy = open_policy(arguments.source, arguments.task, arguments.network)
-    kind = task_kind(policy, arguments.task)
-    episodes = episode_count(arguments.episodes, kind)
-    task = find_task(kind, arguments.task)
-    opponent = arguments.opponent and open_policy(arguments.opponent, arguments.task, None)
+    """Plays a stored policy, or compares several."""
+    source, *others = arguments.sources
+    if others or arguments.csv or arguments.plot or _holds_runs(source):
+        return _compare(arguments)
+    policy, task, episodes = _open(source, arguments, {"render_mode": "rgb_array"} if arguments.video else {})
+    hands = arguments.approximate_exploitability
+    if hands and not policy.interface.players:
+        raise ValueError("--approximate-exploitability is for policies that play games. Leave it out.")
     keys = [key for word in arguments.info_keys for key in word.replace(",", " ").split()]
-    if arguments.video is None:
-        return print_score(policy, task, episodes, seed=arguments.seed, opponent=opponent, info_keys=keys)
-    with _recorder(task, arguments.video) as env:
-        print_score(policy, env, episodes, seed=arguments.seed, opponent=opponent, info_keys=keys)
-    print(f"Videos: {arguments.video}")
+    options = {"seed": arguments.seed, "opponent": _opponent(arguments), "info_keys": keys}
+    if arguments.video:
+        with _recorder(task, arguments.video) as env:
+            print_score(policy, env, episodes, **options)
+        return print(f"Videos: {arguments.video}")
+    print_score(policy, task, episodes, **options)
+    if hands:
+        print(tfrl.approximate_exploitability(policy, task, hands, arguments.seed))
 
 
-def episode_count(given: int | None, kind: type[Config]) -> int:
-    """The checked value of --episodes."""
-    return (2000 if issubclass(kind, GameConfig) else 20) if given is None else checked("--episodes", given, Count)
+def _open(source: Path, arguments: argparse.Namespace, for_gymnasium: dict[str, Any]) -> tuple[Any, Any, int]:
+    """The policy, its task and the number of episodes."""
+    task_args = recorded_task_args(source, arguments.task) | dict(arguments.task_args)
+    policy = open_policy(source, arguments.task, arguments.network, task_args)
+    kind = task_kind(policy, arguments.task)
+    task = find_task(kind, arguments.task, task_args, for_gymnasium=for_gymnasium)
+    return policy, task, episode_count(arguments.episodes, kind)
 
 
-def print_score(
-    policy: Any, task: Any, episodes: int, *, seed: int, opponent: Any = None, info_keys: Sequence[str] = ()
-) -> None:
-    """Evaluates a policy, in a game also by its exploitability if the game is small enough."""
-    result = tfrl.evaluate(policy, task, episodes=episodes, seed=seed, opponent=opponent, info_keys=info_keys)
-    if not policy.interface.players:
-        print(f"Score:  {result.mean:.5g} (standard deviation {result.std:.3g} over {episodes} episodes)")
-        for key, values in result.info.items():
-            given = [each for each in values if not math.isnan(each)]
-            print(f"info/{key}: {statistics.fmean(given or [math.nan]):.5g} (mean over {len(given)} episodes)")
-        return
-    low, high = result.confidence_interval
-    rival = "the opponent" if opponent else "random play"
-    print(f"Score:  {result.mean:.4g} a hand against {rival} (95% interval {low:.3g} to {high:.3g}, {episodes} hands)")
-    with contextlib.suppress(ValueError, TypeError):  # The game is too large, or cannot be enumerated.
-        print(f"Exploitability: {tfrl.exploitability(policy, task):.4g}")
+def _opponent(arguments: argparse.Namespace) -> Any:
+    return arguments.opponent and open_policy(arguments.opponent, arguments.task, None, {})
+
+
+def _holds_runs(source: Path) -> bool:
+    if stored_format(source) or (source / "checkpoints").is_dir():
+        return False
+    return any(source.glob("*/settings.json")) or any(source.glob("*/seed*/settings.json"))
+
+
+def _compare(arguments: argparse.Namespace) -> None:
+    for name in ("video", "info_keys", "approximate_exploitability"):
+        if getattr(arguments, name):
+            raise ValueError(f"--{name.replace('_', '-')} is for one policy. Name one run, or leave it out.")
+    if arguments.plot:
+        require_plotting()
+    experiments = _experiments(list(dict.fromkeys(arguments.sources)))
+    opponent = _opponent(arguments)
+    rows = []
+    for name, members in experiments.items():
+        scored = [score_of(*_open(each, arguments, {}), arguments.seed, opponent) for each in members]
+        steps = [settings["steps"] for settings in members.values() if "steps" in settings]
+        rows.append(Row(name, scored[0][0], [value for _, value in scored], min(steps, default=None)))
+    print_table(rows)
+    if arguments.csv:
+        lines = [
+            [row.name, len(row.scores), row.steps, row.metric, *summary(row.scores), " ".join(map(str, row.scores))]
+            for row in rows
+        ]
+        write_csv(arguments.csv, ["name", "seeds", "steps", "metric", "iqm", "low", "high", "scores"], lines)
+        print(f"CSV:  {arguments.csv}")
+    if arguments.plot:
+        plot_table(rows, arguments.plot)
+        print(f"Plot: {arguments.plot}")
+
+
+def _experiments(sources: list[Path]) -> dict[str, dict[Path, dict[str, Any]]]:
+    """The members of each, with their settings. A folder of runs is one, and single runs that are alike join."""
+    from tfrl.cli.experiments import described, grouped, runs_in, unlikeness
+
+    found = {}
+    single = {}
+    for source in sources:
+        runs = {each: described(each) for each in runs_in(source)}
+        if not runs:
+            found[str(source)] = {source: dict[str, Any]()}
+        elif source in runs:
+            single |= runs
+        else:
+            for first, second in itertools.combinations(runs, 2):
+                if reason := unlikeness(runs[first], runs[second]):
+                    raise ValueError(
+                        f"{source} is not one experiment: {first} and {second} {reason}. To compare them, name each, "
+                        f"as in: tfrl evaluate {source}/* TASK"
+                    )
+            found[str(source)] = runs
+    for group in grouped(list(single), lambda first, second: not unlikeness(single[first], single[second])):
+        found[f"{group[0]}{' and its like' * (len(group) > 1)}"] = {each: single[each] for each in group}
+    return found
 
 
 def _recorder(task: Any, folder: Path) -> Any:
     import gymnasium
-
-    from tfrl.envs.tasks import make_by_id
 
     if not all(map(importlib.util.find_spec, ("moviepy", "pygame"))):
         raise missing_extra("--video", "video")
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     env = task() if callable(task) else task
-    if isinstance(task, str):
-        env = make_by_id(task, render_mode="rgb_array")
     if not isinstance(env, gymnasium.Env) or env.render_mode != "rgb_array":
         raise ValueError('--video needs a Gymnasium id, or a factory whose environment has render_mode="rgb_array".')
     return gymnasium.wrappers.RecordVideo(env, str(folder), episode_trigger=lambda _: True, name_prefix="tfrl")

@@ -1,16 +1,16 @@
 """`tfrl plot`."""
 
 import argparse
-import importlib.util
 
-from tfrl.errors import missing_extra
+from tfrl.cli.comparison import require_plotting
 
 
 def run(arguments: argparse.Namespace) -> None:
     """Draws the learning curves of some runs."""
-    if importlib.util.find_spec("matplotlib") is None:
-        raise missing_extra("Plotting", "plot")
+    require_plotting()
     from tfrl.cli.curves import plot_runs
 
-    plot_runs(arguments.runs, arguments.metric, arguments.output)
+    plot_runs(arguments.runs, arguments.metric, arguments.output, arguments.csv)
     print(f"Plot: {arguments.output}")
+    if arguments.csv:
+        print(f"CSV:  {arguments.csv}")

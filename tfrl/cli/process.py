@@ -31,3 +31,9 @@ def prepare_process() -> None:
         # Inside double quotes, XLA drops a backslash and keeps what follows it.
         quoted = re.sub(r'[\\"]', r"\\\g<0>", str(cache))
         os.environ.setdefault("TF_XLA_FLAGS", f'--tf_xla_persistent_cache_directory="{quoted}"')
+
+
+def one_line(error: BaseException) -> str:
+    """An error's message, with its short notes."""
+    notes = [note for note in getattr(error, "__notes__", ()) if "\n" not in note]
+    return " ".join([*str(error).split(), *notes])

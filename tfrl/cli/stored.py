@@ -6,17 +6,20 @@ from typing import Any
 
 import tfrl
 from tfrl.agent.config import ProblemConfig, presets
-from tfrl.cli.catalog import AGENTS, find_agent, find_task, is_reference, resolve
+from tfrl.cli.catalog import AGENTS, find_agent, find_task, resolve
+from tfrl.references import is_reference
 from tfrl.storage.folders import stored_format
 
 
-def open_policy(source: Path, task: str | None, network: str | None) -> Any:
+def open_policy(source: Path, task: str | None, network: str | None, task_args: dict[str, Any]) -> Any:
     """The policy in `source`. `task` and `network`, as the user typed them, serve a checkpoint that needs them."""
-    found = find_policy(source, task, network)
+    found = find_policy(source, task, network, task_args)
     return tfrl.load_policy(found) if isinstance(found, Path) else found
 
 
-def find_policy(source: Path, task: str | None, network: str | None, *, task_is_optional: bool = False) -> Any:
+def find_policy(
+    source: Path, task: str | None, network: str | None, task_args: dict[str, Any], *, task_is_optional: bool = False
+) -> Any:
     """The folder of an export that holds the policy, or else the policy, rebuilt from a checkpoint."""
     if stored_format(source) is None and not (source / "checkpoints").is_dir():
         raise ValueError(f"{source} is not an export, a checkpoint or a run folder with checkpoints.")
@@ -42,8 +45,10 @@ def find_policy(source: Path, task: str | None, network: str | None, *, task_is_
             f"{folder} was trained with network={manifest['network']}, and does not hold that layer. "
             "Name the function that makes it with --network module:function."
         )
-    problem = find_task(entry.config, task or _built_in(entry.config, manifest["task"])) if needs_task else None
-    return rebuilt_policy(entry.load(), folder, manifest, problem, getattr(*resolve(network)) if network else None)
+    problem = None
+    if needs_task:
+        problem = find_task(entry.config, task or _built_in(entry.config, manifest["task"]), task_args)
+    return rebuilt_policy(entry.load(), folder, manifest, problem, resolve(network) if network else None)
 
 
 def _built_in(config: Any, name: str) -> str:

@@ -1,26 +1,27 @@
 """`tfrl train`."""
 
 import argparse
-import functools
 import shlex
 import sys
-import warnings
 from pathlib import Path
 from typing import Any
 
 import tfrl
-from tfrl.cli.catalog import find_task
-from tfrl.cli.evaluate import episode_count, print_score
 from tfrl.cli.local_cluster import follow_launcher, run_local_cluster
 from tfrl.cli.overrides import make_plan
+from tfrl.cli.scores import print_score
+from tfrl.cli.training import new_agent, train
 
 
 def run(arguments: argparse.Namespace) -> int:
     """Trains or resumes, exports, and prints the score."""
+    if arguments.seeds:
+        from tfrl.cli.seeds import run_seeds
+
+        return run_seeds(arguments)
+    if arguments.jobs:
+        raise ValueError("--jobs is how many of --seeds train at once. Give those too, or leave it out.")
     plan = make_plan(arguments)
-    entry = arguments.entry
-    episodes = episode_count(arguments.episodes, entry.config)
-    compiled = arguments.compiled
     if arguments.local_cluster:
         if arguments.strategy not in (None, "multi-worker"):
             raise ValueError(f"--local-cluster uses the multi-worker strategy, not {arguments.strategy}.")
@@ -29,31 +30,31 @@ def run(arguments: argparse.Namespace) -> int:
     run_dir = plan.run_dir
 
     strategy = _strategy("multi-worker" if arguments.local_cluster else arguments.strategy)
-    task = find_task(entry.config, arguments.task, compiled=compiled)
-    with entry.load()(task, plan.config, seed=plan.seed, strategy=strategy) as agent:
+    from tfrl.agent.base import devices_of
+
+    with new_agent(plan, strategy) as agent:
         chief = agent.policy.writes_exports
         if chief and _saved_steps(run_dir) < plan.steps:
-            print(f"Training {entry.name} on {arguments.task} to {plan.steps:,} steps, from {plan.origin}.")
+            print(f"Training {arguments.entry.name} on {plan.task} to {plan.steps:,} steps, from {plan.origin}.")
             watch = shlex.join(["tensorboard", "--logdir", str(run_dir)])
-            print(f"Compiling first. Watch the run with: {watch}", flush=True)
+            print(f"Compiling for {devices_of(agent)} first. Watch the run with: {watch}", flush=True)
         try:
-            agent.learn(plan.steps, run_dir=run_dir, callbacks=[functools.partial(_note_inherited, plan.config)])
+            best = train(agent, plan)
         except (KeyboardInterrupt, SystemExit):
             print(f"Stopped at step {agent.steps:,}. The same command resumes the run.", file=sys.stderr)
             raise
     if chief:
         agent.policy.export(run_dir / "export")
-        scored = find_task(entry.config, arguments.task) if compiled else task
-        print_score(agent.policy, scored, episodes, seed=plan.seed, info_keys=getattr(plan.config, "info_keys", ()))
+        keys = getattr(plan.config, "info_keys", ())
+        print_score(agent.policy, plan.scored_task(), plan.episodes, seed=plan.seed, info_keys=keys)
         print(f"Run:    {run_dir} ({agent.steps:,} steps)\nExport: {run_dir / 'export'}")
+        if best is not None:
+            print(f"Best:   {run_dir / 'best'} (it scored {best:.5g} during training)")
+        elif plan.eval_every:
+            print(
+                f"tfrl: the run ended before an evaluation was due, every {plan.eval_every:,} steps.", file=sys.stderr
+            )
     return 0
-
-
-def _note_inherited(asked: Any, agent: Any, metrics: dict[str, float]) -> None:
-    """Says so if a flag asked for a default that the run is too old to take."""
-    if agent.config != asked:
-        kept = [f"{name}={value}" for name, value in vars(agent.config).items() if value != getattr(asked, name)]
-        warnings.warn(f"This run began before a setting existed, so it keeps {', '.join(kept)}.", stacklevel=2)
 
 
 def _saved_steps(run_dir: Path) -> int:

@@ -6,6 +6,7 @@ around them. Without a strategy, the same calls are plain function calls.
 """
 
 import contextlib
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
@@ -14,6 +15,8 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl.errors import missing_extra
+from tfrl.gpus import installed_gpus, visible_gpus
 from tfrl.graph.functions import compiled, graph_function
 from tfrl.math.flat import flatten, unflatten
 from tfrl.math.moments import Moments
@@ -105,6 +108,15 @@ class Replicas:
         self.spans_workers = len(self.ids) < self.count
         self._cpu_only = all(each.device_type == "CPU" for each in tf.config.list_logical_devices())
         self._vote = graph_function(lambda flags: self.mean(lambda: flags), xla=False)
+        if not tf.config.list_physical_devices("GPU") and visible_gpus() and installed_gpus():
+            remedy = missing_extra("It", "gpu")
+            warnings.warn(f"This machine has a GPU that TensorFlow cannot see. {remedy}", stacklevel=3)
+
+    @property
+    def devices(self) -> str:
+        """Those of this process that train, such as "GPU:0, GPU:1"."""
+        names = self.strategy.extended.worker_devices if self.strategy else [tf.zeros([]).device]
+        return ", ".join(each.rpartition("device:")[2] for each in names)
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:
         """Where to make and update the variables that all replicas share."""

@@ -15,6 +15,7 @@ from tfrl.envs.groups import OLD_GYM, EnvList, Group, SelfBatching
 from tfrl.envs.vector import VectorGroup, objects_of
 from tfrl.envs.workers import WorkerGroup
 from tfrl.errors import closed_on_error, missing_extra, suggestion
+from tfrl.references import named_task
 from tfrl.spaces.actions import Bins
 
 Env = gymnasium.Env | VectorEnv | CompiledEnv
@@ -66,6 +67,7 @@ def open_batch(
 
 def open_env(task: Any) -> tuple[Env, Callable[[], Any] | None]:
     """One environment of a task, and the function that makes more. That is None if the task is an object."""
+    task = named_task(task)
     if isinstance(task, str):
         env = make_by_id(task)
         return env, functools.partial(gymnasium.make, env.spec or task)
@@ -99,10 +101,10 @@ def env_name(env: Any) -> str:
     return spec.id if spec else type(getattr(env, "unwrapped", env)).__name__
 
 
-def make_by_id(name: str, render_mode: str | None = None) -> gymnasium.Env:
+def make_by_id(name: str, /, **arguments: Any) -> gymnasium.Env:
     """`gymnasium.make`, with errors that name the remedy."""
     try:
-        return gymnasium.make(name, render_mode=render_mode) if render_mode else gymnasium.make(name)
+        return gymnasium.make(name, **arguments)
     except gymnasium.error.DependencyNotInstalled as error:
         extra = next((each for each in ("mujoco", "box2d") if each in str(error).lower()), None)
         if extra is None:

@@ -64,7 +64,7 @@ class PeriodicEvaluation:
             self.best_score = score
             self.best_weights = policy.model.get_weights()
             if self._best_path is not None and policy.writes_exports:
-                notes = {_EVALUATION: score, "steps": metrics["steps"], **origin}
+                notes = {_EVALUATION: score, "steps": metrics["steps"], "trained_by": policy.trained_by, **origin}
                 write_export(self._best_path, policy.interface, policy.model, notes)
 
     def _read_best(self) -> None:

@@ -19,6 +19,7 @@ from tfrl.math.seeds import fold, make_seed
 from tfrl.opponents.players import player_of
 from tfrl.policies.policy import Policy, require_spaces
 from tfrl.problems import ControlProblem
+from tfrl.references import named_task
 from tfrl.settings import Count, Natural, checked
 from tfrl.spaces.actions import served_dtype
 from tfrl.spaces.nests import values_of
@@ -94,6 +95,9 @@ def evaluate_and_describe(
     episodes = checked("episodes", episodes, Count)
     seed = checked("seed", seed, Natural)
     keys = checked("info_keys", info_keys, tuple[str, ...])
+    if not policy.interface.players and (found := named_task(task)) is not task:
+        made = found() if callable(found) else found
+        task = (lambda: made) if callable(found) and not isinstance(made, ControlProblem) else made
     if keys and (policy.interface.players or isinstance(task, ControlProblem)):
         raise ValueError("info_keys= is for environments. Games and control problems have no info.")
     if policy.interface.players:

@@ -13,6 +13,7 @@ from tfrl.games.pettingzoo import PettingZooGame, is_pettingzoo
 from tfrl.games.poker import KuhnPoker, LeducPoker
 from tfrl.games.tree import NoTreeError
 from tfrl.games.tree_game import TreeGame
+from tfrl.references import named_task
 
 #: A name, a `Game`, an OpenSpiel game, or a function that returns one of those or a PettingZoo environment.
 GameTask = Any
@@ -35,6 +36,7 @@ def open_games(task: GameTask, num_envs: int, *, python_limit: int | None = None
 
     A game that must be stepped in Python gets no more than `python_limit`.
     """
+    task = named_task(task)
     game = _open(task)
     count = min(num_envs, python_limit or num_envs)
     if is_pettingzoo(game):
@@ -79,6 +81,7 @@ def _built_in(name: str) -> Game:
 
 
 def _open(task: GameTask) -> Any:
+    task = named_task(task)
     game = task() if callable(task) and not is_game(task) else task
     game = named_game(game) if isinstance(game, str) else game
     if not is_game(game):

@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from tfrl.extend import GameConfig
 from tfrl.settings import BatchSize, Capacity, Count, Fraction, Natural, Positive, Range, Sizes, UpdateRate
@@ -10,9 +10,32 @@ from tfrl.settings import BatchSize, Capacity, Count, Fraction, Natural, Positiv
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class NFSPConfig(GameConfig):
-    """Settings for `NFSP`. docs/nfsp.md explains each.
+    """Settings for `NFSP`. docs/nfsp.md says more.
 
-    `batch_size` and the others beside it are the best response's; the average policy's begin with `average_`.
+    Attributes:
+        anticipation: The chance that a player follows its best response for a hand.
+        epsilon: The first chance that the best response moves at random.
+        epsilon_decay_steps: That is divided by the root of 1 + steps / this. None keeps it constant.
+        discount: What a reward is worth one of the player's decisions earlier.
+        hidden_sizes: The layers of both networks.
+        share_networks: Whether all seats share one pair of networks.
+        max_gradient_norm: The norm to which gradients are clipped.
+        optimizer: The best response's.
+        learning_rate: Its first rate.
+        learning_rate_decay_steps: That is divided by 1 + steps / this. None keeps it constant.
+        batch_size: The rows in one of its updates.
+        updates_per_step: Its updates for each hand.
+        learning_starts: The rows that it needs before the first.
+        target_period: The updates between copies to its target network.
+        double_q: Whether the online network picks the action that the target network values.
+        memory_capacity: The rows of its memory. None means 200,000, or 256 MiB if that is less.
+        average_learning_rate: The average policy's first rate.
+        average_learning_rate_decay_steps: That is divided by 1 + steps / this. None keeps it constant.
+        average_batch_size: The rows in one of its updates.
+        average_updates_per_step: Its updates for each hand.
+        average_learning_starts: The rows that it needs before the first.
+        reservoir_capacity: The rows of its reservoir. None means 2,000,000, or 256 MiB if that is less.
+        recency: A choice counts in the average by its date to this power. The paper's is 0.
     """
 
     anticipation: Annotated[float, Range(0, 1, above=True)] = 0.1
@@ -43,6 +66,14 @@ class NFSPConfig(GameConfig):
     recency: Annotated[float, Range(0, 8)] = dataclasses.field(default=1.0, metadata={"before": 0.0})
 
     fixed_settings = ("hidden_sizes", "share_networks", "optimizer", "memory_capacity", "reservoir_capacity")
+    search_space: ClassVar = {
+        "anticipation": {"low": 0.05, "high": 0.5, "log": True},
+        "epsilon": {"low": 0.05, "high": 0.6, "log": True},
+        "learning_rate": {"low": 0.005, "high": 0.1, "log": True},
+        "average_learning_rate": {"low": 5e-4, "high": 0.02, "log": True},
+        "memory_capacity": {"low": 20_000, "high": 400_000, "log": True},
+        "target_period": {"low": 2, "high": 64, "log": True},
+    }
     presets_path = Path(__file__).with_name("presets.toml")
 
     def __post_init__(self) -> None:

@@ -8,7 +8,7 @@ from tensorflow import Tensor
 
 from tfrl.math.distributions import gumbel
 from tfrl.policies.interface import Interface
-from tfrl.storage.files import PathLike, atomic_file, plain_path
+from tfrl.storage.files import PathLike, plain_path
 from tfrl.storage.folders import FolderFormat
 from tfrl.version import __version__
 
@@ -25,17 +25,21 @@ def _decision_function(interface: Interface, model: keras.Model) -> Any:
     return tf.function(decide, input_signature=specs, autograph=False)
 
 
+def serve_model(interface: Interface, model: keras.Model, /, **inputs: Tensor) -> dict[str, Tensor]:
+    """What an export's signature does."""
+    if interface.players:
+        # tf.random.uniform would take on the global seed of this process, and then every load would draw alike.
+        shape = tf.stack([tf.shape(inputs["player"])[0], *interface.actions.noise_shape])
+        inputs["noise"] = gumbel(tf.raw_ops.RandomUniform(shape=shape, dtype=tf.float32))
+    return interface.serve(model, inputs)
+
+
 def write_export(path: PathLike, interface: Interface, model: keras.Model, notes: dict[str, Any]) -> None:
     """Writes the export. `notes` is JSON data that is kept in its manifest."""
     specs = interface.inputs("serve")
 
     def serve(*tensors: Tensor) -> dict[str, Tensor]:
-        inputs = _by_name(specs, tensors)
-        if interface.players:
-            # tf.random.uniform would take on the global seed of this process, and then every load would draw alike.
-            shape = tf.stack([tf.shape(tensors[0])[0], *interface.actions.noise_shape])
-            inputs["noise"] = gumbel(tf.raw_ops.RandomUniform(shape=shape, dtype=tf.float32))
-        return interface.serve(model, inputs)
+        return serve_model(interface, model, **_by_name(specs, tensors))
 
     contents = {"tfrl": __version__, "interface": interface.to_dict(), "notes": notes}
     with EXPORT.writing(path, contents) as folder, plain_path(folder) as plain:
@@ -49,12 +53,3 @@ def write_export(path: PathLike, interface: Interface, model: keras.Model, notes
 
 def _by_name(specs: list[tf.TensorSpec], tensors: tuple[Tensor, ...]) -> dict[str, Tensor]:
     return {spec.name: tensor for spec, tensor in zip(specs, tensors, strict=True)}
-
-
-def write_tflite(export: PathLike, path: PathLike) -> None:
-    """Converts an export to a TFLite file."""
-    folder, _ = EXPORT.open(export)
-    with plain_path(folder) as plain:
-        converted = tf.lite.TFLiteConverter.from_saved_model(str(plain)).convert()
-    with atomic_file(path) as file:
-        file.write(converted)

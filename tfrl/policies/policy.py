@@ -1,5 +1,6 @@
 """The policy that users hold: from raw observations to valid actions, in NumPy."""
 
+import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,9 @@ import tensorflow as tf
 
 from tfrl.errors import CheckpointError, NonFiniteError
 from tfrl.graph.functions import graph_function, on_arrays
-from tfrl.policies.export import EXPORT, write_export
+from tfrl.policies.export import EXPORT, serve_model, write_export
 from tfrl.policies.interface import STATE_KEY, Interface
+from tfrl.policies.portable import SUFFIXES, write_portable
 from tfrl.settings import Natural, checked
 from tfrl.spaces.actions import native_actions
 from tfrl.spaces.masks import check_mask_width, flat_mask, without_legal_action
@@ -37,6 +39,7 @@ class Policy:
         self._graphs: dict[tuple[Any, ...], Callable[..., list[np.ndarray]]] = {}
         self.writes_exports = True  # False on the workers of a cluster that are not its chief.
         self.origin: Callable[[], dict[str, Any]] = dict  # Tells the run that trains it from others.
+        self.trained_by: dict[str, Any] = {}  # The agent, its network and its config, as JSON data.
 
     @property
     def model(self) -> keras.Model:
@@ -120,11 +123,20 @@ class Policy:
         return probabilities if batch else probabilities[0]
 
     def export(self, path: PathLike) -> None:
-        """Writes a SavedModel that needs only TensorFlow. It replaces an earlier export, but no other folder."""
+        """Writes one file if `path` ends in .onnx or .tflite, and otherwise a SavedModel that needs only TensorFlow.
+
+        That replaces an earlier export, but no other folder.
+        """
+        if Path(path).suffix.lower() in SUFFIXES:
+            live = functools.partial(serve_model, self.interface, self._model)
+            serve = live if self.saved is None else self.saved.signatures["serving_default"]
+            if self.writes_exports:
+                write_portable(Path(path), self.interface, serve)
+            return
         if self._model is None:
             raise TypeError("This policy was loaded from an export. Copy that folder instead of exporting it again.")
         if self.writes_exports:
-            write_export(path, self.interface, self._model, {})
+            write_export(path, self.interface, self._model, {"trained_by": self.trained_by})
 
     def _step(
         self, observation: Any, state: Any, mask: Any, deterministic: bool | None, seed: Seed, player: Any
@@ -261,4 +273,6 @@ def load_policy(path: PathLike) -> Policy:
         raise CheckpointError(f"{path} holds a run's training state, not an export. {remedy}: tfrl export RUN FOLDER")
     folder, manifest = EXPORT.open(path)
     with plain_path(folder) as plain:
-        return Policy(Interface.from_dict(manifest["interface"]), None, saved=tf.saved_model.load(str(plain)))
+        policy = Policy(Interface.from_dict(manifest["interface"]), None, saved=tf.saved_model.load(str(plain)))
+    policy.trained_by = manifest["notes"].get("trained_by", {})
+    return policy

@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from tfrl.extend import EnvConfig, ProblemConfig
 from tfrl.settings import Activation, BatchSize, Capacity, Count, Natural, NonNegative, Positive, Range, Sizes
@@ -10,7 +10,17 @@ from tfrl.settings import Activation, BatchSize, Capacity, Count, Natural, NonNe
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PPGConfig(ProblemConfig):
-    """Settings for `PPG`. docs/ppg.md explains each."""
+    """Settings for `PPG`. docs/ppg.md says more.
+
+    Attributes:
+        learning_rate: Of the optimiser.
+        learning_rate_half_life: The updates in which it halves. None keeps it constant.
+        max_gradient_norm: The norm to which the gradient is clipped. With `normalize`, a multiple of its usual one.
+        hidden_sizes: The policy's layers.
+        activation: Of those layers.
+        optimizer: SOAP needs fewer updates, and Adam less time for each.
+        normalize: Whether states, actions and the gradient are scaled, so that units do not matter.
+    """
 
     learning_rate: Positive = 3e-3
     learning_rate_half_life: Count | None = None
@@ -21,12 +31,36 @@ class PPGConfig(ProblemConfig):
     normalize: bool = dataclasses.field(default=True, metadata={"before": False})
 
     fixed_settings = ("hidden_sizes", "activation", "optimizer", "observe_time", "normalize", "window")
+    search_space: ClassVar = {
+        "learning_rate": {"low": 3e-4, "high": 3e-2, "log": True},
+        "batch_size": [16, 32, 64],
+        "hidden_sizes": [[32, 32], [64, 64]],
+        "activation": ["tanh", "silu"],
+    }
     presets_path = Path(__file__).with_name("presets.toml")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelBasedPPGConfig(EnvConfig):
-    """Settings for `ModelBasedPPG`. docs/logs.md explains each."""
+    """Settings for `ModelBasedPPG`. docs/logs.md says more.
+
+    Attributes:
+        discount: What a reward is worth one step earlier.
+        window: The imagined steps that an update differentiates through.
+        batch_size: The windows in an update.
+        updates_per_step: The policy's updates for each real step.
+        learning_rate: The policy's.
+        hidden_sizes: The layers of the policy, and of the critic.
+        activation: Of those layers.
+        members: The models in the ensemble.
+        model_sizes: The layers of each.
+        model_updates_per_step: Their updates for each real step.
+        model_learning_rate: Their rate.
+        caution: The weight of the penalty where they disagree.
+        random_steps: The first real steps, which explore widely.
+        noise: The deviation of the exploration after those, in actions from -1 to 1.
+        memory_capacity: The real steps that are kept.
+    """
 
     discount: Annotated[float, Range(0, 0.9999)] = 0.98
     window: Annotated[int, Range(1, 1_000)] = 16
@@ -48,4 +82,11 @@ class ModelBasedPPGConfig(EnvConfig):
 
     normalize_actions = True
     fixed_settings = ("hidden_sizes", "activation", "members", "model_sizes", "memory_capacity")
+    search_space: ClassVar = {
+        "discount": [0.9, 0.95, 0.98, 0.99],
+        "window": [8, 16, 32],
+        "learning_rate": {"low": 5e-4, "high": 5e-3, "log": True},
+        "caution": {"low": 0.1, "high": 3.0, "log": True},
+        "noise": {"low": 0.05, "high": 0.4},
+    }
     default_steps = 5_000

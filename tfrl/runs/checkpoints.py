@@ -8,7 +8,7 @@ import contextlib
 import dataclasses
 import json
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +44,8 @@ class Checkpointer:
             as the stored ones are.
         stop_metrics: Those of the latest iteration, if a callback ended the run there.
         inherited: Settings that are newer than the run, with the earlier values that it keeps in place of defaults.
+        command: What the command line records of the run, as JSON data.
+        started_from: Where its first weights came from, which it must leave alone.
     """
 
     engine: Engine
@@ -57,6 +59,8 @@ class Checkpointer:
     adapted: Callable[[dict[str, Any], Any], contextlib.AbstractContextManager[None]]
     stop_metrics: dict[str, float | None] | None = None
     inherited: dict[str, Any] = dataclasses.field(default_factory=dict)
+    command: dict[str, Any] = dataclasses.field(default_factory=dict)
+    started_from: Path | None = None
 
     def __post_init__(self) -> None:
         self.replicas = self.engine.replicas
@@ -67,7 +71,7 @@ class Checkpointer:
         config = dataclasses.replace(self.config, **self.inherited)
         run = {"task": self.task, "config": config.to_dict(), "replicas": self.replicas.count}
         run |= {"task_parameters": self.record.to_dict(), "image_axes": self.policy.interface.observations.image_axes}
-        run |= {"stop_metrics": self.stop_metrics, "inherited": list(self.inherited)}
+        run |= {"stop_metrics": self.stop_metrics, "inherited": list(self.inherited), **self.command}
         return json.loads(json.dumps({"tfrl": __version__, **self.identity, **run, **counters}))
 
     def save(self, path: PathLike) -> None:
@@ -119,7 +123,7 @@ class Checkpointer:
                 local.clear()
             engine.episodes_lost = bool(reason) or not resumed
         self.stop_metrics = None if reason or possible else manifest.get("stop_metrics")
-        self.inherited = self._inherited_from(manifest)
+        self.inherited = self.inherited_from(manifest)
 
         notes = self._changed_settings(manifest)
         if reason:
@@ -158,18 +162,20 @@ class Checkpointer:
             return [], changes["arguments"] + changes["attributes"]
         return changes["arguments"], changes["attributes"]
 
-    def _inherited_from(self, manifest: dict[str, Any]) -> dict[str, Any]:
+    def inherited_from(self, manifest: dict[str, Any], among: Collection[str] | None = None) -> dict[str, Any]:
         """The earlier values of settings that the run began without, unless the agent was given others."""
         defaults = type(self.config)()
         chosen = manifest["config"].keys() - manifest.get("inherited", ())
         return {
             name: earlier
             for name, earlier in earlier_values(type(self.config)).items()
-            if name not in chosen and getattr(self.config, name) in (earlier, getattr(defaults, name))
+            if name not in chosen
+            and (among is None or name in among)
+            and getattr(self.config, name) in (earlier, getattr(defaults, name))
         }
 
     def _config_for(self, manifest: dict[str, Any]) -> Any:
-        return dataclasses.replace(self.config, **self._inherited_from(manifest))
+        return dataclasses.replace(self.config, **self.inherited_from(manifest))
 
     def _changed_settings(self, manifest: dict[str, Any]) -> list[str]:
         stored = completed(type(self.config), manifest["config"])

@@ -48,7 +48,8 @@ def learn(
                 warnings.warn(f"There is nothing to train: {finished}", stacklevel=3)
         if run and (not run.saved_steps or max(steps, total_steps) > run.saved_steps):
             run.begin()
-        progress = Progress(type(agent).__name__, steps, total_steps, replicas.is_chief and show_progress)
+        title = f"{type(agent).__name__} on {replicas.devices}"
+        progress = Progress(title, steps, total_steps, replicas.is_chief and show_progress)
         stack.callback(progress.close)
         stop = False
         try:

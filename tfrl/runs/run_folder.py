@@ -7,7 +7,7 @@ import platform
 import shutil
 import time
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +40,7 @@ class RunFolder:
         if self._checkpointer.replicas.is_chief:
             _tidy(self._path, self.saved_steps)
             run = self._checkpointer.describe()
-            _write_settings(self._path, run)
+            _write_settings(self._path, run, self._checkpointer.command)
             hparams = {name: run[name] for name in ("agent", "task", "seed")} | run["config"]
             self._events = EventLog(self._path, run["steps"], hparams)
 
@@ -70,6 +70,8 @@ def open_run(path: PathLike, checkpointer: Checkpointer) -> Iterator[RunFolder]:
     """Takes hold of a run folder. If its latest checkpoint is ahead of the agent, the agent is restored from it."""
     path = Path(path)
     replicas = checkpointer.replicas
+    if (origin := checkpointer.started_from) and origin.is_relative_to(path.resolve()):
+        raise CheckpointError(f"The weights came from {origin}, which must stay as it is. Choose another run folder.")
     with contextlib.ExitStack() as stack:
         if replicas.is_chief:
             stack.enter_context(_locked(path))
@@ -151,12 +153,12 @@ def _tidy(path: Path, saved_steps: int) -> None:
             each.rename(each.with_name(f"damaged-{time.time_ns()}-{each.name}"))
 
 
-def _write_settings(path: Path, run: dict[str, Any]) -> None:
+def _write_settings(path: Path, run: dict[str, Any], commanded: Iterable[str]) -> None:
     versions = {"tfrl": run["tfrl"], "python": platform.python_version()}
     for name in ("tensorflow", "keras", "tensorflow-probability", "gymnasium", "numpy", "mujoco"):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[name] = importlib.metadata.version(name)
-    fields = {name: run[name] for name in ("agent", "task", "seed", "replicas", "config")}
+    fields = {name: run[name] for name in ("agent", "task", "seed", "replicas", "config", *commanded)}
     with atomic_file(path / SETTINGS) as file:
         text = json.dumps({"format": _FORMAT, "version": _VERSION, **fields, "versions": versions}, indent=2)
         file.write(f"{text}\n".encode())

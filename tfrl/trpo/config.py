@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from tfrl.extend import EnvConfig
 from tfrl.settings import Activation, Count, Fraction, LayerSize, NonNegative, Positive, Range, Sizes
@@ -10,7 +10,33 @@ from tfrl.settings import Activation, Count, Fraction, LayerSize, NonNegative, P
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TRPOConfig(EnvConfig):
-    """Settings for `TRPO`. docs/trpo.md explains each."""
+    """Settings for `TRPO`. docs/trpo.md says more.
+
+    Attributes:
+        discount: What a reward is worth one step earlier.
+        gae_lambda: How far advantages rely on real rewards, and not on the critic.
+        max_kl: The bound on the mean KL divergence of a step.
+        adaptive_kl: Whether that bound tightens while returns fall.
+        entropy_bonus: The weight of the entropy in the objective.
+        cg_iterations: The conjugate-gradient steps for the natural gradient.
+        cg_damping: What is added to the Fisher matrix's diagonal.
+        fisher_subsample: Fisher products use one in so many steps.
+        line_search_trials: How often a step may be shortened.
+        line_search_shrink: The factor by which it is.
+        value_epochs: The critic's passes over a rollout.
+        value_batch_size: The rows in its minibatch.
+        value_learning_rate: The rate of its Adam.
+        hidden_sizes: The layers of the actor, and of the critic.
+        activation: Of those layers.
+        initial_log_std: The log of a new Gaussian policy's standard deviation.
+        recurrent_size: The units of a GRU that gives the policy a memory.
+        normalize_observations: Whether running statistics scale the observations.
+        center_observations: Whether they also take out the mean.
+        observation_clip: The largest size of a normalised entry.
+        normalize_actions: Whether the policy chooses between -1 and 1, whatever the bounds.
+        scale_returns: Whether rewards are divided by the deviation of their discounted sum.
+        standardize_rewards: Whether their offset and scale are taken out first.
+    """
 
     discount: Fraction = 0.99
     gae_lambda: Fraction = 0.95
@@ -51,4 +77,12 @@ class TRPOConfig(EnvConfig):
         "scale_returns",
         "standardize_rewards",
     )
+    search_space: ClassVar = {
+        "discount": [0.9, 0.95, 0.98, 0.99, 0.995],
+        "gae_lambda": {"low": 0.7, "high": 1.0},
+        "max_kl": {"low": 0.003, "high": 0.1, "log": True},
+        "rollout_length": [16, 32, 64, 128, 256],
+        "cg_damping": {"low": 0.01, "high": 0.3, "log": True},
+        "value_learning_rate": {"low": 3e-4, "high": 1e-2, "log": True},
+    }
     presets_path = Path(__file__).with_name("presets.toml")

@@ -1,0 +1,70 @@
+"""`tfrl train --seeds`."""
+
+import argparse
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from tqdm.auto import tqdm
+
+from tfrl.cli.comparison import Row, print_table
+from tfrl.cli.jobs import News, open_jobs
+from tfrl.cli.overrides import Plan, make_plan
+from tfrl.cli.scores import score_of
+from tfrl.cli.training import new_agent, train
+
+
+def run_seeds(arguments: argparse.Namespace) -> int:
+    """Trains or resumes each seed in a folder of its own, and prints their scores."""
+    seeds = arguments.seeds
+    if len(set(seeds)) < len(seeds):
+        raise ValueError("--seeds names a seed twice. Give each once.")
+    for name in ("seed", "strategy", "local_cluster"):
+        if getattr(arguments, name) is not None:
+            raise ValueError(f"--seeds trains each seed in one process. Leave out --{name.replace('_', '-')}.")
+    plans = {seed: make_plan(arguments, seed) for seed in seeds}
+    first = plans[seeds[0]]
+    folder = first.run_dir.parent
+    print(f"Training {arguments.entry.name} on {first.task} to {first.steps:,} steps, with {len(seeds)} seeds.")
+    waiting = list(seeds)
+    steps = dict.fromkeys(seeds, 0)
+    scores: dict[int, tuple[str, float]] = {}
+    total = sum(plan.steps for plan in plans.values())
+    with (
+        open_jobs(arguments.jobs, tracebacks=arguments.traceback) as jobs,
+        tqdm(total=total, desc=f"{len(seeds)} seeds", unit="step", unit_scale=True, disable=None) as bar,
+    ):
+        while jobs.running or (waiting and not jobs.interruption_code):
+            if waiting and jobs.has_room:
+                seed = waiting.pop(0)
+                jobs.start(seed, _train_seed, plans[seed])
+            for seed, kind, value in jobs.news():
+                if kind is News.REPORT:
+                    steps[seed] = value
+                    bar.update(sum(min(steps[each], plans[each].steps) for each in seeds) - bar.n)
+                elif kind is News.DONE:
+                    *scores[seed], devices = value
+                    bar.write(f"Seed {seed}: {value[0]} {value[1]:.5g} after {steps[seed]:,} steps on {devices}")
+                elif kind is News.FAILED:
+                    bar.write(f"tfrl: seed {seed} failed. {value}", sys.stderr)
+        code = jobs.interruption_code
+    if code:
+        print("Stopped. The same command resumes all seeds.", file=sys.stderr)
+        return code
+    if scores:
+        names, values = zip(*(scores[seed] for seed in sorted(scores)), strict=True)
+        print_table([Row(str(folder), names[0], values, min(steps[seed] for seed in scores))])
+        print(f"Runs:   {folder}")
+    if failed := [str(seed) for seed in seeds if seed not in scores]:
+        raise ValueError(f"Seed {', '.join(failed)} failed, as said above. The same command resumes what is left.")
+    return 0
+
+
+def _train_seed(report: Callable[[int], None], plan: Plan) -> tuple[Any, ...]:
+    from tfrl.agent.base import devices_of
+
+    with new_agent(plan) as agent:
+        train(agent, plan, [lambda _, metrics: report(int(metrics["steps"]))], progress=False)
+    report(agent.steps)
+    agent.policy.export(plan.run_dir / "export")
+    return *score_of(agent.policy, plan.scored_task(), plan.episodes, plan.seed), devices_of(agent)

@@ -1,0 +1,47 @@
+"""Carrying out a plan."""
+
+import functools
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import tfrl
+from tfrl.cli.catalog import find_agent, find_task
+from tfrl.cli.overrides import Plan
+
+# Other episodes than those of the final score, which the choice of the best would flatter.
+_EVALUATION_SEED = 1_000_000
+
+
+def new_agent(plan: Plan, strategy: Any = None) -> Any:
+    """The agent before its first step."""
+    from tfrl.agent.base import record_command
+
+    entry = find_agent(plan.agent)
+    task = find_task(entry.config, plan.task, plan.task_args, compiled=plan.compiled)
+    agent = entry.load()(task, plan.config, seed=plan.seed, strategy=strategy)
+    if plan.init_from and not plan.resumes:
+        agent.start_from(plan.init_from)
+    record_command(agent, plan.record())
+    return agent
+
+
+def train(agent: Any, plan: Plan, callbacks: Sequence[Any] = (), *, progress: bool | None = None) -> float | None:
+    """Trains or resumes in the plan's folder. If it evaluates on the way, it returns the best score."""
+    callbacks = [functools.partial(_note_inherited, plan.config), *callbacks]
+    evaluation = None
+    if plan.eval_every:
+        options: dict[str, Any] = {"episodes": plan.episodes, "seed": _EVALUATION_SEED, "every": plan.eval_every}
+        evaluation = tfrl.PeriodicEvaluation(plan.scored_task(), best_path=plan.run_dir / "best", **options)
+        callbacks.append(evaluation)
+    if plan.stop_at is not None:
+        callbacks.append(tfrl.StopAtScore(plan.stop_at))
+    agent.learn(plan.steps, run_dir=plan.run_dir, callbacks=callbacks, progress=progress)
+    return evaluation.best_score if evaluation else None
+
+
+def _note_inherited(asked: Any, agent: Any, metrics: dict[str, float]) -> None:
+    """Says so if a flag asked for a default that the run is too old to take."""
+    if agent.config != asked:
+        kept = [f"{name}={value}" for name, value in vars(agent.config).items() if value != getattr(asked, name)]
+        warnings.warn(f"This run began before a setting existed, so it keeps {', '.join(kept)}.", stacklevel=2)
