@@ -12,6 +12,7 @@ from support.tasks import Sampler, Shop
 from tensorflow.python.framework import kernels
 
 import tfrl
+from tfrl.engine.replicas import Replicas
 
 #: Python itself, and what the runtime turns into other operations before it places them.
 NOT_KERNELS = {"PyFunc", "Placeholder", "EnsureShape"}
@@ -106,3 +107,12 @@ def test_every_operation_of_a_memory_has_a_gpu_kernel(kind):
 def test_the_check_finds_what_a_gpu_lacks():
     bytes_listed = tf.function(lambda: tf.TensorArray(tf.uint8, 1).write(0, tf.zeros(2, tf.uint8)).stack())
     assert ("TensorListSetItem", False, "uint8") in lacking_kernels(bytes_listed.get_concrete_function())
+
+
+def test_a_gpu_that_tensorflow_cannot_see_is_pointed_out(monkeypatch, recwarn):
+    monkeypatch.setattr("tfrl.engine.replicas.installed_gpus", lambda: ["GPU-0"])
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: [])
+    for visible, count in [("", 0), ("-1", 0), ("0", 1)]:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+        Replicas(None)
+        assert sum("[gpu]" in str(each.message) for each in recwarn) == count

@@ -104,7 +104,7 @@ def test_onnxruntime_alone_acts_as_each_live_policy(played):
             found = outputs["next_state" if key == "state" else key]
             np.testing.assert_allclose(found, value, rtol=1e-4, atol=1e-5, err_msg=f"{name}: {key}")
 
-    policy, inputs, expected = cases["recurrent mixed"]
+    _, inputs, _ = cases["recurrent mixed"]
     session = onnxruntime.InferenceSession(folder / "recurrent mixed.onnx")
     assert {each.shape[0] for each in session.get_inputs() + session.get_outputs()} == {"batch"}
     inputs["observation"][:2, 0] = np.nan, np.inf

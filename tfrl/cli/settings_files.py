@@ -85,9 +85,7 @@ def as_toml(values: dict[str, Any]) -> str:
     try:
         return tomli_w.dumps({name: _replaced(name, each, None, "none") for name, each in values.items()})
     except TypeError:
-        raise ValueError(
-            "A TOML file cannot hold None as a task's argument. Make that the factory's default."
-        ) from None
+        raise ValueError("TOML cannot hold None as a task's argument. Make that the factory's default.") from None
 
 
 def _replaced(name: str, value: Any, old: Any, new: Any) -> Any:

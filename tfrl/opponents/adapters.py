@@ -1,4 +1,4 @@
-"""A tfrl policy as an OpenSpiel policy and bot. Only `tfrl.opponents.openspiel` imports this, since it needs OpenSpiel."""
+"""A tfrl policy as an OpenSpiel policy and bot. Importing this needs OpenSpiel."""
 
 from typing import Any
 

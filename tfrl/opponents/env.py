@@ -1,7 +1,7 @@
 """One seat of a game as an environment.
 
-An episode is a hand, and its return is the seat's. A hand that ends before the seat has moved is an episode of one step,
-with a blank observation and only action 0, since leaving it out would change the mean return.
+An episode is a hand, and its return is the seat's. A hand that ends before the seat has moved is an episode of one
+step, with a blank observation and only action 0, since leaving it out would change the mean return.
 """
 
 import contextlib

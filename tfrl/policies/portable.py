@@ -105,7 +105,9 @@ def _in_float32(serve: Serve, specs: list[tf.TensorSpec]) -> Any:
 
 
 def _narrow(attribute: Any) -> None:
-    if attribute.type == _FLOAT64:
+    if types := attribute.list.type:
+        types[:] = [_FLOAT32 if each == _FLOAT64 else each for each in types]
+    elif attribute.type == _FLOAT64:
         attribute.type = _FLOAT32
     elif attribute.tensor.dtype == _FLOAT64:
         values = np.clip(tf.make_ndarray(attribute.tensor), tf.float32.min, tf.float32.max)
