@@ -4,6 +4,7 @@ import csv
 import importlib.util
 import json
 import re
+import shutil
 import signal
 import sys
 import tomllib
@@ -28,7 +29,7 @@ from tfrl.settings import annotations, meanings
 
 TINY = "--num-envs 2 --rollout-length 5 --hidden-sizes 4 --value-epochs 1 --cg-iterations 2 --episodes 2"
 DIAL = """
-import os, gymnasium, numpy as np
+import time, gymnasium, numpy as np
 
 class Dial(gymnasium.Env):
     observation_space = action_space = gymnasium.spaces.Box(-1, 1, (1,))
@@ -41,6 +42,7 @@ class Dial(gymnasium.Env):
         return self.np_random.uniform(-1, 1, 1).astype("f"), {}
 
     def step(self, action):
+        time.sleep(0.002)
         return np.zeros(1, "f"), self.pay + float(action[0]), True, False, {}
 
 def problem():
@@ -117,21 +119,23 @@ def test_seeds_stop_and_resume_as_a_whole_and_each_is_as_if_alone(run):
     command = f"train trpo dials:Dial {TINY} --run-dir all --jobs 2"
     Path("all").mkdir()
     Path("all/seed7").write_text("in the way")
-    process = start("-m", "tfrl", *command.split(), "--steps", "1e9", "--seeds", 7, 1, 2, 3)
+    process = start("-m", "tfrl", *command.split(), "--steps", "1e9", "--seeds", 1, 7, 2, 3)
     try:
         wait_until(lambda: process.poll() or sum(each.stat().st_size > 3000 for each in Path().glob("all/*/ev*")) == 2)
         process.send_signal(signal.SIGINT)
     finally:
         _, errors = finish(process, 130)
     assert "seed 7 failed" in errors and "resumes all seeds" in errors and not Path("all/seed3").exists()
-    steps = 20 + max(int(each.name[5:]) for each in Path().glob("all/*/checkpoints/step-*"))
-    output, errors = finish(start("-m", "tfrl", *command.split(), "--steps", steps, "--seeds", 7, 1, 2), 1)
+    assert list(Path().glob("all/seed2/checkpoints/step-*"))
+    shutil.rmtree("all/seed2")
+    steps = 20 + max(int(each.name[5:]) for each in Path().glob("all/seed1/checkpoints/step-*"))
+    output, errors = finish(start("-m", "tfrl", *command.split(), "--steps", steps, "--seeds", 7, 1, 3), 1)
     assert "Seed 7 failed" in errors and re.search(rf"all +2 +{steps:,} +return", output)
 
     config = make_plan(parse(command.split())).config
-    alone, among = (tfrl.TRPO("dials:Dial", config, seed=2) for _ in range(2))
+    alone, among = (tfrl.TRPO("dials:Dial", config, seed=3) for _ in range(2))
     alone.learn(steps)
-    among.restore("all/seed2")
+    among.restore("all/seed3")
     assert_identical(shared_state(alone), shared_state(among))
 
     alone.learn(steps + 10, run_dir="single")

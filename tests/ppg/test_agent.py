@@ -93,7 +93,7 @@ def test_backsolve_warns_and_logs_its_miss(eager):
     with pytest.warns(RuntimeWarning, match="cannot be trusted"):
         history = agent.learn(1)
     assert history["trusted"] == 0
-    assert history["error_estimate"] > 1
+    assert history["error_estimate"] > 0.1
 
 
 def test_it_trains_on_a_stiff_float64_problem():

@@ -40,7 +40,8 @@ def test_each_row_has_its_own_window_and_ends_in_the_value_unless_its_trajectory
 
 def test_windows_too_short_to_see_the_goal_reach_riccatis_cost_and_resume(tmp_path):
     problem = LQR(A=[[0, 1], [0, 0]], B=[[0], [1]], horizon=8)
-    config = tfrl.PPGConfig(window=0.5, method=Euler(step=0.05), hidden_sizes=(8,), learning_rate_half_life=200)
+    rates = {"learning_rate": 0.02, "learning_rate_half_life": 200}
+    config = tfrl.PPGConfig(window=0.5, method=Euler(step=0.05), hidden_sizes=(8,), **rates)
     agent = tfrl.PPG(problem, config)
     agent.learn(590, run_dir=tmp_path)
     costs = agent.learn(600)["cost"]

@@ -195,7 +195,7 @@ class Agent(abc.ABC, Generic[ConfigT]):
             raise ValueError(f"This agent has trained for {self.steps:,} steps. Call start_from on a new one.")
         origin = Origin(Path(path))
         checkpointer = self._checkpointer
-        inherited = checkpointer.inherited_from(origin.manifest, self.config.fixed_settings)
+        inherited = checkpointer.inherited_from(origin.manifest)
         config = dataclasses.replace(self.config, **inherited)
         origin.require_fit(self._policy, config)
         with self._adapted(origin.manifest, config):

@@ -2,6 +2,7 @@
 
 import importlib.util
 import logging
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -37,7 +38,11 @@ def write_portable(path: Path, interface: Interface, serve: Serve) -> None:
 def _tflite(interface: Interface, serve: Serve) -> bytes:
     module = tf.Module()
     module.serve = _in_float32(serve, interface.inputs("serve"))
-    return tf.lite.TFLiteConverter.from_concrete_functions([module.serve.get_concrete_function()], module).convert()
+    with tempfile.TemporaryDirectory(prefix="tfrl-") as folder:
+        tf.saved_model.save(
+            module, folder, module.serve, tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+        )
+        return tf.lite.TFLiteConverter.from_saved_model(folder).convert()
 
 
 def _onnx(interface: Interface, serve: Serve) -> bytes:
@@ -56,12 +61,23 @@ def _onnx(interface: Interface, serve: Serve) -> bytes:
         return {f"next_{name}" if name in inputs else name: value for name, value in outputs.items()}
 
     logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
-    model = tf2onnx.convert.from_function(_in_float32(decide, specs), specs, opset=_OPSET)[0]
+    function = _in_float32(decide, specs)
+    model = tf2onnx.convert.from_function(function, specs, opset=_OPSET, custom_rewriter=[_keep_selections])[0]
     if unknown := {node.op_type for node in model.graph.node if not _is_standard(node)}:
         raise ValueError(f"ONNX has no {', '.join(sorted(unknown))}. Change the network, or export a SavedModel.")
     for value in [*model.graph.input, *model.graph.output]:
         value.type.tensor_type.shape.dim[0].dim_param = "batch"
     return model.SerializeToString()
+
+
+def _keep_selections(graph: Any, nodes: list[Any]) -> list[Any]:
+    """Unless told, tf2onnx turns `where` into two products and a sum, which lets a NaN on the other side through."""
+    import onnx
+
+    for node in nodes:
+        if node.type in ("Select", "SelectV2") and graph.get_dtype(node.output[0]) == onnx.TensorProto.FLOAT:
+            node.set_attr("handles_nan", True)
+    return nodes
 
 
 def _is_standard(node: Any) -> bool:

@@ -8,7 +8,7 @@ import contextlib
 import dataclasses
 import json
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -162,16 +162,14 @@ class Checkpointer:
             return [], changes["arguments"] + changes["attributes"]
         return changes["arguments"], changes["attributes"]
 
-    def inherited_from(self, manifest: dict[str, Any], among: Collection[str] | None = None) -> dict[str, Any]:
+    def inherited_from(self, manifest: dict[str, Any]) -> dict[str, Any]:
         """The earlier values of settings that the run began without, unless the agent was given others."""
         defaults = type(self.config)()
         chosen = manifest["config"].keys() - manifest.get("inherited", ())
         return {
             name: earlier
             for name, earlier in earlier_values(type(self.config)).items()
-            if name not in chosen
-            and (among is None or name in among)
-            and getattr(self.config, name) in (earlier, getattr(defaults, name))
+            if name not in chosen and getattr(self.config, name) in (earlier, getattr(defaults, name))
         }
 
     def _config_for(self, manifest: dict[str, Any]) -> Any:
