@@ -1,4 +1,4 @@
-"""NFSP's hands a second on Leduc poker against OpenSpiel's, at equal settings.
+"""NFSP's hands a second on Leduc poker, or another game, against OpenSpiel's, at equal settings.
 
 Both have separate networks and memories for each seat, one hidden layer of 128, and batches of 128. OpenSpiel runs
 first and its gradient steps are counted; tfrl then takes as many for each hand. Start-up, compilation, the hands before
@@ -23,16 +23,17 @@ SETTINGS = {
     "max_gradient_norm": None,
     "memory_capacity": 200_000,
     "reservoir_capacity": 2_000_000,
+    "recency": 0,
     "exploitability_period": 0,
 }
 PACES = ("updates_per_step", "average_updates_per_step")
-HANDS, PEER_HANDS, WARM_UP = 300_000, 5_000, 20_000
+HANDS, PEER_HANDS, WARM_UP = 100_000, 3_000, 20_000
 
 
-def measure(paces):
+def measure(game, paces):
     import tfrl
 
-    agent = tfrl.NFSP(tfrl.games.LeducPoker(), tfrl.NFSPConfig.from_dict(SETTINGS | paces))
+    agent = tfrl.NFSP(game, tfrl.NFSPConfig.from_dict(SETTINGS | paces))
     agent.learn(WARM_UP)
     before, wall, cpu = agent.steps, time.perf_counter(), time.process_time()
     history = agent.learn(before + HANDS)
@@ -45,20 +46,22 @@ def compare(flags):
     peer_runs = []
 
     def ours():
-        peer_runs.append(harness.run("peers/nfsp_openspiel.py", PEER_HANDS, python=flags.peer_python))
-        result = harness.run("nfsp_speed.py", "--measure", json.dumps({pace: peer_runs[-1][pace] for pace in PACES}))
+        peer_runs.append(harness.run("peers/nfsp_openspiel.py", flags.game, PEER_HANDS, python=flags.peer_python))
+        paces = json.dumps({pace: peer_runs[-1][pace] for pace in PACES})
+        result = harness.run("nfsp_speed.py", "--game", flags.game, "--measure", paces)
         for name, run in [("tfrl", result), ("OpenSpiel", peer_runs[-1])]:
             q, average = (2 * SETTINGS["batch_size"] * run[pace] for pace in PACES)
             print(f"{name} trained on {q:.2f} transitions and {average:.2f} choices for each hand")
         return result[flags.clock]
 
     harness.compare(
-        "NFSP on Leduc against OpenSpiel", ours, lambda: peer_runs[-1][flags.clock], flags.repeats, "hands/s"
+        f"NFSP on {flags.game} against OpenSpiel", ours, lambda: peer_runs[-1][flags.clock], flags.repeats, "hands/s"
     )
 
 
 if __name__ == "__main__":
     parser = harness.parser(__doc__)
+    parser.add_argument("--game", default="leduc_poker", help="phantom_ttt is one that is stepped in Python")
     parser.add_argument("--clock", choices=["wall", "cpu"], default="wall", help="cpu is steadier on a busy machine")
     parser.add_argument(
         "--measure", type=json.loads, help="time only tfrl, with these settings in JSON, and print JSON"
@@ -67,4 +70,4 @@ if __name__ == "__main__":
     if flags.measure is None:
         compare(flags)
     else:
-        print(json.dumps(measure(flags.measure)))
+        print(json.dumps(measure(flags.game, flags.measure)))

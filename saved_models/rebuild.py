@@ -1,4 +1,4 @@
-"""Trains one of the saved models with its preset, and writes its export and its card."""
+"""Trains one of the saved models with its preset or the defaults, and writes its export and its card."""
 
 import argparse
 import json
@@ -6,9 +6,16 @@ from pathlib import Path
 
 import tfrl
 from tfrl.agent.config import presets
-from tfrl.cli.catalog import find_task
+from tfrl.cli.catalog import find_agent, find_task
 
-EPISODES = {"trpo-Pendulum-v1": 20, "bdq-Pendulum-v1": 20, "ppg-pendulum": 1000, "nfsp-leduc_poker": None}
+EPISODES = {
+    "trpo-Pendulum-v1": 20,
+    "bdq-Pendulum-v1": 20,
+    "modelbasedppg-Pendulum-v1": 20,
+    "ppg-pendulum": 1000,
+    "nfsp-leduc_poker": None,
+}
+STEPS_WITHOUT_PRESET = 1_000
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("name", choices=EPISODES)
@@ -19,10 +26,12 @@ name = arguments.name
 folder = Path(__file__).parent / name
 run_dir = arguments.run_dir or Path("runs", f"saved-{name}")
 kind, task_name = name.split("-", 1)
-config = getattr(tfrl, f"{kind.upper()}Config")
-task = find_task(config, task_name)
-with getattr(tfrl, kind.upper())(task, config.preset(task_name), seed=0) as agent:
-    agent.learn(presets(config)[task_name]["steps"], run_dir=run_dir)
+entry = find_agent(kind)
+task = find_task(entry.config, task_name)
+settings = presets(entry.config).get(task_name, {})
+steps = settings.pop("steps", STEPS_WITHOUT_PRESET)
+with entry.load()(task, entry.config.from_dict(settings), seed=0) as agent:
+    agent.learn(steps, run_dir=run_dir)
 agent.policy.export(folder)
 
 if episodes := EPISODES[name]:

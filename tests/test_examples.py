@@ -11,6 +11,7 @@ from support.processes import ROOT, finish, start
 SMALL = ["--steps", "2"]
 #: The arguments of each, and a pattern that its output must hold.
 EXAMPLES = {
+    "battery": ([], r"earns [23]\d\d cents"),
     "bdq_many_branches": (SMALL, r"Dials set right: [1-3]?\d% \(by chance"),
     "bdq_pendulum": (SMALL, r"at rest: \[-?[0-2]\.\d*\]\nEvaluation\(mean=-\d{3,4}\b.*episodes=10"),
     "custom_network": (SMALL, "mean="),
@@ -23,6 +24,7 @@ EXAMPLES = {
     "own_compiled_env": (SMALL, "mean=-"),
     "own_dynamics": (SMALL, r"Step \d: cost \d+\.\d\d, ending -?\d+\.\d{3} m from the ground at -?\d+\.\d{3} m/s"),
     "own_gymnasium_env": (SMALL, "mean=-"),
+    "play_mcts": ([*SMALL, "--games", "20"], r"lost [6-9]\d%\n.*\n([xo.]{3}\n){3}"),
     "play_poker": ([ROOT / "saved_models/nfsp-leduc_poker", "--hands", "3", "--seed", "0"], "You hold a"),
     "ppg_fit_parameters": (
         ["--steps", "400"],

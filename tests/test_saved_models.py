@@ -10,7 +10,7 @@ FOLDERS = sorted(path.parent for path in ROOT.glob("saved_models/*/card.json"))
 
 def test_each_agents_model_earns_its_score_with_tensorflow_alone():
     cards = {folder.name: json.loads((folder / "card.json").read_text()) for folder in FOLDERS}
-    assert sorted(card["agent"] for card in cards.values()) == ["BDQ", "NFSP", "PPG", "TRPO"]
+    assert sorted(card["agent"] for card in cards.values()) == ["BDQ", "ModelBasedPPG", "NFSP", "PPG", "TRPO"]
     for name, measured in json.loads(finish(start("-m", "support.play_saved", *FOLDERS))[0]).items():
         score = cards[name]["score"]
         # PPG's card is of random start states, and the check is over a grid of them.

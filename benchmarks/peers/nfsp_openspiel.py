@@ -1,6 +1,6 @@
-"""OpenSpiel's PyTorch NFSP on Leduc poker, with the settings of its own example. The last line printed is JSON.
+"""OpenSpiel's PyTorch NFSP, with the settings of its own example. The last line printed is JSON.
 
-It needs open_spiel, torch and dm-tree. The argument is the number of hands to time.
+It needs open_spiel, torch and dm-tree. The arguments are the game and the number of hands to time.
 """
 
 import collections
@@ -40,9 +40,9 @@ def play_hand(env, agents):
         agent.step(step)
 
 
-def main(hands):
+def main(game, hands):
     torch.set_num_threads(1)
-    env = rl_environment.Environment("leduc_poker")
+    env = rl_environment.Environment(game)
     env.seed(0)
     size, actions = env.observation_spec()["info_state"][0], env.action_spec()["num_actions"]
     agents = [nfsp.NFSP(seat, size, actions, seed=42, **SETTINGS) for seat in range(env.num_players)]
@@ -64,4 +64,4 @@ def main(hands):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    main(sys.argv[1], int(sys.argv[2]))
