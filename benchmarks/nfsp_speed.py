@@ -23,7 +23,6 @@ SETTINGS = {
     "max_gradient_norm": None,
     "memory_capacity": 200_000,
     "reservoir_capacity": 2_000_000,
-    "recency": 0,
     "exploitability_period": 0,
 }
 PACES = ("updates_per_step", "average_updates_per_step")

@@ -78,9 +78,13 @@ def test_python_blocks_run(page, tmp_path, monkeypatch, capsys):
 def test_commands_parse(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "grid.toml").write_text(blocks(ROOT / "docs/command-line.md", "toml")[0])
-    pattern = r"(?:^\$ |^|\.venv/bin/|`)tfrl ((?:train (?:trpo|bdq|nfsp|ppg) |evaluate |export |plot )[^`\n#]+)"
+    pattern = (
+        r"(?:^\$ |^|\.venv/bin/|`)tfrl ((?:(?:train|tune) (?:trpo|bdq|nfsp|ppg) |evaluate |export |plot )[^`\n#]+)"
+    )
     commands = [shlex.split(each) for page in PAGES for each in re.findall(pattern, page.read_text(), re.MULTILINE)]
-    plans = [make_plan(parsed) for words in commands if (parsed := parse(words)).command == "train"]
+    plans = [
+        make_plan(each) for each in map(parse, commands) if each.command in ("train", "tune") and not each.init_from
+    ]
     assert len(plans) > 8 and any(
         plan.config.to_dict()["hidden_sizes"] == [128, 128] for plan in plans if plan.steps == 500_000
     )

@@ -17,6 +17,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 import tensorflow as tf
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from tfrl.envs.vector import all_wrappers
@@ -98,7 +99,7 @@ def _parameters(task: Any) -> dict[str, dict[str, Any]]:
     constructor = type(core).__init__
     names = inspect.signature(constructor).parameters if inspect.isfunction(constructor) else ()
     given = {name: own.pop(name) for name in names if name in own}
-    if isinstance(core, gymnasium.Env | VectorEnv) and core.spec:
+    if isinstance(core, gymnasium.Env | VectorEnv) and isinstance(core.spec, EnvSpec):
         given |= core.spec.kwargs
     for name, value in list(given.items()):
         if callable(value):

@@ -158,3 +158,13 @@ def test_an_async_environment_is_played_again_and_again_and_still_trains(shared_
         assert history["episode_length"].tolist() == [4, 4, 4]
     finally:
         env.close()
+
+
+def test_an_envpool_pool_trains_and_is_evaluated():
+    envpool = pytest.importorskip("envpool", reason="It is half a gigabyte, so the tests extra leaves it out.")
+    pool = functools.partial(envpool.make_gymnasium, "CartPole-v1", num_envs=3, max_episode_steps=4)
+    agent = tiny_trpo(pool)
+    assert iterate(agent, 1)["episode_length"] == 4
+    assert tfrl.evaluate(agent.policy, pool(), episodes=5).returns.tolist() == [4] * 5
+    with pytest.raises(ValueError, match="batch_size"):
+        tiny_trpo(pool(batch_size=2))

@@ -30,13 +30,12 @@ def fit(agent, steps):
     return update_once(agent, [()], Report.of(steps), xla=True)
 
 
-@pytest.mark.parametrize(("recency", "share"), [(0, 1 / 3), (2, 4 / (1 + 4 + 9))])
-def test_the_average_policy_tends_to_the_weighted_shares_in_the_reservoir(recency, share):
+def test_the_average_policy_tends_to_the_shares_in_the_reservoir():
     settings = {"average_learning_starts": 3, "average_updates_per_step": 1, "average_batch_size": 4096}
-    agent, experience = made(average_learning_rate_decay_steps=500, recency=recency, **settings)
+    agent, experience = made(average_learning_rate_decay_steps=500, **settings)
     experience.add_choices(Choice(turns([1, 1, 1]), tf.constant([0, 1, 0])), tf.ones(3, bool), make_seed(0))
     assert fit(agent, 1000)["average_updates"] == 1000
-    np.testing.assert_allclose(agent.policy.probabilities([[1]], player=0), [[1 - share, share]], atol=0.01)
+    np.testing.assert_allclose(agent.policy.probabilities([[1]], player=0), [[2 / 3, 1 / 3]], atol=0.01)
 
 
 @pytest.mark.parametrize("settings", [{}, {"optimizer": "adam", "double_q": True}], ids=["sgd", "double-adam"])

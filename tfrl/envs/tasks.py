@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import gymnasium
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
 from tfrl.envs import sharing
@@ -35,7 +36,7 @@ def open_batch(
     """`num_envs` copies of a task; if that is None, as many as the task has, or else `default_num_envs`."""
     env, make = open_env(task)
     count = num_envs or default_num_envs
-    if num_workers and not (make and isinstance(env, gymnasium.Env)):
+    if num_workers and not (make and is_single(env)):
         raise ValueError(
             f"num_workers={num_workers} needs a Gymnasium id or a function that returns an Env, not {env}. "
             "Pass one, or leave num_workers at 0."
@@ -95,10 +96,15 @@ def visiting(task: Any) -> Iterator[Env]:
         yield env
 
 
+def is_single(env: Any) -> bool:
+    """Whether `env` is one Gymnasium environment. An EnvPool pool is an `Env` and a `VectorEnv` at once."""
+    return isinstance(env, gymnasium.Env) and not isinstance(env, VectorEnv)
+
+
 def env_name(env: Any) -> str:
     """The id of an environment, or else the name of its class."""
     spec = getattr(env, "spec", None) if isinstance(env, gymnasium.Env | VectorEnv) else None
-    return spec.id if spec else type(getattr(env, "unwrapped", env)).__name__
+    return spec.id if isinstance(spec, EnvSpec) else type(getattr(env, "unwrapped", env)).__name__
 
 
 def make_by_id(name: str, /, **arguments: Any) -> gymnasium.Env:

@@ -42,6 +42,9 @@ class VectorGroup:
         self._mode = AutoresetMode(getattr(self._core, "autoreset_mode", declared))
         self._same_step = self._mode is AutoresetMode.SAME_STEP
         self._unprobed = isinstance(self._core, AsyncVectorEnv)
+        self._pooled = any(each.__module__.startswith("envpool.") for each in type(self._core).__mro__)
+        if self._pooled and self._core.is_async:
+            raise ValueError("An asynchronous pool steps only some of its environments. Leave out its batch_size.")
         for wrapper in wrappers_of(env):
             if self._same_step and isinstance(wrapper, VectorObservationWrapper):
                 raise ValueError(
@@ -54,7 +57,7 @@ class VectorGroup:
         if getattr(self._core, "shared_memory", True) or self._core not in _resetting:
             _resetting[self._core] = np.zeros(self.num_envs, bool)
         seed: Any = list(seeds) if type(self._env) in (SyncVectorEnv, AsyncVectorEnv) else seeds[0]
-        observed = self._observed(*self._env.reset(seed=seed))
+        observed = self._observed(*self._env.reset(seed=None if self._pooled else seed))
         self._mask_width = observed.action_mask.shape[1]
         return observed
 

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.envs.infos import info_values, warn_of_missing
-from tfrl.envs.tasks import env_name, open_batch, visiting
+from tfrl.envs.tasks import env_name, is_single, open_batch, visiting
 from tfrl.errors import Flaw
 from tfrl.evaluation.matches import match_returns
 from tfrl.evaluation.problems import problem_returns
@@ -112,7 +112,7 @@ def evaluate_and_describe(
         return Evaluation(*problem_returns(policy, task, episodes, seed)), type(task).__name__, TaskRecord([task])
     with visiting(task) as env:
         record = TaskRecord([env])
-        if isinstance(env, gymnasium.Env):
+        if is_single(env):
             require_spaces(policy, env.observation_space, env.action_space)
             played = [_play_episode(policy, env, seed + i, keys) for i in range(episodes)]
             returns, lengths, measures = map(np.array, zip(*played, strict=True))

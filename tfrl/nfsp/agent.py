@@ -129,10 +129,8 @@ class NFSP(GameAgent[NFSPConfig]):
             return log_probabilities(Categorical(outputs(learner.network, turn), turn.action_mask))
 
         def loss(local: _Local, seed: Tensor) -> Tensor:
-            batch, dates = local.memories[owner].choices(size, seed)
-            losses = -entries(local.games.of_records(log_policy, size)(batch.record), batch.action)
-            power = config.recency
-            return tf.reduce_mean((power + 1) * dates**power * losses if power else losses)
+            batch = local.memories[owner].choices(size, seed)
+            return -tf.reduce_mean(entries(local.games.of_records(log_policy, size)(batch.record), batch.action))
 
         rate = Schedule("inverse", config.average_learning_rate, config.average_learning_rate_decay_steps)(round.steps)
         updates, rows = _updates(

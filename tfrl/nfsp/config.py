@@ -35,7 +35,6 @@ class NFSPConfig(GameConfig):
         average_updates_per_step: Its updates for each hand.
         average_learning_starts: The rows that it needs before the first.
         reservoir_capacity: The rows of its reservoir. None means 2,000,000, or 256 MiB if that is less.
-        recency: A choice counts in the average by its date to this power. The paper's is 0.
     """
 
     anticipation: Annotated[float, Range(0, 1, above=True)] = 0.1
@@ -63,7 +62,6 @@ class NFSPConfig(GameConfig):
     average_updates_per_step: UpdateRate = 1 / 256
     average_learning_starts: Natural = 1_000
     reservoir_capacity: Capacity | None = None
-    recency: Annotated[float, Range(0, 8)] = dataclasses.field(default=1.0, metadata={"before": 0.0})
 
     fixed_settings = ("hidden_sizes", "share_networks", "optimizer", "memory_capacity", "reservoir_capacity")
     search_space: ClassVar = {

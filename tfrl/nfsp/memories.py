@@ -22,14 +22,6 @@ class Choice(NamedTuple):
     action: Tensor
 
 
-class _DatedReservoir(Reservoir):
-    """Its samples have a `date`, which runs from near 0 for the first row that it was offered to 1 for the latest."""
-
-    def _draw(self, count: Tensor, seed: Tensor | None) -> tuple[Tensor, Any]:
-        slots, _ = super()._draw(count, seed)
-        return slots, {"date": tf.cast(self._arrivals.sparse_read(slots) / self.seen, tf.float32)}
-
-
 class Memories:
     """The memory and the reservoir that one pair of networks learns from. `record` has the specs of one turn's."""
 
@@ -42,7 +34,7 @@ class Memories:
         memory_rows = config.memory_capacity or _default_capacity(transition, DEFAULT_MEMORY_ROWS)
         reservoir_rows = config.reservoir_capacity or _default_capacity(choice, DEFAULT_RESERVOIR_ROWS)
         self.memory = Memory(memory_rows, to_fields(self._transition_names, transition))
-        self.reservoir = _DatedReservoir(reservoir_rows, to_fields(self._choice_names, choice))
+        self.reservoir = Reservoir(reservoir_rows, to_fields(self._choice_names, choice))
         self.variables = {"memory": self.memory, "reservoir": self.reservoir}
 
     def add_transitions(self, transitions: GameTransition, where: Tensor) -> None:
@@ -54,10 +46,8 @@ class Memories:
     def transitions(self, count: int, seed: Tensor) -> GameTransition:
         return from_fields(self._transition_names, self.memory.sample(count, seed))
 
-    def choices(self, count: int, seed: Tensor) -> tuple[Choice, Tensor]:
-        """A sample, and its dates."""
-        rows = self.reservoir.sample(count, seed)
-        return from_fields(self._choice_names, rows), rows["date"]
+    def choices(self, count: int, seed: Tensor) -> Choice:
+        return from_fields(self._choice_names, self.reservoir.sample(count, seed))
 
 
 def _default_capacity(row: Any, most: int) -> int:
