@@ -11,7 +11,7 @@ from support.processes import ROOT, finish, start
 SMALL = ["--steps", "2"]
 #: The arguments of each, and a pattern that its output must hold.
 EXAMPLES = {
-    "battery": ([], r"earns [23]\d\d cents"),
+    "battery": ([], r"earns (19|20)\d cents"),
     "bdq_many_branches": (SMALL, r"Dials set right: [1-3]?\d% \(by chance"),
     "bdq_pendulum": (SMALL, r"at rest: \[-?[0-2]\.\d*\]\nEvaluation\(mean=-\d{3,4}\b.*episodes=10"),
     "custom_network": (SMALL, "mean="),

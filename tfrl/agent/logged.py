@@ -26,15 +26,14 @@ def logged_rollouts(memory: Any, spec: TaskSpec, count: int, room: int | None) -
     def leaves(observation: list[np.ndarray]) -> tuple[np.ndarray, ...]:
         return spec.observations.arrays(observation, (size,))
 
-    steps = Transition(
-        *log._replace(
-            observation=leaves(log.observation),
-            action=spec.actions.encode(log.action),
-            reward=log.reward.astype(np.float32),
-            next_observation=leaves(log.next_observation),
-        ),
-        valid=np.ones(size, bool),
-    )
+    fields: dict[str, Any] = log._asdict() | {
+        "observation": leaves(log.observation),
+        "action": spec.actions.encode(log.action),
+        "reward": log.reward.astype(np.float32),
+        "next_observation": leaves(log.next_observation),
+        "valid": np.ones(size, bool),
+    }
+    steps = Transition(*fields.values())
 
     def rollout(rows: np.ndarray) -> Transition:
         own = tf.nest.map_structure(lambda each: np.take(each, np.resize(rows, [length, 1]), axis=0), steps)

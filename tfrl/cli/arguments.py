@@ -76,8 +76,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     export.add_argument("source", type=Path, help=_SOURCE)
     export.add_argument("target", type=Path, help="a folder, or a file that ends in .onnx or .tflite")
     export.add_argument("--task", help="module:factory, if a checkpoint asks for its control problem")
-    for command in (evaluate, export):
-        command.add_argument("--network", help="module:function, if a checkpoint asks for its layer")
+    for each in (evaluate, export):
+        each.add_argument("--network", help="module:function, if a checkpoint asks for its layer")
 
     plot = _command(commands, "plot", "draw learning curves, with the spread over seeds")
     plot.add_argument("runs", type=Path, nargs="+", metavar="run", help="a run folder, or a folder of them")

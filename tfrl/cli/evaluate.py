@@ -87,7 +87,7 @@ def _experiments(sources: list[Path]) -> dict[str, dict[Path, dict[str, Any]]]:
     from tfrl.cli.experiments import described, grouped, runs_in, unlikeness
 
     found = {}
-    single = {}
+    single: dict[Path, dict[str, Any]] = {}
     for source in sources:
         runs = {each: described(each) for each in runs_in(source)}
         if not runs:

@@ -111,7 +111,7 @@ def _play(envs: EnvBatch, act: _Act, noise: OrnsteinUhlenbeck | None, length: in
     graph = graph_function(advance, xla=False).get_concrete_function(
         current, tf.TensorSpec([envs.num_envs, *actions.choice_spec.shape], actions.choice_spec.dtype)
     )
-    rows = []
+    rows: list[Log] = []
     valid = []
     counts = np.zeros(envs.num_envs, int)
     while counts.min() < length:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
@@ -96,7 +96,7 @@ def visiting(task: Any) -> Iterator[Env]:
         yield env
 
 
-def is_single(env: Any) -> bool:
+def is_single(env: Any) -> TypeGuard[gymnasium.Env]:
     """Whether `env` is one Gymnasium environment. An EnvPool pool is an `Env` and a `VectorEnv` at once."""
     return isinstance(env, gymnasium.Env) and not isinstance(env, VectorEnv)
 

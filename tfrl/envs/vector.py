@@ -43,7 +43,7 @@ class VectorGroup:
         self._same_step = self._mode is AutoresetMode.SAME_STEP
         self._unprobed = isinstance(self._core, AsyncVectorEnv)
         self._pooled = any(each.__module__.startswith("envpool.") for each in type(self._core).__mro__)
-        if self._pooled and self._core.is_async:
+        if self._pooled and getattr(self._core, "is_async", False):
             raise ValueError("An asynchronous pool steps only some of its environments. Leave out its batch_size.")
         for wrapper in wrappers_of(env):
             if self._same_step and isinstance(wrapper, VectorObservationWrapper):

@@ -2,7 +2,7 @@
 
 import abc
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -32,10 +32,10 @@ class PythonGame(Protocol):
     def deal(self, seed: int) -> None:
         """Begins a hand, whose chance follows from `seed`."""
 
-    def turn(self) -> tuple[int, Sequence[Any], Sequence[int]] | None:
+    def turn(self) -> tuple[int, Sequence[Any], Collection[int]] | None:
         """The player to move, the leaves of its observation and its legal actions, or None if the hand is over."""
 
-    def play(self, action: int) -> Sequence[float]:
+    def play(self, action: int) -> Collection[float]:
         """Makes a move, and gives each player's return so far."""
 
     def close(self) -> None:

@@ -135,7 +135,7 @@ class _Seats:
         self.objects = [self]
         self.num_envs = games.num_envs
         self.observations = view.observations
-        self.action_space = view.action_space
+        self.action_space: gymnasium.Space = view.action_space
         self.view = view
         self._hands = hands_of(games)
         self._opponent = opponent
