@@ -1,4 +1,4 @@
-"""Games beyond poker. NFSP has its default settings throughout.
+"""Games beyond poker. NFSP has its default settings, but for the preset of phantom tic-tac-toe.
 
 bounds        the approximate exploitability beside the exact one, of uniform play and of a half-trained policy
 large         a curve of it on phantom tic-tac-toe, which cannot be enumerated
@@ -50,7 +50,7 @@ def large(seeds):
     game = "phantom_ttt"
     for seed in seeds:
         print(f"seed {seed}, uniform: {bound(None, game, seed, hands=flags.response_hands)[1]}", flush=True)
-        agent = tfrl.NFSP(game, seed=seed)
+        agent = tfrl.NFSP(game, tfrl.NFSPConfig.preset(game), seed=seed)
         seconds = 0
         for hands in flags.hands:
             started = time.perf_counter()
@@ -77,7 +77,7 @@ def simultaneous(seeds):
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("part", choices=["bounds", "large", "simultaneous"])
 parser.add_argument("--seeds", type=int, nargs="+", default=[17, 18, 19])
-parser.add_argument("--hands", type=int, nargs="+", default=[100_000, 300_000, 1_000_000], help="where large measures")
+parser.add_argument("--hands", type=int, nargs="+", default=[100_000, 500_000], help="where large measures")
 parser.add_argument("--response-hands", type=int, default=50_000, help="what each of its measurements trains on")
 flags = parser.parse_args()
 {"bounds": bounds, "large": large, "simultaneous": simultaneous}[flags.part](flags.seeds)

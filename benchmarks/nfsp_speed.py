@@ -23,6 +23,7 @@ SETTINGS = {
     "max_gradient_norm": None,
     "memory_capacity": 200_000,
     "reservoir_capacity": 2_000_000,
+    "replay_growth": None,
     "exploitability_period": 0,
 }
 PACES = ("updates_per_step", "average_updates_per_step")

@@ -48,7 +48,7 @@ parser.add_argument("--steps", type=int, default=1_000_000, help="hands")
 flags = parser.parse_args()
 
 game = tfrl.games.TreeGame(Throws(), num_players=2, num_actions=3)
-with tfrl.NFSP(game, tfrl.NFSPConfig(hidden_sizes=(16,), memory_capacity=2_000), seed=0) as agent:
+with tfrl.NFSP(game, tfrl.NFSPConfig(hidden_sizes=(16,)), seed=0) as agent:
     agent.learn(flags.steps)
 print("Rock, paper, scissors:", agent.policy.probabilities([1.0], player=0).round(2))
 print(f"Exploitability: {tfrl.exploitability(agent.policy, game):.3f}")

@@ -26,8 +26,10 @@ class GameBatch(abc.ABC):
         game: The `Game`, the OpenSpiel game, or one of the PettingZoo environments.
         compiled: Whether dealing and stepping compile with XLA.
         checked: Whether its turns are known to be finite and playable.
+        num_views: How many distinct turns the game has, if that is known.
     """
 
+    num_views: int | None = None
     game: Any
     name: str
     num_envs: int
@@ -121,6 +123,10 @@ class TreeGameBatch(CompiledGameBatch):
 
     game: TreeGame
     checked = True
+
+    def __init__(self, game: TreeGame, num_envs: int) -> None:
+        super().__init__(game, num_envs)
+        self.num_views = len(game.tree.seats)
 
     def record(self, state: Tensor) -> Tensor:
         return tf.gather(self.game.tables.view, state)

@@ -24,6 +24,7 @@ from tfrl.nfsp.networks import action_network, joint_network, outputs
 from tfrl.nfsp.players import AnticipatoryPlayers
 
 MOMENTUM = 0.9
+_MOST_VIEWS = 1_000
 
 
 @dataclasses.dataclass
@@ -108,7 +109,7 @@ class NFSP(GameAgent[NFSPConfig]):
             return greedy_value(outputs(learner.target.model, turn), turn.action_mask, online)
 
         def loss(local: _Local, seed: Tensor) -> Tensor:
-            batch = local.memories[owner].transitions(size, seed)
+            batch = local.memories[owner].transitions(size, self._window(local.games, round.steps), seed)
             next_values = local.games.of_records(next_value, size)(batch.next_record)
             # The discount applies once for each of the player's own decisions.
             targets = td_target(batch.reward, batch.terminated, next_values, config.discount)
@@ -119,6 +120,13 @@ class NFSP(GameAgent[NFSPConfig]):
         updates, rows = _updates(round, config.updates_per_step, config.learning_starts, lambda own: own[owner].memory)
         seed = fold(fold(round.seed, 0), owner)
         return learner.optimizer.fit(loss, round.local, updates=updates, seed=seed, learning_rate=rate) | {"rows": rows}
+
+    def _window(self, games: GameBatch, steps: Tensor) -> Tensor | None:
+        """How many of the latest rows are replayed. Too few give noisy values, and too many a stale opponent."""
+        if self.config.replay_growth is None:
+            return None
+        views = min(games.num_views or _MOST_VIEWS, _MOST_VIEWS)
+        return tf.cast(self.config.replay_growth * tf.sqrt(views * tf.cast(steps, tf.float64)), tf.int64)
 
     def _fit_average(self, owner: int, round: Round) -> dict[str, Any]:
         config = self.config

@@ -29,6 +29,7 @@ class NFSPConfig(GameConfig):
         target_period: The updates between copies to its target network.
         double_q: Whether the online network picks the action that the target network values.
         memory_capacity: The rows of its memory. None means 200,000, or 256 MiB if that is less.
+        replay_growth: Only the latest rows are replayed: this times the root of hands times distinct observations.
         average_learning_rate: The average policy's first rate.
         average_learning_rate_decay_steps: That is divided by 1 + steps / this. None keeps it constant.
         average_batch_size: The rows in one of its updates.
@@ -55,6 +56,7 @@ class NFSPConfig(GameConfig):
     target_period: Count = 8
     double_q: bool = False
     memory_capacity: Capacity | None = None
+    replay_growth: Positive | None = dataclasses.field(default=3.0, metadata={"before": None})
 
     average_learning_rate: Positive = 5e-3
     average_learning_rate_decay_steps: Count | None = 1_000_000
@@ -69,7 +71,7 @@ class NFSPConfig(GameConfig):
         "epsilon": {"low": 0.05, "high": 0.6, "log": True},
         "learning_rate": {"low": 0.005, "high": 0.1, "log": True},
         "average_learning_rate": {"low": 5e-4, "high": 0.02, "log": True},
-        "memory_capacity": {"low": 20_000, "high": 400_000, "log": True},
+        "replay_growth": {"low": 0.5, "high": 10.0, "log": True},
         "target_period": {"low": 2, "high": 64, "log": True},
     }
     presets_path = Path(__file__).with_name("presets.toml")

@@ -22,6 +22,13 @@ class Choice(NamedTuple):
     action: Tensor
 
 
+class _Recent(Memory):
+    def sample_latest(self, count: int, latest: Tensor, seed: Tensor) -> Any:
+        """A sample of the `latest` newest rows."""
+        ages = self._random_bits(count, seed) % tf.maximum(tf.minimum(self.size, latest), 1)
+        return self._read(self._slots(tf.maximum(self.size - 1 - ages, 0)), list(self.fields))
+
+
 class Memories:
     """The memory and the reservoir that one pair of networks learns from. `record` has the specs of one turn's."""
 
@@ -33,7 +40,7 @@ class Memories:
         self._choice_names = _names(choice)
         memory_rows = config.memory_capacity or _default_capacity(transition, DEFAULT_MEMORY_ROWS)
         reservoir_rows = config.reservoir_capacity or _default_capacity(choice, DEFAULT_RESERVOIR_ROWS)
-        self.memory = Memory(memory_rows, to_fields(self._transition_names, transition))
+        self.memory = _Recent(memory_rows, to_fields(self._transition_names, transition))
         self.reservoir = Reservoir(reservoir_rows, to_fields(self._choice_names, choice))
         self.variables = {"memory": self.memory, "reservoir": self.reservoir}
 
@@ -43,8 +50,10 @@ class Memories:
     def add_choices(self, choices: Choice, where: Tensor, seed: Tensor) -> None:
         self.reservoir.add(to_fields(self._choice_names, choices), where=where, seed=seed)
 
-    def transitions(self, count: int, seed: Tensor) -> GameTransition:
-        return from_fields(self._transition_names, self.memory.sample(count, seed))
+    def transitions(self, count: int, latest: Tensor | None, seed: Tensor) -> GameTransition:
+        """A sample of the `latest` newest, or of all."""
+        rows = self.memory.sample(count, seed) if latest is None else self.memory.sample_latest(count, latest, seed)
+        return from_fields(self._transition_names, rows)
 
     def choices(self, count: int, seed: Tensor) -> Choice:
         return from_fields(self._choice_names, self.reservoir.sample(count, seed))
