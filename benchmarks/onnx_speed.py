@@ -36,7 +36,9 @@ with tempfile.TemporaryDirectory() as folder:
     import tfrl
 
     path = f"{folder}/policy.onnx"
-    tfrl.load_policy(harness.HERE.parent / "saved_models/trpo-Pendulum-v1").export(path)
+    with tfrl.TRPO("Pendulum-v1") as agent:
+        agent.learn(1)
+    agent.policy.export(path)
     harness.compare(
         "One action, onnxruntime against Stable-Baselines3",
         lambda: harness.run(__file__, "measure", "onnx", path),

@@ -1,7 +1,6 @@
 """What a policy takes and gives, and how a model's output becomes an action."""
 
 import dataclasses
-import functools
 from typing import Any, Literal
 
 import keras
@@ -61,7 +60,7 @@ class Interface:
         overflowed, and the action there means nothing.
         """
         outputs, state = self._outputs(model, inputs)
-        valid = functools.reduce(tf.logical_and, (_each_row(_finite(each)) for each in tf.nest.flatten(outputs)))
+        valid = _each_row([_finite(each) for each in tf.nest.flatten(outputs)])
         return self._decision(outputs, inputs.get(MASK_KEY), inputs.get("noise")) | state | {"valid": valid}
 
     def serve(self, model: keras.Model, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -92,7 +91,7 @@ class Interface:
         limit = 1e30 if branches else tf.float32.max
         checks += [_finite(each, limit) for each in tf.nest.flatten(outputs)]
         outputs = tf.nest.map_structure(lambda each: tf.where(_finite(each, limit), each, 0.0), outputs)
-        valid = functools.reduce(tf.logical_and, map(_each_row, checks))
+        valid = _each_row(checks)
         return self._decision(outputs, mask, inputs.get("noise")) | state | {"valid": valid}
 
     def _outputs(self, model: keras.Model, inputs: dict[str, Tensor]) -> tuple[Any, dict[str, Tensor]]:
@@ -145,6 +144,7 @@ def _finite(values: Tensor, limit: float = tf.float32.max) -> Tensor:
     return tf.abs(values) <= limit
 
 
-def _each_row(flags: Tensor) -> Tensor:
-    """[batch]: whether all of a row's flags are set."""
-    return tf.reduce_all(flags, axis=list(range(1, flags.shape.rank))) if flags.shape.rank > 1 else flags
+def _each_row(flags: list[Tensor]) -> Tensor:
+    """[batch]: whether all of a row's flags are set. ONNX pays for each operation, and has no `reduce_all`."""
+    rows = [each if each.shape.rank == 2 else tf.reshape(each, [-1, each.shape[1:].num_elements()]) for each in flags]
+    return tf.cast(tf.reduce_min(tf.cast(tf.concat(rows, axis=1), tf.float32), axis=1), tf.bool)
