@@ -107,6 +107,6 @@ def test_only_the_latest_rows_are_replayed_and_their_number_grows(eager):
     agent, experience = made("kuhn_poker", memory_capacity=100, learning_starts=1)
     games, rows = agent._engine.local.values[0].state.games, tf.range(130)
     experience.add_transitions(GameTransition(rows, rows, tf.zeros(130), rows, rows < 0), rows >= 0)
-    for hands, first in [(3, 130 - 18), (12, 130 - 36), (10**6, 30)]:  # Kuhn has 12 distinct observations.
+    for hands, first in [(3, 130 - 12), (12, 130 - 24), (10**6, 30)]:  # Kuhn has 12 distinct observations.
         window = agent._window(games, tf.constant(hands))
         assert set(experience.transitions(3000, window, make_seed(0)).action.numpy()) == set(range(first, 130))
