@@ -97,10 +97,9 @@ def test_the_adapted_policy_also_plays_the_simultaneous_game_itself():
     game = pyspiel.load_game("goofspiel(num_cards=3)")
     policy = opinionated(game)
     adapted = openspiel_policy(policy, game)
-    values = [
-        expected_game_score.policy_value(each.new_initial_state(), [adapted] * 2) for each in (game, adapted.game)
-    ]
-    np.testing.assert_allclose(*values, atol=1e-9)
+    at_once = expected_game_score.policy_value(game.new_initial_state(), adapted)
+    in_turns = expected_game_score.policy_value(adapted.game.new_initial_state(), [adapted] * 2)
+    np.testing.assert_allclose(at_once, in_turns, atol=1e-9)
     bots = [openspiel_bot(policy, game, seat) for seat in (0, 1)]
     assert sum(evaluate_bots.evaluate_bots(game.new_initial_state(), bots, np.random.default_rng(0))) == 0
 
@@ -178,7 +177,7 @@ def test_the_approximate_exploitability_is_near_the_exact_one_also_where_payoffs
     result = tfrl.approximate_exploitability(RandomPolicy(), game, hands=10_000)
     low, high = result.confidence_interval
     exact = tfrl.exploitability(RandomPolicy(), game)
-    assert abs(result.mean - exact) < high - low < exact / 2 and "lower bound" in repr(result)
+    assert abs(result.mean - exact) < high - low < 0.25 and "lower bound" in repr(result)
 
 
 def test_the_callback_measures_when_it_is_due(monkeypatch):

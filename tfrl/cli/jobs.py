@@ -6,6 +6,7 @@ import multiprocessing.connection
 import os
 import signal
 import sys
+import threading
 import traceback
 import warnings
 from collections.abc import Callable, Hashable, Iterator
@@ -127,6 +128,7 @@ def _serve(
         os.setsid()  # The terminal's Ctrl-C would come as a second one.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     os.environ.update(variables)
+    tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which a cancelled job would leak.
     np.random.seed()
     warnings.showwarning = lambda message, *_: connection.send((News.WARNING, str(message)))
     try:

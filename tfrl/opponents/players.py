@@ -122,7 +122,7 @@ class _Network(Player):
         names = [*(leaf.name for leaf in games.observations.leaves), MASK_KEY, "player"]
         graph = decision_graph(self._policy, "probabilities", names)
 
-        def odds(record: Any) -> Tensor:
+        def odds(record: Any, _: Policy = self._policy) -> Tensor:  # A graph does not keep its variables alive.
             turn = games.turn(record)
             probabilities, valid = graph(*turn.observation, turn.action_mask, turn.player)
             return tf.where(tf.reshape(valid, [-1, 1]), probabilities, 0.0)
