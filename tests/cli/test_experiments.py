@@ -29,7 +29,7 @@ from tfrl.settings import annotations, meanings
 
 TINY = "--num-envs 2 --rollout-length 5 --hidden-sizes 4 --value-epochs 1 --cg-iterations 2 --episodes 2"
 DIAL = """
-import time, gymnasium, numpy as np
+import gymnasium, numpy as np
 
 class Dial(gymnasium.Env):
     observation_space = action_space = gymnasium.spaces.Box(-1, 1, (1,))
@@ -42,7 +42,6 @@ class Dial(gymnasium.Env):
         return self.np_random.uniform(-1, 1, 1).astype("f"), {}
 
     def step(self, action):
-        time.sleep(0.002)
         return np.zeros(1, "f"), self.pay + float(action[0]), True, False, {}
 
 def problem():
@@ -126,10 +125,10 @@ def test_seeds_stop_and_resume_as_a_whole_and_each_is_as_if_alone(run):
     finally:
         _, errors = finish(process, 130)
     assert "seed 7 failed" in errors and "resumes all seeds" in errors and not Path("all/seed3").exists()
-    assert list(Path().glob("all/seed2/checkpoints/step-*"))
-    shutil.rmtree("all/seed2")
-    steps = 20 + max(int(each.name[5:]) for each in Path().glob("all/seed1/checkpoints/step-*"))
-    output, errors = finish(start("-m", "tfrl", *command.split(), "--steps", steps, "--seeds", 7, 1, 3), 1)
+    assert list(Path().glob("all/seed1/checkpoints/step-*"))
+    shutil.rmtree("all/seed1")  # It is far ahead.
+    steps = 20 + max(int(each.name[5:]) for each in Path().glob("all/seed2/checkpoints/step-*"))
+    output, errors = finish(start("-m", "tfrl", *command.split(), "--steps", steps, "--seeds", 7, 2, 3), 1)
     assert "Seed 7 failed" in errors and re.search(rf"all +2 +{steps:,} +return", output)
 
     config = make_plan(parse(command.split())).config

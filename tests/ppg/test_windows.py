@@ -46,7 +46,13 @@ def test_windows_too_short_to_see_the_goal_reach_riccatis_cost_and_resume(tmp_pa
     agent.learn(590, run_dir=tmp_path)
     costs = agent.learn(600)["cost"]
     value = solve_continuous_are(problem.A, problem.B, problem.Q, problem.R)
-    np.testing.assert_allclose(agent.policy.act(np.eye(2)).T, -problem.B.T @ value, rtol=0.1)
+    x = starts = np.random.default_rng(0).normal(size=(200, 2))
+    spent = 0
+    for _ in range(800):
+        u = agent.policy.act(x)
+        spent += 0.01 * (np.sum(x**2) + np.sum(u**2))
+        x = x + 0.01 * np.column_stack([x[:, 1], u])
+    assert 1 < spent / np.einsum("bi,ij,bj", starts, value, starts) < 1.1
     assert costs.mean() == pytest.approx(np.trace(value), rel=0.4)
 
     unbroken = whole_state(agent)
