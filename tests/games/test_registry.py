@@ -27,7 +27,7 @@ def test_poker_needs_no_openspiel_and_other_names_say_what_to_install(monkeypatc
         (pyspiel.load_game("tiny_hanabi"), True),
         ("turn_based_simultaneous_game(game=matrix_rps())", True),
         ("matrix_rps", True),
-        (lambda: pettingzoo.make("parallel", "classic/rps-v2"), False),
+        pytest.param(lambda: pettingzoo.make("parallel", "classic/rps-v2"), False, id="parallel"),
         ("connect_four", False),
         ("negotiation", False),
         (ZooRelay, False),
