@@ -121,7 +121,7 @@ def test_an_export_steps_as_the_live_policy_does(trained, tmp_path):
     policy = trained.policy
     trained.save(tmp_path / "checkpoint")
     policy.export(tmp_path / "export")
-    loaded, rebuilt = (open_policy(tmp_path / each, None, None) for each in ("export", "checkpoint"))
+    loaded, rebuilt = (open_policy(tmp_path / each, None, None, {}) for each in ("export", "checkpoint"))
     flatbuffer = tf.lite.TFLiteConverter.from_saved_model(str(tmp_path / "export")).convert()
     runners = [
         loaded.saved.signatures["serving_default"],
