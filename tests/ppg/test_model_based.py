@@ -39,7 +39,7 @@ def test_a_run_resumes_bit_for_bit_and_opens_from_the_command_line(tmp_path):
     unbroken.learn(20, run_dir=tmp_path)
     observations = np.random.default_rng(0).normal(size=(4, 3))
     np.testing.assert_array_equal(
-        open_policy(tmp_path, None, None).act(observations), unbroken.policy.act(observations)
+        open_policy(tmp_path, None, None, {}).act(observations), unbroken.policy.act(observations)
     )
     assert unbroken.learn(40)["updates"].tolist() == resumed.learn(40, run_dir=tmp_path)["updates"].tolist() == [5, 5]
     assert_identical(whole_state(resumed), whole_state(unbroken))
