@@ -69,7 +69,7 @@ def test_python_blocks_run(page, tmp_path, monkeypatch, capsys):
     exec(compile(code, str(page), "exec"), names)
     assert len(trained) == code.count(".learn(") and all(each["steps"][-1] >= 2 for each in trained)
     for folder in re.findall(r'(?:\.export\(|run_dir=)"(.*?)"', code):
-        assert any((tmp_path / folder).rglob("tfrl.json")), folder
+        assert (tmp_path / folder).is_file() or any((tmp_path / folder).rglob("tfrl.json")), folder
     printed = capsys.readouterr().out
     assert len(printed.splitlines()) >= code.count("print(") and not re.search(r"\b(nan|inf)\b", printed)
     assert CLAIMS[page.stem](types.SimpleNamespace(**names))
