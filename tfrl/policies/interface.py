@@ -1,6 +1,7 @@
 """What a policy takes and gives, and how a model's output becomes an action."""
 
 import dataclasses
+import functools
 from typing import Any, Literal
 
 import keras
@@ -60,7 +61,8 @@ class Interface:
         overflowed, and the action there means nothing.
         """
         outputs, state = self._outputs(model, inputs)
-        valid = _each_row([_finite(each) for each in tf.nest.flatten(outputs)])
+        rows = (tf.reduce_all(_finite(each), list(range(1, each.shape.rank))) for each in tf.nest.flatten(outputs))
+        valid = functools.reduce(tf.logical_and, rows)
         return self._decision(outputs, inputs.get(MASK_KEY), inputs.get("noise")) | state | {"valid": valid}
 
     def serve(self, model: keras.Model, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
