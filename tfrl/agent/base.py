@@ -5,7 +5,6 @@ import contextlib
 import dataclasses
 import functools
 import time
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
@@ -26,17 +25,15 @@ from tfrl.engine.rounds import Engine, Iteration, Round, first_seed
 from tfrl.engine.state import Local, named_variables
 from tfrl.errors import CheckpointError, Flaw, NonFiniteError
 from tfrl.graph.functions import Deferred
-from tfrl.policies.interface import Interface
 from tfrl.policies.networks import Network, NetworkMaker, seeded_initializers
 from tfrl.policies.policy import Policy
 from tfrl.references import named_task
 from tfrl.runs import loop
-from tfrl.runs.bundles import Bundle
 from tfrl.runs.checkpoints import Checkpointer
 from tfrl.runs.run_folder import open_checkpoint
-from tfrl.settings import Natural, NonNegative, checked, completed
+from tfrl.settings import Natural, NonNegative, checked
 from tfrl.spaces.observations import Observations
-from tfrl.storage.files import PathLike, plain_path
+from tfrl.storage.files import PathLike
 from tfrl.task_record import TaskRecord
 
 ConfigT = TypeVar("ConfigT", bound=Config)
@@ -123,7 +120,7 @@ class Agent(abc.ABC, Generic[ConfigT]):
             adapted=self._adapted,
         )
         self._policy.origin = functools.partial(_origin, identity, task_name, self._engine.shared["seed"])
-        self._policy.trained_by = _trained_by(identity, self._config, self._policy)
+        self._policy.trained_by = training_record(identity, self._config, self._policy)
 
     @property
     def config(self) -> ConfigT:
@@ -319,7 +316,7 @@ class Agent(abc.ABC, Generic[ConfigT]):
             raise
         # The user may hold the policy already.
         kept = {name: getattr(before["_policy"], name) for name in ("writes_exports", "origin")}
-        kept["trained_by"] = _trained_by(before["_policy"].trained_by, config, self._policy)
+        kept["trained_by"] = training_record(before["_policy"].trained_by, config, self._policy)
         vars(before["_policy"]).update(vars(self._policy) | kept)
         self._policy = before["_policy"]
 
@@ -348,37 +345,8 @@ class Agent(abc.ABC, Generic[ConfigT]):
             raise ValueError("This agent is closed. Make a new one, and restore it from a checkpoint.")
 
 
-def rebuilt_policy(
-    agent_class: type[Agent[Any]], folder: Path, manifest: dict[str, Any], problem: Any, network: Network | None
-) -> Policy:
-    """The policy in an opened checkpoint, from an agent that has only its networks. Only PPG's needs its `problem`."""
-    agent = agent_class.__new__(agent_class)
-    maker = NetworkMaker(network) if network else None
-    interface = Interface.from_dict(manifest)
-    spec = TaskSpec(interface.observations, interface.actions, interface.masked, interface.players, maker)
-    config = agent_class.config_class.from_dict(completed(agent_class.config_class, manifest["config"]))
-    vars(agent).update(_config=config, problem=problem)
-    with warnings.catch_warnings(action="ignore"), seeded_initializers(0):  # Its warnings are about training.
-        parts = agent.build(agent._configured(spec))  # noqa: SLF001
-    if maker and maker.description != manifest["network"]:
-        raise CheckpointError(f"{folder} has the network {manifest['network']}, not {maker.description}.")
-    with plain_path(folder) as plain:
-        Bundle(plain / "shared", folder, named_variables(parts.state), parts.added_later, whole=False).assign()
-    parts.policy.trained_by = _trained_by(manifest, config, parts.policy)
-    return parts.policy
-
-
-def record_command(agent: Agent[Any], command: dict[str, Any]) -> None:
-    """Keeps JSON data on how the command line made the agent in its run's settings and checkpoints."""
-    agent._checkpointer.command = command  # noqa: SLF001
-
-
-def devices_of(agent: Agent[Any]) -> str:
-    """Where this process trains it, in words."""
-    return agent._replicas.devices  # noqa: SLF001
-
-
-def _trained_by(identity: Mapping[str, Any], config: Config, policy: Policy) -> dict[str, Any]:
+def training_record(identity: Mapping[str, Any], config: Config, policy: Policy) -> dict[str, Any]:
+    """A policy's `trained_by`."""
     made = {"config": config.to_dict(), "image_axes": policy.interface.observations.image_axes}
     return {"agent": identity["agent"], "network": identity["network"], **made}
 

@@ -9,7 +9,7 @@ import sys
 import threading
 import traceback
 import warnings
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -91,6 +91,15 @@ class Jobs:
                 self.running[key].process.join(10)
                 self.cancel(key)
             yield key, kind, value
+
+    def run_all(self, work: Mapping[Any, tuple[Any, ...]]) -> Iterator[tuple[Any, News, Any]]:
+        """Starts each function with its arguments as room comes free, and gives the news until all have ended."""
+        waiting = list(work)
+        while self.running or (waiting and not self.interruption_code):
+            if waiting and self.has_room:
+                key = waiting.pop(0)
+                self.start(key, *work[key])
+            yield from self.news()
 
     def cancel(self, key: Hashable) -> None:
         """Ends a job at once."""

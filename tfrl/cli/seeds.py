@@ -26,7 +26,6 @@ def run_seeds(arguments: argparse.Namespace) -> int:
     first = plans[seeds[0]]
     folder = first.run_dir.parent
     print(f"Training {arguments.entry.name} on {first.task} to {first.steps:,} steps, with {len(seeds)} seeds.")
-    waiting = list(seeds)
     steps = dict.fromkeys(seeds, 0)
     scores: dict[int, tuple[str, float]] = {}
     total = sum(plan.steps for plan in plans.values())
@@ -34,19 +33,15 @@ def run_seeds(arguments: argparse.Namespace) -> int:
         open_jobs(arguments.jobs, tracebacks=arguments.traceback) as jobs,
         tqdm(total=total, desc=f"{len(seeds)} seeds", unit="step", unit_scale=True, disable=None) as bar,
     ):
-        while jobs.running or (waiting and not jobs.interruption_code):
-            if waiting and jobs.has_room:
-                seed = waiting.pop(0)
-                jobs.start(seed, _train_seed, plans[seed])
-            for seed, kind, value in jobs.news():
-                if kind is News.REPORT:
-                    steps[seed] = value
-                    bar.update(sum(min(steps[each], plans[each].steps) for each in seeds) - bar.n)
-                elif kind is News.DONE:
-                    *scores[seed], devices = value
-                    bar.write(f"Seed {seed}: {value[0]} {value[1]:.5g} after {steps[seed]:,} steps on {devices}")
-                elif kind is News.FAILED:
-                    bar.write(f"tfrl: seed {seed} failed. {value}", sys.stderr)
+        for seed, kind, value in jobs.run_all({seed: (_train_seed, plan) for seed, plan in plans.items()}):
+            if kind is News.REPORT:
+                steps[seed] = value
+                bar.update(sum(min(steps[each], plans[each].steps) for each in seeds) - bar.n)
+            elif kind is News.DONE:
+                *scores[seed], devices = value
+                bar.write(f"Seed {seed}: {value[0]} {value[1]:.5g} after {steps[seed]:,} steps on {devices}")
+            elif kind is News.FAILED:
+                bar.write(f"tfrl: seed {seed} failed. {value}", sys.stderr)
         code = jobs.interruption_code
     if code:
         print("Stopped. The same command resumes all seeds.", file=sys.stderr)
@@ -61,7 +56,7 @@ def run_seeds(arguments: argparse.Namespace) -> int:
 
 
 def _train_seed(report: Callable[[int], None], plan: Plan) -> tuple[Any, ...]:
-    from tfrl.agent.base import devices_of
+    from tfrl.agent.access import devices_of
 
     with new_agent(plan) as agent:
         train(agent, plan, [lambda _, metrics: report(int(metrics["steps"]))], progress=False)

@@ -23,7 +23,7 @@ def find_policy(
     """The folder of an export that holds the policy, or else the policy, rebuilt from a checkpoint."""
     if stored_format(source) is None and not (source / "checkpoints").is_dir():
         raise ValueError(f"{source} is not an export, a checkpoint or a run folder with checkpoints.")
-    from tfrl.agent.base import rebuilt_policy
+    from tfrl.agent.access import rebuilt_policy
     from tfrl.runs.checkpoints import POLICY
     from tfrl.runs.run_folder import open_checkpoint
 

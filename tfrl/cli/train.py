@@ -30,7 +30,7 @@ def run(arguments: argparse.Namespace) -> int:
     run_dir = plan.run_dir
 
     strategy = _strategy("multi-worker" if arguments.local_cluster else arguments.strategy)
-    from tfrl.agent.base import devices_of
+    from tfrl.agent.access import devices_of
 
     with new_agent(plan, strategy) as agent:
         chief = agent.policy.writes_exports

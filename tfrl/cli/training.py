@@ -15,7 +15,7 @@ _EVALUATION_SEED = 1_000_000
 
 def new_agent(plan: Plan, strategy: Any = None) -> Any:
     """The agent before its first step."""
-    from tfrl.agent.base import record_command
+    from tfrl.agent.access import record_command
 
     entry = find_agent(plan.agent)
     task = find_task(entry.config, plan.task, plan.task_args, compiled=plan.compiled)

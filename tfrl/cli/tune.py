@@ -113,16 +113,11 @@ def _measure(study: "Study", jobs: Jobs, name: str, plan: Plan, count: int) -> R
 
 def _results(jobs: Jobs, work: dict[str, tuple[Any, ...]], keep: Callable[[str, Any], Any] = lambda *_: None) -> bool:
     """Runs functions with their arguments, and raises if one fails. False means that a signal came."""
-    waiting = list(work)
-    while jobs.running or (waiting and not jobs.interruption_code):
-        if waiting and jobs.has_room:
-            key = waiting.pop(0)
-            jobs.start(key, *work[key])
-        for key, kind, value in jobs.news():
-            if kind is News.FAILED:
-                raise ValueError(f"{key} failed. {value}")
-            if kind is News.DONE:
-                keep(key, value)
+    for key, kind, value in jobs.run_all(work):
+        if kind is News.FAILED:
+            raise ValueError(f"{key} failed. {value}")
+        if kind is News.DONE:
+            keep(key, value)
     return not jobs.interruption_code
 
 
