@@ -94,8 +94,8 @@ def test_a_nonlinear_time_dependent_problem_with_bounds_and_a_terminal_cost(kind
 
 
 def test_euler_comes_close_on_the_same_problem():
-    result = PolicyGradient(problem(forced_pendulum, BOUND), model(), method=Euler(step=1e-3))(X0)
-    assert_matches(result, forced_pendulum, BOUND, rtol=2e-2)
+    result = PolicyGradient(problem(forced_pendulum, BOUND), model(), method=Euler(step=1e-4))(X0)
+    assert_matches(result, forced_pendulum, BOUND, rtol=2e-3)
 
 
 def test_a_stiff_problem_needs_bdf_and_is_right_with_it():
