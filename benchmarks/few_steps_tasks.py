@@ -33,9 +33,9 @@ TASKS = {
 }
 
 
-def mean_return(act, envs):
+def mean_return(act, envs, seed=EVALUATION_SEED):
     """Over one episode of each environment. `act` takes a batch."""
-    playing = {env: env.reset(seed=EVALUATION_SEED + index)[0] for index, env in enumerate(envs)}
+    playing = {env: env.reset(seed=seed + index)[0] for index, env in enumerate(envs)}
     total = 0.0
     while playing:
         for env, action in zip(list(playing), act(np.stack(list(playing.values()))), strict=True):

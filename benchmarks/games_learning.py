@@ -65,7 +65,7 @@ def simultaneous(seeds):
     goofspiel = "goofspiel(num_cards=4,imp_info=True,points_order=descending)"
     uniform = tfrl.exploitability(Uniform(), goofspiel)
     for seed in seeds:
-        adapted = tfrl.games.openspiel_policy(trained(throws, 500_000, seed), throws)
+        adapted = tfrl.games.openspiel_policy(trained(throws, 1_000_000, seed), throws)
         mixes = [list(adapted.action_probabilities(throws.new_initial_state(), seat).values()) for seat in (0, 1)]
         print(f"seed {seed}: {np.abs(mixes - EQUILIBRIUM).max():.4f} from the equilibrium", flush=True)
         exact = tfrl.exploitability(trained(goofspiel, 1_000_000, seed), goofspiel)

@@ -74,6 +74,22 @@ def test_the_target(options, expected):
     np.testing.assert_allclose(agent._targets(replay.sample(2, 0)), [expected] * 2, 1e-6)
 
 
+@pytest.mark.parametrize(
+    ("online", "double_q", "next_value"),
+    [([[6, 0, 3], [5, 1]], True, 5.5), ([[60, 0, 30], [50, 10]], True, 8.5), ([[60, 0, 30], [50, 10]], False, 35)],
+)
+def test_a_clipped_target_takes_the_lower_networks_value(online, double_q, next_value):
+    agent, replay = make(BARE, clipped_q=True, double_q=double_q)
+    fix_values(agent._q, *online)
+    fix_values(agent._target.model, [1, 50, 3], [16, 20])
+    np.testing.assert_allclose(agent._targets(replay.sample(1, 0)), [1 + 0.5 * next_value], 1e-6)
+
+
+def test_clipping_without_a_target_network_warns():
+    with pytest.warns(UserWarning, match="clipped_q has no effect"):
+        make(BARE, clipped_q=True, target_period=None)
+
+
 def test_priorities_are_the_summed_absolute_errors_and_weights_scale_the_loss():
     agent, replay = make(
         BARE, [3.0, 11.0], True, prioritized=True, priority_exponent=1, importance_exponent=1, batch_size=400
@@ -189,11 +205,11 @@ def test_each_critic_has_its_own_error_and_their_mean_chooses_and_bootstraps():
 
 def test_a_residual_trunk_normalises_each_layer_and_adds_those_of_equal_size():
     agent, _ = make(BARE, trunk_sizes=(4, 4), residual_trunk=True)
-    first, _, _, _, second, _, _, _, *heads = agent._q.get_weights()
+    first, _, second, _, *heads = agent._q.get_weights()
     features = np.float32([[1, -2, 3, 0.5]])
 
     def layer(values):
-        return np.maximum((values - values.mean()) / values.std(), 0)
+        return np.maximum(values / np.sqrt(np.mean(values**2)), 0)
 
     trunk = layer(features @ first) + layer(layer(features @ first) @ second)
     [value] = (each for each in heads if each.shape == (4, 1))

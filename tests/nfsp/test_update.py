@@ -103,10 +103,12 @@ def test_each_setting_of_the_best_response_changes_what_it_learns(change, eager)
     assert learned() != learned(**change)
 
 
-def test_only_the_latest_rows_are_replayed_and_their_number_grows(eager):
+def test_replay_fades_with_age_and_ever_more_slowly(eager):
     agent, experience = made("kuhn_poker", memory_capacity=100, learning_starts=1)
     games, rows = agent._engine.local.values[0].state.games, tf.range(130)
     experience.add_transitions(GameTransition(rows, rows, tf.zeros(130), rows, rows < 0), rows >= 0)
-    for hands, first in [(3, 130 - 12), (12, 130 - 24), (10**6, 30)]:  # Kuhn has 12 distinct observations.
-        window = agent._window(games, tf.constant(hands))
-        assert set(experience.transitions(3000, window, make_seed(0)).action.numpy()) == set(range(first, 130))
+    for hands, mean_age in [(3, 12), (75, 60), (3 * 10**16, 12 * 10**8)]:  # Kuhn has 12 distinct observations.
+        sample = experience.transitions(50_000, agent._age(games, tf.constant(hands, tf.int64)), make_seed(0))
+        chances = np.exp(-np.arange(100) / mean_age)
+        found = np.bincount(129 - sample.action.numpy(), minlength=100) / 50_000
+        np.testing.assert_allclose(found.cumsum(), chances.cumsum() / chances.sum(), atol=0.01)

@@ -131,5 +131,6 @@ def check_info_keys(keys: tuple[str, ...]) -> None:
 
 
 def presets(config: type[Config]) -> dict[str, dict[str, Any]]:
-    """The tables in a config's presets file."""
-    return tomllib.loads(config.presets_path.read_text(encoding="utf-8-sig")) if config.presets_path else {}
+    """The tables in a config's presets file. TOML has no None, so "none" stands for it."""
+    tables = tomllib.loads(config.presets_path.read_text(encoding="utf-8-sig")) if config.presets_path else {}
+    return {name: {key: None if each == "none" else each for key, each in own.items()} for name, own in tables.items()}

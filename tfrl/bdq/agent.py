@@ -77,6 +77,10 @@ class BDQ(EnvAgent[BDQConfig]):
             warnings.warn(message, stacklevel=3)
         if config.bin_growth_steps and max(actions.bins or [0]) <= 3:
             raise ValueError("bin_growth_steps has no effect without a Box of over 3 bins. Set it to None.")
+        if config.bin_smoothing and actions.bins is None:
+            raise ValueError(f"bin_smoothing has no effect without a Box, as in {actions.space}. Set it to None.")
+        if config.clipped_q and not config.target_period:
+            warnings.warn("clipped_q has no effect without a target network. Set target_period.", stacklevel=3)
         units = sum(config.trunk_sizes) + len(actions.sizes) * (actions.widest + sum(config.head_sizes))
         rows = config.batch_size
         if config.recurrent_size:
@@ -248,11 +252,18 @@ class BDQ(EnvAgent[BDQConfig]):
         """The mean over branches of the value of the best legal choice, [batch]."""
         actions = self._spec.actions
         values = actions.pad(self._target_model(target_features, training=False))
-        online = self._advantages(online_features, training=False) if self.config.double_q and self._target else None
         legal = actions.legal(mask)
         # The step that meets a time limit need not come with a mask, but it must bootstrap.
         legal |= actions.legal() & ~tf.reduce_any(legal, axis=-1, keepdims=True)
-        return tf.reduce_mean(greedy_value(values, legal, online), axis=-1)
+        double = self.config.double_q and self._target
+
+        def best(values: Tensor, chooser: Tensor | None = None) -> Tensor:
+            return tf.reduce_mean(greedy_value(values, legal, chooser), axis=-1)
+
+        if self.config.clipped_q:
+            online = actions.pad(self._q(online_features, training=False))
+            return tf.minimum(best(values, online if double else None), best(online))
+        return best(values, self._advantages(online_features, training=False) if double else None)
 
     def _target_values(self, reward: Tensor, terminated: Tensor, next_value: Tensor, extra_steps: Any) -> Tensor:
         steps = 1 + tf.cast(extra_steps, tf.float32)

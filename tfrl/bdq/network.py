@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl.bdq.bins import Hierarchy, hierarchy
+from tfrl.bdq.bins import Hierarchy, hierarchy, smoothing
 from tfrl.bdq.config import BDQConfig
 from tfrl.extend import TaskSpec
 
@@ -29,9 +29,11 @@ class QNetwork(NamedTuple):
 def q_network(spec: TaskSpec, encoder: keras.Layer, config: BDQConfig) -> QNetwork:
     """A new network. The critics share what comes before the trunk's dense layers."""
     actions = spec.actions
-    growth = hierarchy(actions) if config.bin_growth_steps else None
+    linked = hierarchy(actions) if config.bin_growth_steps else None
+    if config.bin_smoothing:
+        linked = smoothing(actions, config.bin_smoothing)
     # A mean over all bins would give the corrections of the unexplored ones a gradient.
-    centered = actions.legal() & (growth.levels == 0) if growth else actions.legal()
+    centered = actions.legal() & (linked.levels == 0) if linked else actions.legal()
     scale = 1 / (len(actions.sizes) + 1)
 
     def critic(features: keras.KerasTensor) -> tuple[keras.KerasTensor, keras.KerasTensor]:
@@ -39,7 +41,7 @@ def q_network(spec: TaskSpec, encoder: keras.Layer, config: BDQConfig) -> QNetwo
         if config.scale_trunk_gradient:
             trunk = _apply(lambda each: scale_gradient(each, scale), trunk, trunk.shape[1:])
         value = spec.head(trunk, 1, config.head_sizes, config.activation, gain=_OUTPUT_GAIN)
-        advantages = _advantages(trunk, actions, config, growth)
+        advantages = _advantages(trunk, actions, config, linked)
         values = _apply(lambda each: dueling_values(each[0][:, 0], each[1], centered), [value, advantages], shape)
         return values, advantages
 
@@ -86,14 +88,19 @@ def _trunk(values: keras.KerasTensor, spec: TaskSpec, config: BDQConfig) -> kera
     for depth, size in enumerate(config.trunk_sizes):
         layer = spec.head(values, size, gain=math.sqrt(2))
         if config.residual_trunk:
-            layer = keras.layers.LayerNormalization(epsilon=1e-5, dtype="float32")(layer)
+            layer = _apply(_unit_rms, layer, (size,))
         layer = keras.layers.Activation(config.activation, dtype="float32")(layer)
         skips = config.residual_trunk and depth and values.shape[-1] == size
         values = keras.layers.Add(dtype="float32")([values, layer]) if skips else layer
     return values
 
 
-def _advantages(trunk: keras.KerasTensor, actions: Any, config: BDQConfig, growth: Hierarchy | None) -> Any:
+def _unit_rms(values: Tensor) -> Tensor:
+    """RMSNorm (Zhang and Sennrich 2019) with no gain. Keras's layers take several more passes over the batch."""
+    return values * tf.math.rsqrt(tf.reduce_mean(tf.square(values), axis=-1, keepdims=True) + 1e-6)
+
+
+def _advantages(trunk: keras.KerasTensor, actions: Any, config: BDQConfig, linked: Hierarchy | None) -> Any:
     """[batch, branch, widest]. Each branch has its own weights, but a layer is one product for all of them."""
     branches = len(actions.sizes)
     sizes = (*config.head_sizes, actions.widest)
@@ -107,19 +114,19 @@ def _advantages(trunk: keras.KerasTensor, actions: Any, config: BDQConfig, growt
     for depth, size in enumerate(sizes, start=1):
         gain, activation = (_OUTPUT_GAIN, None) if depth == len(sizes) else (math.sqrt(2), config.activation)
         start = keras.initializers.RandomNormal(stddev=gain / math.sqrt(values.shape[-1]))
-        if growth and depth == len(sizes):
-            start = _coarse_only(start, growth.levels.ravel() if depth == 1 else growth.levels[:, None])
+        if linked and depth == len(sizes):
+            start = _coarse_only(start, linked.levels.ravel() if depth == 1 else linked.levels[:, None])
         options = {"activation": activation, "kernel_initializer": start, "dtype": "float32"}
         if depth == 1:  # As an einsum, this layer's gradient would transpose the largest weights twice.
             values = keras.layers.Dense(branches * size, **options)(values)
             values = keras.layers.Reshape((branches, size), dtype="float32")(values)
         else:
             values = keras.layers.EinsumDense("bni,nio->bno", (branches, size), bias_axes="no", **options)(values)
-    if not growth:
+    if not linked:
         return values
-    if (growth.basis == growth.basis[0]).all():  # One product is faster than one for each branch.
-        return _apply(lambda each: tf.einsum("bni,io->bno", each, growth.basis[0]), values, values.shape[1:])
-    return _apply(lambda each: tf.einsum("bni,nio->bno", each, growth.basis), values, values.shape[1:])
+    if (linked.basis == linked.basis[0]).all():  # One product is faster than one for each branch.
+        return _apply(lambda each: tf.einsum("bni,io->bno", each, linked.basis[0]), values, values.shape[1:])
+    return _apply(lambda each: tf.einsum("bni,nio->bno", each, linked.basis), values, values.shape[1:])
 
 
 def _coarse_only(start: Callable[..., Tensor], levels: np.ndarray) -> Any:

@@ -1,5 +1,6 @@
 """Building graphs that compile with XLA, in whole or in part."""
 
+import ctypes
 import functools
 import re
 import threading
@@ -15,6 +16,7 @@ T = TypeVar("T")
 #: steps of a Python environment, calling a program costs more than the arithmetic in a small one.
 Deferred = Callable[[], T]
 
+_ALIGNMENT = 64  # TensorFlow aborts on a tensor that starts at any other multiple of bytes.
 _tracing = threading.local()
 
 
@@ -50,7 +52,18 @@ def on_arrays(graph: tf.types.experimental.ConcreteFunction) -> Callable[..., li
 
     def call(*arrays: np.ndarray) -> list[np.ndarray]:
         # An ordinary call matches its arguments and changes threads, which takes longer than a small network does.
-        arguments = [*map(tf.constant, arrays), *captured]
+        arguments = [*map(_as_tensor, arrays), *captured]
         return [each.numpy() for each in tf.raw_ops.StatefulPartitionedCall(args=arguments, Tout=dtypes, f=graph)]
 
     return call
+
+
+def _as_tensor(array: np.ndarray) -> tf.Tensor:
+    """A copy, by DLPack. `tf.constant` runs an operation, which takes half as long as a small network."""
+    if not array.size:
+        return tf.constant(array)
+    room = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(room.data)) % _ALIGNMENT
+    copy = np.ndarray(array.shape, array.dtype, room, start)
+    copy[...] = array
+    return tf.experimental.dlpack.from_dlpack(copy.__dlpack__())

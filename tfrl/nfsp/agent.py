@@ -109,7 +109,7 @@ class NFSP(GameAgent[NFSPConfig]):
             return greedy_value(outputs(learner.target.model, turn), turn.action_mask, online)
 
         def loss(local: _Local, seed: Tensor) -> Tensor:
-            batch = local.memories[owner].transitions(size, self._window(local.games, round.steps), seed)
+            batch = local.memories[owner].transitions(size, self._age(local.games, round.steps), seed)
             next_values = local.games.of_records(next_value, size)(batch.next_record)
             # The discount applies once for each of the player's own decisions.
             targets = td_target(batch.reward, batch.terminated, next_values, config.discount)
@@ -121,12 +121,12 @@ class NFSP(GameAgent[NFSPConfig]):
         seed = fold(fold(round.seed, 0), owner)
         return learner.optimizer.fit(loss, round.local, updates=updates, seed=seed, learning_rate=rate) | {"rows": rows}
 
-    def _window(self, games: GameBatch, steps: Tensor) -> Tensor | None:
-        """How many of the latest rows are replayed. Too few give noisy values, and too many a stale opponent."""
+    def _age(self, games: GameBatch, steps: Tensor) -> Tensor | None:
+        """The mean age of replayed rows. Too low an age gives noisy values, and too high a stale opponent."""
         if self.config.replay_growth is None:
             return None
         views = min(games.num_views or _MOST_VIEWS, _MOST_VIEWS)
-        return tf.cast(self.config.replay_growth * tf.sqrt(views * tf.cast(steps, tf.float64)), tf.int64)
+        return self.config.replay_growth * tf.sqrt(views * tf.cast(steps, tf.float64))
 
     def _fit_average(self, owner: int, round: Round) -> dict[str, Any]:
         config = self.config

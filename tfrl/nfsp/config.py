@@ -29,7 +29,7 @@ class NFSPConfig(GameConfig):
         target_period: The updates between copies to its target network.
         double_q: Whether the online network picks the action that the target network values.
         memory_capacity: The rows of its memory. None means 200,000, or 256 MiB if that is less.
-        replay_growth: Only the latest rows are replayed: this times the root of hands times distinct observations.
+        replay_growth: The mean age of replayed rows is this times the root of hands times distinct observations.
         average_learning_rate: The average policy's first rate.
         average_learning_rate_decay_steps: That is divided by 1 + steps / this. None keeps it constant.
         average_batch_size: The rows in one of its updates.

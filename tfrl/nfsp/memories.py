@@ -23,10 +23,11 @@ class Choice(NamedTuple):
 
 
 class _Recent(Memory):
-    def sample_latest(self, count: int, latest: Tensor, seed: Tensor) -> Any:
-        """A sample of the `latest` newest rows."""
-        ages = self._random_bits(count, seed) % tf.maximum(tf.minimum(self.size, latest), 1)
-        return self._read(self._slots(tf.maximum(self.size - 1 - ages, 0)), list(self.fields))
+    def sample_recent(self, count: int, age: Tensor, seed: Tensor) -> Any:
+        """A sample in which a row's chance falls by a factor of e with each `age` newer rows."""
+        shares = tf.cast(self._random_bits(count, seed), tf.float64) * 2.0**-63
+        ages = -age * tf.math.log1p(shares * tf.math.expm1(-tf.cast(self.size, tf.float64) / age))
+        return self._read(self._slots(tf.maximum(self.size - 1 - tf.cast(ages, tf.int64), 0)), list(self.fields))
 
 
 class Memories:
@@ -50,9 +51,9 @@ class Memories:
     def add_choices(self, choices: Choice, where: Tensor, seed: Tensor) -> None:
         self.reservoir.add(to_fields(self._choice_names, choices), where=where, seed=seed)
 
-    def transitions(self, count: int, latest: Tensor | None, seed: Tensor) -> GameTransition:
-        """A sample of the `latest` newest, or of all."""
-        rows = self.memory.sample(count, seed) if latest is None else self.memory.sample_latest(count, latest, seed)
+    def transitions(self, count: int, age: Tensor | None, seed: Tensor) -> GameTransition:
+        """A sample whose rows have that mean age, if the memory is large enough, or a uniform one."""
+        rows = self.memory.sample(count, seed) if age is None else self.memory.sample_recent(count, age, seed)
         return from_fields(self._transition_names, rows)
 
     def choices(self, count: int, seed: Tensor) -> Choice:

@@ -251,12 +251,12 @@ def decision_graph(policy: Policy, wanted: str | Sequence[str], names: list[str]
 
     def decide(*tensors: tf.Tensor) -> tuple[tf.Tensor, ...]:
         given = dict(zip(names, tensors, strict=True))
-        count = tf.shape(tensors[0])[0]
-        for name in specs.keys() - given.keys():
-            given[name] = tf.fill([count, *specs[name].shape[1:]], True if name == MASK_KEY else 0.0)
         if policy.saved is None:
             outputs = policy.interface.decide(policy.model, given)
         else:
+            count = tf.shape(tensors[0])[0]
+            for name in specs.keys() - given.keys():
+                given[name] = tf.fill([count, *specs[name].shape[1:]], True if name == MASK_KEY else 0.0)
             outputs = policy.saved.decide(*(given[name] for name in specs))
         valid = outputs.get("valid", tf.constant(True))  # The first exports had no such output.
         return *(outputs[name] for name in tf.nest.flatten(wanted)), valid
