@@ -3,6 +3,8 @@ import tempfile
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+# Each core has a process of its own, whose idle threads would spin on the others.
+os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 # Tests spend their time compiling. Plain kernels compile in a quarter of the time, and one cache serves all processes.
 os.environ.setdefault(
     "XLA_FLAGS",

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium import spaces
-from support.agents import collect_once, halves, shared_state, update_once
+from support.agents import assert_identical, collect_once, halves, shared_state, update_once, whole_state
+from support.compiled_tasks import CompiledShop
+from support.tasks import ORDER_MASK
 
 import tfrl
 from tfrl.bdq import EpsilonGreedy
@@ -256,6 +258,19 @@ def test_updates_on_two_devices_equal_those_on_one(mirrored, monkeypatch):
     assert expected["updates"] == 4 and expected.pop("memory_size") == 2 * actual["memory_size"]
     for name, value in (shared_state(one) | expected).items():
         np.testing.assert_allclose((shared_state(two) | actual)[name], value, rtol=1e-3, atol=1e-5, err_msg=name)
+
+
+def test_the_continuous_recipe_learns_masked_mixed_actions_on_two_devices_and_resumes_and_exports(mirrored, tmp_path):
+    small = {"trunk_sizes": (16, 16), "batch_size": 16, "learning_starts": 500, "memory_capacity": 2000}
+    config = dataclasses.replace(tfrl.BDQConfig.preset("continuous"), **small, discount=0.5, prioritized=True)
+    first, second = (tfrl.BDQ(CompiledShop(), config, strategy=mirrored) for _ in range(2))
+    first.learn(1000, run_dir=tmp_path / "run")
+    first.learn(4000)
+    second.learn(4000, run_dir=tmp_path / "run")
+    assert_identical(whole_state(first), whole_state(second))
+    second.policy.export(tmp_path / "export")
+    order = tfrl.load_policy(tmp_path / "export").act([0, 0], action_mask=ORDER_MASK)
+    assert (order["mode"], order["amount"][0]) == (3, 25)
 
 
 def acting_in(action_space, closed):

@@ -40,6 +40,15 @@ def test_batches_of_any_size_share_one_graph(discrete):
     assert discrete._graphs == graphs
 
 
+def test_an_array_of_any_layout_gives_the_same_actions(discrete):
+    rows = np.random.default_rng(0).normal(size=(9, 3)).astype(np.float32)
+    expected = discrete.act(rows, action_mask=np.ones(4)).tolist()
+    unaligned = np.frombuffer(b"x" + rows.tobytes(), np.float32, offset=1).reshape(9, 3)
+    for layout in (unaligned, np.asfortranarray(rows), np.repeat(rows, 2, axis=1)[:, ::2]):
+        assert discrete.act(layout).tolist() == expected
+    assert discrete.act(rows[:0]).shape == (0,)
+
+
 def test_draws_follow_the_masked_probabilities_and_the_seed(discrete):
     options = {"action_mask": [1, 0, 1, 1], "deterministic": False}
     draws = discrete.act(np.zeros((4000, 3)), seed=0, **options)
