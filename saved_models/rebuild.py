@@ -11,6 +11,7 @@ from tfrl.cli.catalog import find_agent, find_task
 EPISODES = {
     "trpo-Pendulum-v1": 20,
     "bdq-Pendulum-v1": 20,
+    "bdq-HalfCheetah-v5": 20,
     "modelbasedppg-Pendulum-v1": 20,
     "ppg-pendulum": 1000,
     "nfsp-leduc_poker": None,

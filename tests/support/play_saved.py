@@ -1,5 +1,6 @@
 """Scores each of the saved models with TensorFlow and independent simulators. tfrl cannot be imported here."""
 
+import functools
 import json
 import sys
 from pathlib import Path
@@ -15,11 +16,11 @@ from open_spiel.python.algorithms import exploitability  # noqa: E402
 from scipy.integrate import solve_ivp  # noqa: E402
 
 
-def on_gymnasiums_pendulum(serve):
-    envs = gymnasium.make_vec("Pendulum-v1", 20, vectorization_mode="sync")
+def on_gymnasium(task, serve):
+    envs = gymnasium.make_vec(task, 20, vectorization_mode="sync")
     observation, total = envs.reset(seed=0)[0], 0.0
-    for _ in range(200):
-        observation, reward, *_ = envs.step(serve(observation=tf.constant(observation))["action"].numpy())
+    for _ in range(gymnasium.spec(task).max_episode_steps):
+        observation, reward, *_ = envs.step(serve(observation=tf.constant(observation, tf.float32))["action"].numpy())
         total += reward.mean()
     return total
 
@@ -48,7 +49,8 @@ def on_leduc(serve):
     return exploitability.exploitability(game, table)
 
 
-PLAYERS = {"Pendulum-v1": on_gymnasiums_pendulum, "pendulum": on_the_continuous_pendulum, "leduc_poker": on_leduc}
+PLAYERS = {task: functools.partial(on_gymnasium, task) for task in ("Pendulum-v1", "HalfCheetah-v5")}
+PLAYERS |= {"pendulum": on_the_continuous_pendulum, "leduc_poker": on_leduc}
 scores = {}
 for folder in map(Path, sys.argv[1:]):
     model = tf.saved_model.load(str(folder))
