@@ -28,8 +28,6 @@ ABLATIONS = {
     "plain-trunk": {"residual_trunk": False},
     "unclipped": {"clipped_q": False},
     "unsmoothed": {"bin_smoothing": None},
-    "growing-bins": {"bin_smoothing": None, "bins": 9, "bin_growth_steps": 50_000},
-    "two-critics": {"critics": 2},
 }
 
 

@@ -30,7 +30,6 @@ def test_every_preset_is_valid(name):
         ({"exploration": "boltzmann"}, "EpsilonGreedy or GaussianNoise"),
         ({"priority_exponent": 0.5}, "prioritized=True"),
         ({"target_period": None, "target_rate": 0.01}, "target_period=1"),
-        ({"bin_smoothing": 0.3, "bin_growth_steps": 9}, "do not go together"),
     ],
 )
 def test_bad_or_idle_settings_are_refused(settings, message):

@@ -17,7 +17,7 @@ def choices(exploration, sizes, best, *, chance=0.0, mask=None, firsts=(False,))
     explorer = Explorer(exploration, actions, ENVS)
     values = tf.where(actions.legal(), tf.one_hot([best] * ENVS, actions.widest), 9.0)
     legal = actions.legal(None if mask is None else tf.constant([mask] * ENVS, tf.int32) == 1)
-    noise = explorer.draw(tf.fill([len(firsts)], chance), make_seed(0), tf.range(len(firsts), dtype=tf.int64))
+    noise = explorer.draw(tf.fill([len(firsts)], chance), make_seed(0))
     return np.array(
         [
             explorer.choose(values, legal, tf.fill([ENVS], first), noise._make(each[time] for each in noise))

@@ -191,18 +191,6 @@ def test_a_shared_error_is_that_of_the_branches_mean(shared, expected):
     assert fit(agent)["loss"] == pytest.approx(expected)
 
 
-def test_each_critic_has_its_own_error_and_their_mean_chooses_and_bootstraps():
-    agent, replay = make(BARE, [10.0], critics=2, shared_error=True, target_period=None)
-    values = iter([[2], [4]])
-    advantages = iter([[5, 1, 0, 3, 1, 99], [0, 8, 4, 0, 8, 99]])
-    biases = {(1,): values, (6,): advantages}
-    agent._q.set_weights([np.array(next(biases.get(each.shape, iter([0 * each])))) for each in agent._q.get_weights()])
-    np.testing.assert_allclose(agent._q(tf.ones([1, 4])), [[2.5, 4.5, 2, 1.5, 4.5]])
-    assert agent.policy.act(np.ones(4), action_mask=[1] * 5).tolist() == [1, 1]
-    np.testing.assert_allclose(agent._targets(replay.sample(1, 0)), [12.25])
-    assert fit(agent)["loss"] == pytest.approx(((12.25 - 3) ** 2 + (12.25 - 4) ** 2) / 2)
-
-
 def test_a_residual_trunk_normalises_each_layer_and_adds_those_of_equal_size():
     agent, _ = make(BARE, trunk_sizes=(4, 4), residual_trunk=True)
     first, _, second, _, *heads = agent._q.get_weights()

@@ -37,7 +37,7 @@ AGENTS = {
     "nested": lambda: tiny_trpo(Sampler(NESTED, spaces.MultiDiscrete([2, 3], start=[-2, 1]), mask=[1, 1, 0, 1, 1])),
     "recurrent mixed": lambda: tiny_trpo(Sampler(BOX, ORDER, mask=ORDER_MASK), recurrent_size=4),
     "binary": lambda: tiny_trpo(Sampler(spaces.Discrete(4), spaces.MultiBinary(3))),
-    "bins": lambda: tiny_bdq(Sampler(BOX, BOX), bins=9, bin_growth_steps=9, residual_trunk=True, critics=2),
+    "bins": lambda: tiny_bdq(Sampler(BOX, BOX), bins=9, bin_smoothing=0.3, residual_trunk=True),
     "recurrent mixed values": lambda: tiny_bdq(Sampler(NESTED, ORDER, mask=ORDER_MASK), recurrent_size=4),
     "discrete values": lambda: tiny_bdq(Sampler(BOX, spaces.Discrete(3, start=2), mask=[1, 0, 1])),
     "game": lambda: tiny_agent("nfsp", share_networks=False),

@@ -75,8 +75,6 @@ class BDQ(EnvAgent[BDQConfig]):
         if actions.bins is None and config.bins != BDQConfig.bins:
             message = f"bins={config.bins} has no effect: only a Box is cut into bins, not {actions.space}."
             warnings.warn(message, stacklevel=3)
-        if config.bin_growth_steps and max(actions.bins or [0]) <= 3:
-            raise ValueError("bin_growth_steps has no effect without a Box of over 3 bins. Set it to None.")
         if config.bin_smoothing and actions.bins is None:
             raise ValueError(f"bin_smoothing has no effect without a Box, as in {actions.space}. Set it to None.")
         if config.clipped_q and not config.target_period:
@@ -85,11 +83,11 @@ class BDQ(EnvAgent[BDQConfig]):
         rows = config.batch_size
         if config.recurrent_size:
             rows = self._sequence_count * (config.burn_in + config.sequence_length)
-        spec.check_batch("batch_size", rows, config.critics * units + 4 * (config.recurrent_size or 0))
+        spec.check_batch("batch_size", rows, units + 4 * (config.recurrent_size or 0))
 
         self._spec = spec
         self._encoder = spec.encoder(normalize=config.normalize_observations)
-        self._q, self._advantages, self._critics = q_network(spec, self._encoder, config)
+        self._q, self._advantages, self._padded_q = q_network(spec, self._encoder, config)
         self._target = None
         if config.target_period:
             copy = q_network(spec, self._encoder, config).q
@@ -100,7 +98,7 @@ class BDQ(EnvAgent[BDQConfig]):
         self._reward_normalizer = RewardNormalizer(config.discount) if standardizes else None
         self._reward_scaler = RunningNormalizer(center=False, clip=None) if config.normalize_rewards else None
         if spec.recurrence:
-            self._with_states = [spec.with_state(each) for each in (self._critics, self._target_model)]
+            self._with_states = [spec.with_state(each) for each in (self._padded_q, self._target_model)]
         self._logged, self._imitated = (tf.Variable(0, dtype=tf.int64, trainable=False) for _ in range(2))
         state = {
             "logged_steps": self._logged,
@@ -118,7 +116,7 @@ class BDQ(EnvAgent[BDQConfig]):
 
     def build_local(self, num_envs: int, rollout_length: int) -> _Local:
         config = self.config
-        explorer = Explorer(config.exploration, self._spec.actions, num_envs, config.bin_growth_steps)
+        explorer = Explorer(config.exploration, self._spec.actions, num_envs)
         if config.recurrent_size:
             return _Local(explorer, SequenceReplay(self._spec, config, num_envs))
         if config.return_steps > rollout_length:
@@ -127,7 +125,7 @@ class BDQ(EnvAgent[BDQConfig]):
         return _Local(explorer, Replay(self._spec, config))
 
     def draw_noise(self, steps: Tensor, num_envs: int, seed: Tensor, local: _Local) -> Noise:
-        return local.explorer.draw(self._epsilon(steps), seed, self._scheduled(steps))
+        return local.explorer.draw(self._epsilon(steps), seed)
 
     def act(
         self, observation: tuple[Tensor, ...], action_mask: Tensor, first: Tensor, noise: Noise, local: _Local
@@ -154,11 +152,8 @@ class BDQ(EnvAgent[BDQConfig]):
         return tf.maximum(self.config.learning_starts - self._logged, 0)
 
     def _epsilon(self, steps: Tensor) -> Tensor:
-        return epsilon(self.config.exploration, self._scheduled(steps), self._learning_starts)
-
-    def _scheduled(self, steps: Tensor) -> Tensor:
         """For an agent that starts skilled, exploration is at the end of its schedule."""
-        return steps + 2**40 * tf.sign(self._imitated)
+        return epsilon(self.config.exploration, steps + 2**40 * tf.sign(self._imitated), self._learning_starts)
 
     def _starts_skilled(self) -> None:
         self._imitated.assign(1)
@@ -192,14 +187,13 @@ class BDQ(EnvAgent[BDQConfig]):
         """The mean over branches of the squared TD errors of a sample, which gets its new priorities on the way."""
         sample = local.experience.sample(self.config.batch_size, seed)
         targets = self._targets(sample)
-        values = self._critics(self._encoder(sample.observation), training=False)
-        chosen = entries(values, self._for_each_critic(sample.action, axis=1))
+        values = self._padded_q(self._encoder(sample.observation), training=False)
+        chosen = entries(values, sample.action)
         errors = self._errors(targets, chosen)
         # Absolute errors, since those of opposite sign must not cancel.
         prioritize(local.experience.memory, sample.slot, tf.reduce_sum(tf.abs(errors), axis=-1))
         # The cross-entropy of a demonstrated choice, with the values as logits.
-        real = self._for_each_critic(self._spec.actions.legal(), axis=0)
-        lead = tf.reduce_logsumexp(tf.where(real, values, -1e30), axis=-1) - chosen
+        lead = tf.reduce_logsumexp(tf.where(self._spec.actions.legal(), values, -1e30), axis=-1) - chosen
         losses = tf.square(errors) + tf.where(tf.reshape(sample.demonstrated, [-1, 1]), lead, 0)
         loss = tf.reduce_mean(sample.weight * tf.reduce_mean(losses, axis=-1))
         return loss, {"q_value": self._in_task_units(tf.reduce_mean(chosen))}
@@ -211,7 +205,7 @@ class BDQ(EnvAgent[BDQConfig]):
         rows = steps.rows()
         features = self._spec.sequences(self._encoder(rows.observation), steps)
         (values, online_state), (_, target_state) = (model(features, training=False) for model in self._with_states)
-        chosen = entries(values, self._for_each_critic(rows.action, axis=1))
+        chosen = entries(values, rows.action)
         # Each real successor meets the state that the network itself has by then, also where an episode ends.
         online, target = (self._encoder((*rows.next_observation, each)) for each in (online_state, target_state))
         next_value = self._next_value(online, target, rows.next_action_mask)
@@ -232,15 +226,10 @@ class BDQ(EnvAgent[BDQConfig]):
         return loss, {"q_value": self._in_task_units(tf.reduce_sum(share * tf.reduce_mean(chosen, axis=-1)))}
 
     def _errors(self, targets: Tensor, chosen: Tensor) -> Tensor:
-        """The TD errors, [..., critic and branch]. If shared, a critic's are all that of its branches' mean."""
+        """The TD errors, [..., branch]. If shared, all are that of the branches' mean."""
         if self.config.shared_error:
-            by_critic = tf.reshape(chosen, [*chosen.shape[:-1], self.config.critics, -1])
-            means = tf.reduce_mean(by_critic, axis=-1, keepdims=True)
-            chosen = tf.reshape(tf.broadcast_to(means, by_critic.shape), chosen.shape)
+            chosen = tf.broadcast_to(tf.reduce_mean(chosen, axis=-1, keepdims=True), chosen.shape)
         return targets[..., None] - chosen
-
-    def _for_each_critic(self, values: Tensor, axis: int) -> Tensor:
-        return tf.concat([values] * self.config.critics, axis)
 
     def _targets(self, sample: Sample) -> Tensor:
         """One TD target for all branches, [batch]."""

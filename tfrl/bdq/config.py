@@ -61,7 +61,6 @@ class BDQConfig(EnvConfig):
 
     Attributes:
         bins: The choices for each dimension of a Box: one count, or one for each.
-        bin_growth_steps: The steps over which the bins in use grow from 3 to all.
         bin_smoothing: How far what is learned of one bin spreads to its neighbours, in half ranges.
         exploration: How training departs from the best choice.
         discount: What a reward is worth one step earlier.
@@ -72,7 +71,6 @@ class BDQConfig(EnvConfig):
         updates_per_step: The updates for each environment step.
         learning_starts: The steps of random actions before the first update.
         shared_error: Whether there is one TD error, on the branches' mean, and not one for each branch.
-        critics: How many Q-networks are averaged.
         double_q: Whether the online network picks the choices that the target network values.
         clipped_q: Whether a target takes the lower of the online and the target network's values.
         target_period: The updates between moves of the target network. None means that there is none.
@@ -98,7 +96,6 @@ class BDQConfig(EnvConfig):
     """
 
     bins: BinCount | tuple[BinCount, ...] = 17
-    bin_growth_steps: Count | None = None
     bin_smoothing: Annotated[float, Range(0, 1, above=True)] | None = None
     exploration: Exploration = EpsilonGreedy()
 
@@ -110,7 +107,6 @@ class BDQConfig(EnvConfig):
     updates_per_step: UpdateRate = 0.25
     learning_starts: Natural = 1_000
     shared_error: bool = False
-    critics: Annotated[int, Range(1, 8)] = 1
     double_q: bool = True
     clipped_q: bool = False
     target_period: Count | None = 100
@@ -140,9 +136,7 @@ class BDQConfig(EnvConfig):
 
     fixed_settings = (
         "bins",
-        "bin_growth_steps",
         "bin_smoothing",
-        "critics",
         "residual_trunk",
         "memory_capacity",
         "prioritized",
@@ -178,7 +172,5 @@ class BDQConfig(EnvConfig):
             raise ValueError(f"return_steps={self.return_steps} does not fit in a sequence. Raise sequence_length.")
         if self.residual_trunk and not self.trunk_sizes:
             raise ValueError("residual_trunk has no effect without layers. Set trunk_sizes, or leave it out.")
-        if self.bin_smoothing and self.bin_growth_steps:
-            raise ValueError("bin_smoothing and bin_growth_steps do not go together. Set one of them to None.")
         if self.target_period is None and self.target_rate != 1:
             raise ValueError("target_rate needs a target network. For soft updates, set target_period=1.")

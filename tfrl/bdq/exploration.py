@@ -7,7 +7,6 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl import OrnsteinUhlenbeck
-from tfrl.bdq.bins import hierarchy
 from tfrl.bdq.config import EpsilonGreedy, Exploration, OrnsteinUhlenbeckNoise
 from tfrl.extend import Schedule
 from tfrl.math.q_learning import greedy_choice
@@ -20,7 +19,6 @@ class Noise(NamedTuple):
     at_random: Tensor  # [batch, branch], true where a branch ignores its Q-values
     scores: Tensor  # [batch, branch, widest], which it then goes by
     seed: Tensor
-    level: Tensor  # that of the finest bins in use
 
 
 def epsilon(exploration: Exploration, steps: Tensor, learning_starts: Tensor | int) -> Tensor:
@@ -34,9 +32,8 @@ def epsilon(exploration: Exploration, steps: Tensor, learning_starts: Tensor | i
 class Explorer:
     """Explores in one batch of environments."""
 
-    def __init__(self, exploration: Exploration, actions: Any, num_envs: int, growth_steps: int | None = None) -> None:
+    def __init__(self, exploration: Exploration, actions: Any, num_envs: int) -> None:
         self._actions = actions
-        self._growth_steps = growth_steps
         self._shape = (num_envs, len(actions.sizes))
         self._adds_noise = not isinstance(exploration, EpsilonGreedy)
         sigma = 0.0 if isinstance(exploration, EpsilonGreedy) else exploration.sigma
@@ -47,22 +44,18 @@ class Explorer:
         self._process = OrnsteinUhlenbeck(self._shape, theta=theta, sigma=sigma)
         self.variables = self._process.variables
 
-    def draw(self, epsilons: Tensor, seed: Tensor, steps: Tensor) -> Noise:
-        """The draws for a rollout whose `steps`, [time], have the chances `epsilons`."""
+    def draw(self, epsilons: Tensor, seed: Tensor) -> Noise:
+        """The draws for a rollout whose steps have the chances `epsilons`, [time]."""
         length = epsilons.shape[0]
         coin_seed, score_seed, noise_seed = split(seed, 3)
         return Noise(
             uniform([length, *self._shape], coin_seed) < epsilons[:, None, None],
             uniform([length, *self._shape, self._actions.widest], score_seed),
             fold(noise_seed, tf.range(length)),
-            steps // (self._growth_steps or 1),
         )
 
     def choose(self, values: Tensor, legal: Tensor, first: Tensor, noise: Noise) -> Tensor:
         """A legal choice, [batch, branch], for padded values. `first`, [batch], is true where an episode starts."""
-        if self._growth_steps:
-            grown = legal & (hierarchy(self._actions).levels <= noise.level)
-            legal = tf.where(tf.reduce_any(grown, axis=-1, keepdims=True), grown, legal)
         if self._adds_noise:
             self._process.reset(first)
             half_ranges = (np.array(self._actions.sizes, np.float32) - 1) / 2

@@ -2,15 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import keras
-import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl.bdq.bins import Hierarchy, hierarchy, smoothing
+from tfrl.bdq.bins import smoothing
 from tfrl.bdq.config import BDQConfig
 from tfrl.extend import TaskSpec
 
@@ -21,42 +20,23 @@ _OUTPUT_GAIN = 0.1
 class QNetwork(NamedTuple):
     """Models of features that share their layers."""
 
-    q: keras.Model  # gives flat Q-values, [batch, sum of branch sizes], the mean of the critics'
+    q: keras.Model  # gives flat Q-values, [batch, sum of branch sizes]
     advantages: keras.Model  # gives [batch, branch, widest], which ranks choices as Q does, with one head less
-    critics: keras.Model  # gives [batch, critic and branch, widest]
+    padded: keras.Model  # gives Q-values as [batch, branch, widest]
 
 
 def q_network(spec: TaskSpec, encoder: keras.Layer, config: BDQConfig) -> QNetwork:
-    """A new network. The critics share what comes before the trunk's dense layers."""
+    """A new network."""
     actions = spec.actions
-    linked = hierarchy(actions) if config.bin_growth_steps else None
-    if config.bin_smoothing:
-        linked = smoothing(actions, config.bin_smoothing)
-    # A mean over all bins would give the corrections of the unexplored ones a gradient.
-    centered = actions.legal() & (linked.levels == 0) if linked else actions.legal()
-    scale = 1 / (len(actions.sizes) + 1)
-
-    def critic(features: keras.KerasTensor) -> tuple[keras.KerasTensor, keras.KerasTensor]:
-        trunk = _trunk(features, spec, config)
-        if config.scale_trunk_gradient:
-            trunk = _apply(lambda each: scale_gradient(each, scale), trunk, trunk.shape[1:])
-        value = spec.head(trunk, 1, config.head_sizes, config.activation, gain=_OUTPUT_GAIN)
-        advantages = _advantages(trunk, actions, config, linked)
-        values = _apply(lambda each: dueling_values(each[0][:, 0], each[1], centered), [value, advantages], shape)
-        return values, advantages
-
-    def mean(parts: Sequence[Tensor]) -> Tensor:
-        return parts[0] if len(parts) == 1 else tf.add_n(parts) / len(parts)
-
-    shape = actions.noise_shape
     features = encoder.feature_inputs()
-    shared = spec.trunk(features)
-    values, advantages = map(list, zip(*(critic(shared) for _ in range(config.critics)), strict=True))
-    outputs = {
-        "q": _apply(lambda each: actions.unpad(mean(each)), values, (actions.size,)),
-        "advantages": _apply(mean, advantages, shape),
-        "critics": _apply(lambda each: tf.concat(each, axis=1), values, (config.critics * shape[0], shape[1])),
-    }
+    trunk = _trunk(spec.trunk(features), spec, config)
+    if config.scale_trunk_gradient:
+        trunk = _apply(lambda each: scale_gradient(each, 1 / (len(actions.sizes) + 1)), trunk, trunk.shape[1:])
+    value = spec.head(trunk, 1, config.head_sizes, config.activation, gain=_OUTPUT_GAIN)
+    advantages = _advantages(trunk, actions, config)
+    real = actions.legal()
+    padded = _apply(lambda each: dueling_values(each[0][:, 0], each[1], real), [value, advantages], actions.noise_shape)
+    outputs = {"q": _apply(actions.unpad, padded, (actions.size,)), "advantages": advantages, "padded": padded}
     return QNetwork(*(keras.Model(features, each, name=name) for name, each in outputs.items()))
 
 
@@ -100,11 +80,11 @@ def _unit_rms(values: Tensor) -> Tensor:
     return values * tf.math.rsqrt(tf.reduce_mean(tf.square(values), axis=-1, keepdims=True) + 1e-6)
 
 
-def _advantages(trunk: keras.KerasTensor, actions: Any, config: BDQConfig, linked: Hierarchy | None) -> Any:
+def _advantages(trunk: keras.KerasTensor, actions: Any, config: BDQConfig) -> Any:
     """[batch, branch, widest]. Each branch has its own weights, but a layer is one product for all of them."""
     branches = len(actions.sizes)
     sizes = (*config.head_sizes, actions.widest)
-    weights = config.critics * branches * sum(map(math.prod, itertools.pairwise((trunk.shape[-1], *sizes))))
+    weights = branches * sum(map(math.prod, itertools.pairwise((trunk.shape[-1], *sizes))))
     if weights > MAX_HEAD_WEIGHTS:
         raise ValueError(
             f"The heads of {branches:,} branches would have {weights:,} weights; the limit is {MAX_HEAD_WEIGHTS:,}. "
@@ -114,20 +94,15 @@ def _advantages(trunk: keras.KerasTensor, actions: Any, config: BDQConfig, linke
     for depth, size in enumerate(sizes, start=1):
         gain, activation = (_OUTPUT_GAIN, None) if depth == len(sizes) else (math.sqrt(2), config.activation)
         start = keras.initializers.RandomNormal(stddev=gain / math.sqrt(values.shape[-1]))
-        if linked and depth == len(sizes):
-            start = _coarse_only(start, linked.levels.ravel() if depth == 1 else linked.levels[:, None])
         options = {"activation": activation, "kernel_initializer": start, "dtype": "float32"}
         if depth == 1:  # As an einsum, this layer's gradient would transpose the largest weights twice.
             values = keras.layers.Dense(branches * size, **options)(values)
             values = keras.layers.Reshape((branches, size), dtype="float32")(values)
         else:
             values = keras.layers.EinsumDense("bni,nio->bno", (branches, size), bias_axes="no", **options)(values)
-    if not linked:
+    if not config.bin_smoothing:
         return values
-    if (linked.basis == linked.basis[0]).all():  # One product is faster than one for each branch.
-        return _apply(lambda each: tf.einsum("bni,io->bno", each, linked.basis[0]), values, values.shape[1:])
-    return _apply(lambda each: tf.einsum("bni,nio->bno", each, linked.basis), values, values.shape[1:])
-
-
-def _coarse_only(start: Callable[..., Tensor], levels: np.ndarray) -> Any:
-    return lambda shape, dtype: tf.where(levels == 0, start(shape, dtype), 0)
+    basis = smoothing(actions, config.bin_smoothing)
+    if (basis == basis[0]).all():  # One product is faster than one for each branch.
+        return _apply(lambda each: tf.einsum("bni,io->bno", each, basis[0]), values, values.shape[1:])
+    return _apply(lambda each: tf.einsum("bni,nio->bno", each, basis), values, values.shape[1:])
