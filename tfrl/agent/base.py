@@ -260,6 +260,10 @@ class Agent(abc.ABC, Generic[ConfigT]):
     def _shared_state(self) -> dict[str, Any]:
         return {}
 
+    def _added_later(self) -> tuple[str, ...]:
+        """The full names of the kit's own variables that older checkpoints lack."""
+        return ()
+
     def _local_state(self, source: Any) -> Any:
         return None
 
@@ -279,7 +283,8 @@ class Agent(abc.ABC, Generic[ConfigT]):
             parts = self.build(self._task_spec)
             built = {name: each for name, each in vars(self).items() if name not in earlier}
             self._policy = parts.policy
-            parts = dataclasses.replace(parts, state={**parts.state, **self._shared_state()})
+            state = {**parts.state, **self._shared_state()}
+            parts = dataclasses.replace(parts, state=state, added_later=(*parts.added_later, *self._added_later()))
             if isinstance(self._task_spec.network, NetworkMaker):
                 self._task_spec.network.check_use(parts.policy.model, type(self).__name__)
         _require_saved(parts, built)

@@ -41,6 +41,12 @@ class Policy:
         self.writes_exports = True  # False on the workers of a cluster that are not its chief.
         self.origin: Callable[[], dict[str, Any]] = dict  # Tells the run that trains it from others.
         self.trained_by: dict[str, Any] = {}  # The agent, its network and its config, as JSON data.
+        self.own_way: Callable[[], bool] = lambda: not interface.players  # Whether it is best played without draws.
+
+    @property
+    def deterministic(self) -> bool:
+        """Whether `act`, `step`, `evaluate` and exports take the most likely action, unless they are told otherwise."""
+        return self.own_way()
 
     @property
     def model(self) -> keras.Model:
@@ -145,7 +151,7 @@ class Policy:
         interface = self.interface
         actions = interface.actions
         if deterministic is None:
-            deterministic = not interface.players
+            deterministic = self.deterministic
         inputs, batch = self._inputs(observation, mask, player, state)
         count = batch[0] if batch else 1
         if interface.stochastic and not deterministic:
