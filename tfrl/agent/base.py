@@ -118,6 +118,7 @@ class Agent(abc.ABC, Generic[ConfigT]):
             # The command line builds only tfrl's own networks, and only from spaces.
             keeps_export=bool(maker) or source is None or not type(self).__module__.startswith("tfrl."),
             adapted=self._adapted,
+            restored=self._restored,
         )
         self._policy.origin = functools.partial(_origin, identity, task_name, self._engine.shared["seed"])
         self._policy.trained_by = training_record(identity, self._config, self._policy)
@@ -256,6 +257,9 @@ class Agent(abc.ABC, Generic[ConfigT]):
 
     def _starts_skilled(self) -> None:
         """Called once `start_from` has set the weights."""
+
+    def _restored(self) -> None:
+        """Called after every restore, by hand or by `learn`, once the whole state is in place."""
 
     def _shared_state(self) -> dict[str, Any]:
         return {}

@@ -42,6 +42,7 @@ class Checkpointer:
         keeps_export: Whether checkpoints hold an export of the policy.
         adapted: Where to restore a manifest: inside it, the agent has the given config, and its networks are laid out
             as the stored ones are.
+        restored: Called after each restore.
         stop_metrics: Those of the latest iteration, if a callback ended the run there.
         inherited: Settings that are newer than the run, with the earlier values that it keeps in place of defaults.
         command: What the command line records of the run, as JSON data.
@@ -57,6 +58,7 @@ class Checkpointer:
     policy: Policy
     keeps_export: bool
     adapted: Callable[[dict[str, Any], Any], contextlib.AbstractContextManager[None]]
+    restored: Callable[[], None]
     stop_metrics: dict[str, float | None] | None = None
     inherited: dict[str, Any] = dataclasses.field(default_factory=dict)
     command: dict[str, Any] = dataclasses.field(default_factory=dict)
@@ -124,6 +126,7 @@ class Checkpointer:
             engine.episodes_lost = bool(reason) or not resumed
         self.stop_metrics = None if reason or possible else manifest.get("stop_metrics")
         self.inherited = self.inherited_from(manifest)
+        self.restored()
 
         notes = self._changed_settings(manifest)
         if reason:
