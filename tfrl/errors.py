@@ -26,12 +26,18 @@ class Flaw(enum.IntEnum):
     REWARD = 2
     MASK = 3
     PLAYER = 4
+    OUTSIDE = 5  # An observation that is not among the values of its discrete space.
 
     def error(self, environment: int, step: int, field: str | None = None, players: int = 0) -> Exception:
         """The exception for this flaw. `step` counts the steps of that environment."""
         where = f"of environment {environment} at step {step}"
         if self is Flaw.MASK:
             return ValueError(f"The action mask {where} is missing or leaves no legal action. Each branch needs one.")
+        if self is Flaw.OUTSIDE:
+            return ValueError(
+                f"The {field or 'observation'} {where} is outside its Discrete, MultiDiscrete or MultiBinary space. "
+                "Mend the value, or widen the space."
+            )
         if self is Flaw.PLAYER:
             return ValueError(
                 f"The player to move {where} is not a seat from 0 to {players - 1}. "

@@ -9,6 +9,7 @@ from tensorflow import Tensor
 
 from tfrl.errors import Flaw
 from tfrl.math.tensors import specs_of
+from tfrl.spaces.observations import Observations
 
 
 class TracedBatch(NamedTuple):
@@ -49,6 +50,17 @@ def non_finite(leaves: Sequence[Tensor], batch_axes: int = 1) -> Tensor:
     for leaf in leaves:
         if leaf.dtype.is_floating:
             found |= ~tf.reduce_all(tf.math.is_finite(leaf), axis=list(range(batch_axes, leaf.shape.rank)))
+    return found
+
+
+def outside_space(observations: Observations, leaves: Sequence[Tensor], batch_axes: int = 1) -> Tensor:
+    """For each place in the batch, whether a leaf has a value there that its discrete space lacks."""
+    found = tf.zeros(leaves[0].shape[:batch_axes], tf.bool)
+    for leaf, values in zip(observations.leaves, leaves, strict=True):
+        if leaf.limits is not None:
+            least, greatest = leaf.limits
+            outside = (values < least) | (values > greatest)
+            found |= tf.reduce_any(outside, axis=list(range(batch_axes, values.shape.rank)))
     return found
 
 

@@ -23,15 +23,37 @@ def flat_mask(mask: Any, space: Space, batch_shape: tuple[int, ...] = ()) -> np.
     """A flat mask, from a flat mask or from what Gymnasium's `space.sample(mask=...)` takes."""
     if isinstance(space, spaces.Dict | spaces.Tuple) and _is_nested(mask, space):
         return np.concatenate(_part_masks(mask, space, batch_shape), axis=-1)
-    if isinstance(mask, tuple) and any(isinstance(each, tuple) or np.ndim(each) for each in mask):
+    if _is_by_branch(mask, space, batch_shape):
         return np.concatenate([flat_mask(each, spaces.Discrete(1), batch_shape) for each in mask], axis=-1)
     array = np.asarray(mask)
     if isinstance(space, spaces.MultiBinary) and array.shape == batch_shape + space.shape:
-        # Gymnasium's form: 0 or 1 forces a bit, and 2 leaves it free.
-        return np.stack([array != 1, array != 0], axis=-1).reshape(*batch_shape, -1)
+        return _bit_choices(array).reshape(*batch_shape, 2 * math.prod(space.shape))
     if array.dtype != bool and (array.dtype.kind not in "iuf" or not ((array == 0) | (array == 1)).all()):
         raise ValueError(f"An action mask holds 1 or True for a legal action and 0 or False for the rest, not {mask}.")
     return array.astype(bool)
+
+
+def _is_by_branch(mask: Any, space: Space, batch_shape: tuple[int, ...]) -> bool:
+    """Whether a mask is a sequence with one for each branch. A list is, if it cannot be a batch or a plain array."""
+    if isinstance(mask, tuple):
+        return any(isinstance(each, tuple) or np.ndim(each) for each in mask)
+    if isinstance(mask, list) and isinstance(space, spaces.MultiDiscrete) and not batch_shape:
+        return all(isinstance(each, list | np.ndarray) for each in mask) and len(set(map(len, mask))) > 1
+    return False
+
+
+def _bit_choices(mask: np.ndarray) -> np.ndarray:
+    """[..., 2]: whether each bit may be 0, and whether it may be 1, from a mask with one entry for each bit."""
+    if mask.dtype == bool:
+        return np.stack([np.ones_like(mask), mask], axis=-1)
+    is_known = mask.dtype.kind in "iuf" and ((mask == 0) | (mask == 1) | (mask == 2)).all()
+    # Gymnasium's own form is int8. In another dtype, only a 2 shows that 1 is not meant as True.
+    if not (is_known and (mask.dtype == np.int8 or (mask == 2).any())):
+        raise ValueError(
+            f"It is unclear what the {mask.dtype} mask {mask} means for MultiBinary actions. Give bool, where True "
+            "allows a bit to be set, or Gymnasium's int8, where 0 and 1 force a bit and 2 leaves it free."
+        )
+    return np.stack([mask != 1, mask != 0], axis=-1)
 
 
 def _is_nested(mask: Any, space: Space) -> bool:

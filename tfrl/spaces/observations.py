@@ -70,6 +70,16 @@ class Leaf:
         return None
 
     @functools.cached_property
+    def limits(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The least and the greatest valid value of each entry, in the leaf's shape. A Box's bounds are no limits."""
+        if isinstance(self.space, spaces.MultiBinary):
+            return np.zeros(self.shape, np.int32), np.ones(self.shape, np.int32)
+        if self.categories is None:
+            return None
+        starts, sizes = (each.reshape(self.shape).astype(np.int64) for each in self.categories)
+        return np.asarray(starts, np.int32), np.asarray(starts + sizes - 1).astype(np.int32)
+
+    @functools.cached_property
     def size(self) -> int:
         """The number of features that the leaf is encoded as."""
         return math.prod(self.shape) if self.categories is None else int(self.categories[1].sum())
@@ -88,11 +98,10 @@ class Leaf:
             stored = array.astype(self.dtype)
         if array.dtype != stored.dtype and not np.array_equal(stored, array):
             raise ValueError(f"{self.name} has {array.dtype} values that {self.dtype} cannot hold. It is {self.space}.")
-        if self.categories is not None:
-            starts, sizes = self.categories
-            offset = stored.reshape(*batch_shape, len(sizes)) - starts
-            if ((offset < 0) | (offset >= sizes)).any():
-                raise ValueError(f"{self.name} is outside {self.space}: {array}.")
+        if self.limits is not None:
+            least, greatest = self.limits
+            if ((stored < least) | (stored > greatest)).any():
+                raise ValueError(f"{self.name} is outside {self.space}: {array}. Mend the value, or widen the space.")
         return stored
 
 
