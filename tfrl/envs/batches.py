@@ -123,7 +123,7 @@ class CompiledBatch:
         )
         truncated = elapsed + 1 >= (self._env.max_episode_steps or tf.int64.max)
         ended = terminated | truncated
-        info = tf.where(ended[:, None], self._measures(state), np.nan) if self.info_keys else ()
+        info = self._measures(state) if self.info_keys else ()
         result = StepResult(self._see(state), reward, terminated, truncated, tf.ones_like(terminated), info)
         state = select(ended, self._begin(reset_seed), state)
         elapsed = tf.where(ended, tf.zeros_like(elapsed), elapsed + 1)

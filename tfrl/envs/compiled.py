@@ -53,7 +53,7 @@ class CompiledEnv(abc.ABC):
         return None
 
     def info(self, state: Any) -> dict[str, Tensor]:
-        """Measures for `info_keys`, each [batch]. Those of an episode's last state count."""
+        """Measures for `info_keys`, each [batch]. They are read from the state that each step leads to."""
         return {}
 
 

@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 
 from tfrl.envs import snapshots
-from tfrl.envs.infos import final_values
+from tfrl.envs.infos import step_values
 from tfrl.spaces.masks import flat_mask
 from tfrl.spaces.nests import row_of
 from tfrl.spaces.observations import MASK_KEY, Observations
@@ -31,7 +31,7 @@ class StepResult(NamedTuple):
     terminated: Any
     truncated: Any
     valid: Any  # False where an environment spent the step on a reset, so that there is no transition.
-    info: Any = ()  # With info keys, their values where an episode ended, [batch, key]. NaN means no value.
+    info: Any = ()  # With info keys, their values at this step, [batch, key]. NaN means no value.
 
 
 class Group(Protocol):
@@ -126,8 +126,7 @@ class EnvList:
         )
         if not self._info_keys:
             return result
-        finals = {row: infos[row] for row in np.flatnonzero(result.terminated | result.truncated).tolist()}
-        return result._replace(info=final_values(finals, self._info_keys, self.num_envs))
+        return result._replace(info=step_values(infos, self._info_keys))
 
     def snapshot(self) -> list[Snapshot | None]:
         return [snapshots.capture(env) for env in self.envs]

@@ -1,4 +1,4 @@
-"""The user's own measures: chosen keys of the `info` of an episode's last step. Nothing here needs TensorFlow."""
+"""The user's own measures: chosen keys of each step's `info`. Nothing here needs TensorFlow."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -6,18 +6,17 @@ from typing import Any
 
 import numpy as np
 
+_LARGEST = float(np.finfo(np.float32).max)
+
 
 def info_values(info: Mapping[str, Any], keys: Sequence[str]) -> np.ndarray:
     """The value of each key as float64, and NaN for one that is missing or None."""
     return np.array([np.nan if info.get(key) is None else _number(key, info[key]) for key in keys], np.float64)
 
 
-def final_values(infos: Mapping[int, Mapping[str, Any]], keys: Sequence[str], count: int) -> np.ndarray:
-    """[count, key]: the values in the infos of the environments whose episodes ended, and NaN for the others."""
-    values = np.full((count, len(keys)), np.nan, np.float32)
-    for index, info in infos.items():
-        values[index] = info_values(info, keys)
-    return values
+def step_values(infos: Sequence[Mapping[str, Any]], keys: Sequence[str]) -> np.ndarray:
+    """[batch, key]: the values in the infos of one step of a batch, as float32."""
+    return np.array([info_values(info, keys) for info in infos], np.float32)
 
 
 def warn_of_missing(keys: Sequence[str]) -> None:
@@ -31,9 +30,11 @@ def warn_of_missing(keys: Sequence[str]) -> None:
 
 
 def _number(key: str, value: Any) -> float:
+    if isinstance(value, int | float) and abs(value) <= _LARGEST:
+        return value
     array = np.asarray(value, object if isinstance(value, list | tuple) and len(value) != 1 else None)
     if array.size != 1 or array.dtype.kind not in "biuf":
         raise TypeError(f"info[{key!r}] must be one number or bool to be in info_keys, not {value!r}.")
-    if abs(number := float(array.item())) > float(np.finfo(np.float32).max):
+    if abs(number := float(array.item())) > _LARGEST:
         raise ValueError(f"info[{key!r}] is {number}, which has no mean in float32. Give NaN where there is no value.")
     return number

@@ -12,7 +12,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorObservationWrapper
 
 from tfrl.envs.groups import MaskedObservation, Snapshot, StepResult, replace_rows, scalars, stack_observations, widen
-from tfrl.envs.infos import final_values
+from tfrl.envs.infos import step_values
 from tfrl.envs.snapshots import wrappers_of
 from tfrl.math.seeds import make_seed
 from tfrl.spaces.actions import actions_of, native_actions
@@ -74,7 +74,7 @@ class VectorGroup:
         successor = current = self._observed(observation, info)
         ended = terminated | truncated
         rows = np.flatnonzero(ended)
-        measures = self._measures(info, rows) if self._info_keys else ()
+        measures = self._measures(info, ended, valid) if self._info_keys else ()
         if self._mode is AutoresetMode.NEXT_STEP:
             _resetting[self._core] = ended
             # The next action of an environment that has ended is ignored, so any will do.
@@ -100,11 +100,13 @@ class VectorGroup:
         if self._owned:
             self._env.close()
 
-    def _measures(self, info: Any, ended: np.ndarray) -> np.ndarray:
-        finals = {row: _row(info, row, self._info_keys) for row in ended.tolist()}
-        if self._same_step:  # The rest is the reset's.
-            finals = {row: each.get("final_info", {}) for row, each in finals.items()}
-        return final_values(finals, self._info_keys, self.num_envs)
+    def _measures(self, info: Any, ended: np.ndarray, valid: np.ndarray) -> np.ndarray:
+        """The values of the info keys. What a reset put in the info belongs to no step."""
+        infos = [_row(info, row, self._info_keys) if valid[row] else {} for row in range(self.num_envs)]
+        if self._same_step:
+            for row in np.flatnonzero(ended):
+                infos[row] = infos[row].get("final_info", {})
+        return step_values(infos, self._info_keys)
 
     def _observed(self, observation: Any, info: Any) -> MaskedObservation:
         batch = (self.num_envs,)
