@@ -1,7 +1,5 @@
 """Making a log: by playing a task, or from a Minari dataset."""
 
-import copy
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -15,12 +13,13 @@ from tfrl.errors import Flaw, missing_extra
 from tfrl.graph.functions import graph_function
 from tfrl.math.seeds import fold, make_seed
 from tfrl.noise import OrnsteinUhlenbeck, resized
+from tfrl.policies.plain_function import PlainFunction
 from tfrl.policies.policy import Policy, require_spaces
 from tfrl.problems import ControlProblem
 from tfrl.replay.log import Log
 from tfrl.replay.memory import Memory
 from tfrl.settings import Count, Natural, checked
-from tfrl.spaces.actions import Actions, actions_of
+from tfrl.spaces.actions import actions_of
 from tfrl.spaces.bounds import center_and_unit
 from tfrl.spaces.checks import require_finite
 from tfrl.spaces.masks import flat_mask
@@ -157,41 +156,8 @@ def _by_policy(policy: Policy, envs: EnvBatch) -> _Act:
 
 
 def _by_function(function: Callable[..., Any], envs: EnvBatch) -> _Act:
-    observations = envs.observations
-    actions = envs.actions
-    takes_mask = MASK_KEY in inspect.signature(function).parameters
-
-    def one(leaves: list[np.ndarray], mask: np.ndarray) -> list[np.ndarray]:
-        observation = observations.join(list(map(copy.copy, leaves)))
-        if observations.holds_mask:
-            observation[MASK_KEY] = mask
-        action = function(observation, action_mask=mask) if takes_mask else function(observation)
-        return _checked_parts(action, actions)
-
-    def act(leaves: list[np.ndarray], mask: np.ndarray, first: np.ndarray) -> list[np.ndarray]:
-        rows = [one([each[row] for each in leaves], mask[row]) for row in range(envs.num_envs)]
-        return list(map(np.stack, zip(*rows, strict=True)))
-
-    return act
-
-
-def _checked_parts(action: Any, actions: Actions) -> list[np.ndarray]:
-    try:
-        values = values_of(actions.space, action)
-        parts = [
-            np.reshape(np.asarray(each, float), part.shape)
-            for each, part in zip(values, actions.parts.values(), strict=True)
-        ]
-        sound = all(
-            np.isfinite(each).all()
-            and (isinstance(part, spaces.Box) or ((each % 1 == 0).all() and part.contains(each.astype(part.dtype))))
-            for each, part in zip(parts, actions.parts.values(), strict=True)
-        )
-    except (LookupError, TypeError, ValueError):
-        sound = False
-    if not sound:
-        raise ValueError(f"The policy function must return one action of {actions.space}, not {action!r}.")
-    return parts
+    rule = PlainFunction(function, envs.observations, envs.actions)
+    return lambda leaves, mask, first: rule.act(leaves, mask)
 
 
 def _at_random(envs: EnvBatch, seed: int, reach: float) -> _Act:

@@ -1,0 +1,74 @@
+"""A user's function from one observation to one action, such as a rule of thumb, called for batches."""
+
+import copy
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from tfrl.spaces.actions import Actions
+from tfrl.spaces.nests import values_of
+from tfrl.spaces.observations import MASK_KEY, Observations
+
+
+class PlainFunction:
+    """Shows a function each observation as its space nests it, and checks the action that it returns.
+
+    The function also gets the flat `action_mask` if it has an argument of that name. A Box's action may lie outside
+    the bounds: `Actions.decode_parts` clips it.
+    """
+
+    def __init__(self, function: Callable[..., Any], observations: Observations, actions: Actions) -> None:
+        self._function = function
+        self._observations = observations
+        self._actions = actions
+        self._keywords = _argument_names(function)
+
+    def act(self, leaves: Sequence[np.ndarray], mask: np.ndarray) -> list[np.ndarray]:
+        """Each part of the action, float64 [batch, ...], as `Actions.encode` takes them.
+
+        Args:
+            leaves: Of the observations, each [batch, ...].
+            mask: bool [batch, choices], without columns if the task has none.
+        """
+        rows = [self.act_once([each[row] for each in leaves], mask[row]) for row in range(len(mask))]
+        return [np.stack(part) for part in zip(*rows, strict=True)]
+
+    def act_once(self, leaves: Sequence[np.ndarray], mask: np.ndarray, **offered: object) -> list[np.ndarray]:
+        """The same without the batch axis. Of the `offered` keywords, the function gets those that it names."""
+        # Copies, since the function may write to what it is given.
+        observation = self._observations.join([copy.copy(each) for each in leaves])
+        if self._observations.holds_mask:
+            observation[MASK_KEY] = mask.copy()
+        offered[MASK_KEY] = mask.copy()
+        keywords = {name: value for name, value in offered.items() if name in self._keywords}
+        return self._parts(self._function(observation, **keywords))
+
+    def _parts(self, action: Any) -> list[np.ndarray]:
+        space = self._actions.space
+        refusal = "The policy function must return one action of {}, not {!r}."
+        try:
+            pairs = list(zip(values_of(space, action), self._actions.parts.values(), strict=True))
+            parts = [(np.reshape(np.asarray(value, float), part.shape), part) for value, part in pairs]
+        except (LookupError, TypeError, ValueError):
+            raise ValueError(refusal.format(space, action)) from None
+        if not all(_is_action(values, part) for values, part in parts):
+            raise ValueError(refusal.format(space, action))
+        return [values for values, _ in parts]
+
+
+def _argument_names(function: Callable[..., Any]) -> set[str]:
+    try:
+        return set(inspect.signature(function).parameters)
+    except ValueError:  # Some built-in functions have no signature.
+        return set()
+
+
+def _is_action(values: np.ndarray, part: spaces.Space) -> bool:
+    if not np.isfinite(values).all():
+        return False
+    if isinstance(part, spaces.Box):
+        return True
+    return bool((values % 1 == 0).all()) and part.contains(values.astype(part.dtype))
