@@ -5,12 +5,14 @@ import inspect
 import math
 import numbers
 import re
+import reprlib
 import types
 import typing
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from tfrl.errors import suggestion
+from tfrl.sizes import require_layers
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,9 +95,12 @@ def completed(settings: type[Settings], stored: Mapping[str, Any]) -> dict[str, 
 def checked(name: str, value: Any, annotation: Any) -> Any:
     """`value` as the plain Python value that `annotation` describes. If it is none, the error names `name`."""
     try:
-        return _convert(value, annotation)
+        converted = _convert(value, annotation)
     except _Mismatch as mismatch:
-        raise mismatch.kind(f"{name} must be {describe(annotation)}, not {value!r}.") from None
+        raise mismatch.kind(f"{name} must be {describe(annotation)}, not {_brief(value)}.") from None
+    if annotation == Sizes:
+        require_layers(name, converted)
+    return converted
 
 
 def describe(annotation: Any) -> str:
@@ -112,6 +117,14 @@ def describe(annotation: Any) -> str:
         return f"a sequence, each entry {describe(arguments[0])}"
     words = {bool: "True or False", int: "an integer", float: "a finite number", str: "text", types.NoneType: "None"}
     return words.get(annotation, annotation.__name__)
+
+
+def _brief(value: Any) -> str:
+    """A `repr` that stays short, however long or deeply nested the value is."""
+    writer = reprlib.Repr()
+    writer.maxstring = writer.maxother = 200
+    writer.maxlist = writer.maxtuple = writer.maxdict = 20
+    return writer.repr(value)
 
 
 class _Mismatch(Exception):

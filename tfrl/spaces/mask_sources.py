@@ -1,6 +1,5 @@
 """Where environments keep their action masks, in the conventions of tfrl's peers. Nothing here needs TensorFlow."""
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
@@ -17,7 +16,7 @@ MASK_METHOD = "action_masks"
 #: The keys that can mean nothing else: Gymnasium's, PettingZoo's and RLlib's; sb3-contrib's; EnvPool's; OpenSpiel's.
 MASK_KEYS = (MASK_KEY, MASK_METHOD, "legal_action_mask", "legal_actions_mask")
 
-_MOST_FORCED_MASKS = 500
+_MOST_FORCED_STEPS = 100
 
 
 def mask_method(env: gymnasium.Env) -> Callable[[], Any] | None:
@@ -60,7 +59,7 @@ class MaskReader:
         keys = observed_mask_keys(observation_space, action_space)
         self._observed: dict[str, Space] = {key: observation_space[key] for key in keys}  # type: ignore[index]
         self._may_force_all = isinstance(action_space, spaces.MultiBinary)
-        self._forced_masks = 0
+        self._forced_steps = 0
 
     @classmethod
     def of(cls, env: gymnasium.Env) -> Self:
@@ -124,10 +123,10 @@ class MaskReader:
         if not in_gymnasium_form:
             return
         self._may_force_all = not (given == 2).any()
-        self._forced_masks += math.prod(batch_shape)
-        if self._may_force_all and self._forced_masks >= _MOST_FORCED_MASKS:
+        self._forced_steps += 1
+        if self._may_force_all and self._forced_steps >= _MOST_FORCED_STEPS:
             raise ValueError(
-                f"{source} has forced every bit of {self._action_space} for {self._forced_masks} steps, so there is "
+                f"{source} has forced every bit of {self._action_space} for {self._forced_steps} steps, so there is "
                 "nothing to choose: in an int8 mask 0 and 1 force a bit, and 2 leaves it free. If 1 is meant to allow "
                 "a bit, give the mask as bool."
             )
