@@ -15,6 +15,7 @@ from tfrl.policies.networks import Network, WithLogStd, dense, hidden_layers, to
 from tfrl.policies.normalizer import EPSILON
 from tfrl.policies.policy import Policy
 from tfrl.policies.recurrence import GRU, Recurrence, with_state
+from tfrl.sizes import require_layers
 from tfrl.spaces.observations import Observations
 
 T = TypeVar("T")
@@ -63,6 +64,7 @@ class TaskSpec:
 
     def head(self, values: Any, size: int, sizes: Sequence[int] = (), activation: str = "tanh", *, gain: float) -> Any:
         """Symbolic `values` through a dense layer of each of `sizes`, to `size` outputs that start scaled by `gain`."""
+        require_layers("the network", [values.shape[-1], *sizes, size])
         return dense(size, gain=gain)(hidden_layers(values, sizes, activation))
 
     def actor(self, encoder: Encoder, sizes: Sequence[int], activation: str, initial_log_std: float = 0) -> keras.Model:
@@ -132,6 +134,8 @@ class TaskSpec:
         if not (self.recurrence and isinstance(features, RecurrentFeatures)):
             return hidden_layers(torso(self.observations, features, self.network), sizes, activation)
         present = torso(self.observations, features.features, self.network)
+        # Each of the GRU's three gates reads the features and the state.
+        require_layers("recurrent_size", [present.shape[-1] + self.recurrence.size, 3 * self.recurrence.size])
         state = GRU(self.recurrence.size, slot)([present, features.restart, features.state])
         # The present also goes round the GRU, so that what needs no memory is learned as fast as without one.
         return hidden_layers(keras.layers.Concatenate(dtype="float32")([present, state]), sizes, activation)

@@ -15,6 +15,8 @@ from tfrl.spaces.descriptions import build_space, describe_space
 from tfrl.spaces.observations import MASK_KEY, Observations
 
 STATE_KEY = "state"
+# Masked choices get a very low logit, which any legal one must exceed.
+_LARGEST_LOGIT = 1e30
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,9 +76,9 @@ class Interface:
             if value.dtype.is_floating:
                 checks.append(_finite(value))
                 inputs[leaf.name] = tf.where(checks[-1], value, 0.0)
-            elif leaf.categories is not None:
-                start, size = (each.reshape(leaf.shape).astype(np.int32) for each in leaf.categories)
-                checks.append((value >= start) & (value < start + size))
+            elif leaf.limits is not None:
+                least, greatest = leaf.limits
+                checks.append((value >= least) & (value <= greatest))
         if self.players:
             checks.append((inputs["player"] >= 0) & (inputs["player"] < self.players))
         if self.state_size:
@@ -89,12 +91,22 @@ class Interface:
             checks.append(tf.reduce_any(legal, axis=-1, keepdims=True))
             mask = branches.mask_of(legal | (~checks[-1] & (np.arange(branches.widest) == 0)))
         outputs, state = self._outputs(model, inputs)
-        # Masked choices get a very low logit, which any legal one must exceed.
-        limit = 1e30 if branches else tf.float32.max
+        limit = _LARGEST_LOGIT if branches else tf.float32.max
         checks += [_finite(each, limit) for each in tf.nest.flatten(outputs)]
         outputs = tf.nest.map_structure(lambda each: tf.where(_finite(each, limit), each, 0.0), outputs)
         valid = _each_row(checks)
         return self._decision(outputs, mask, inputs.get("noise")) | state | {"valid": valid}
+
+    def choose_anew(self, served: dict[str, Tensor], noise: Tensor | None) -> dict[str, Tensor]:
+        """A loaded stochastic policy's outputs, with the action that goes with `noise`, or else the most likely one."""
+        outputs = []
+        if self.actions.continuous:
+            outputs += [served["mean"], tf.math.log(served["std"])]
+        if self.actions.branches:
+            probabilities = served["probabilities"]
+            outputs.append(tf.where(probabilities > 0, tf.math.log(probabilities), -_LARGEST_LOGIT))
+        decision = self._decision(outputs[0] if self.actions.discrete else outputs, None, noise)
+        return served | {name: decision[name] for name in self.actions.names}
 
     def _outputs(self, model: keras.Model, inputs: dict[str, Tensor]) -> tuple[Any, dict[str, Tensor]]:
         """What the model gives, and its next state by name, if it has one."""

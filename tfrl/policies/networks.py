@@ -10,6 +10,8 @@ import keras
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl.policies.training_mode import layer_with_training_mode
+from tfrl.sizes import require_layers
 from tfrl.spaces.observations import Observations
 
 Network = Callable[[], keras.layers.Layer]
@@ -27,6 +29,7 @@ class NetworkMaker:
             raise TypeError(f"network must be a function that returns a new Keras layer, not {function!r}.")
         self._function = function
         self._made: list[keras.layers.Layer] = []
+        self._needs_training_mode: keras.layers.Layer | None = None
         self.description = ""
 
     def __call__(self) -> keras.layers.Layer:
@@ -50,6 +53,18 @@ class NetworkMaker:
                 f"The network {self.description} has an activity_regularizer or calls add_loss, which tfrl cannot "
                 "train on. Use a kernel_regularizer or a bias_regularizer instead."
             )
+        self._needs_training_mode = layer_with_training_mode(model, self._made)
+
+    def require_trainable(self) -> None:
+        """Raises if a layer would be idle in training. An agent with one can still be restored, act and be exported."""
+        if layer := self._needs_training_mode:
+            fixed = "momentum=1.0" if isinstance(layer, keras.layers.BatchNormalization) else "trainable=False"
+            raise ValueError(
+                f"The network's {type(layer).__name__} layer {layer.name!r} needs training=True to do its work, but "
+                "agents learn from the very outputs that they act on, with training=False. Leave out dropout and "
+                "noise, and use LayerNormalization for BatchNormalization. To keep the layer in inference mode, as a "
+                f"pretrained network or a stored run needs, give it {fixed}."
+            )
 
 
 def torso(observations: Observations, features: Any, network: Network | None) -> keras.KerasTensor:
@@ -68,6 +83,7 @@ def torso(observations: Observations, features: Any, network: Network | None) ->
 
 def hidden_layers(values: keras.KerasTensor, sizes: Sequence[int], activation: str) -> keras.KerasTensor:
     """`values` through a dense layer of each size."""
+    require_layers("the network", [values.shape[-1], *sizes])
     for size in sizes:
         values = dense(size, gain=math.sqrt(2), activation=activation)(values)
     return values
@@ -127,7 +143,7 @@ def _cnn(image: keras.KerasTensor) -> keras.KerasTensor:
             data_format="channels_last",
             dtype="float32",
         )(image)
-    return dense(128, gain=math.sqrt(2), activation="relu")(keras.layers.Reshape([-1], dtype="float32")(image))
+    return hidden_layers(keras.layers.Reshape([-1], dtype="float32")(image), [128], "relu")
 
 
 def _describe(layer: keras.layers.Layer) -> str:

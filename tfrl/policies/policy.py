@@ -12,12 +12,12 @@ import tensorflow as tf
 
 from tfrl.errors import CheckpointError, NonFiniteError
 from tfrl.graph.functions import graph_function, on_arrays
-from tfrl.policies.export import EXPORT, serve_model, write_export
+from tfrl.policies.export import EXPORT, SUFFIXES, rewrite_export, serve_model, serve_saved, write_export
 from tfrl.policies.interface import STATE_KEY, Interface
-from tfrl.policies.portable import SUFFIXES, write_portable
 from tfrl.settings import Natural, checked
 from tfrl.spaces.actions import native_actions
 from tfrl.spaces.checks import is_finite
+from tfrl.spaces.mask_sources import MaskReader
 from tfrl.spaces.masks import check_mask_width, flat_mask, without_legal_action
 from tfrl.spaces.nests import parts_of, row_of
 from tfrl.spaces.observations import MASK_KEY, Observations
@@ -79,8 +79,8 @@ class Policy:
         Args:
             observation: One observation or a batch.
             action_mask: The legal actions, flat or as Gymnasium's `sample` takes them. By default those of the
-                observation's `"action_mask"` entry, or else all.
-            deterministic: Whether to take the most likely action or to draw one. True by default, except in a game.
+                observation's mask entry, such as `"action_mask"`, or else all.
+            deterministic: Whether to take the most likely action or to draw one. By default, `policy.deterministic`.
             seed: An integer or a NumPy generator for the draw.
             player: In a game, the seat that acts, or a batch of seats.
         """
@@ -129,21 +129,36 @@ class Policy:
         (probabilities,) = self._run(["probabilities"], inputs)
         return probabilities if batch else probabilities[0]
 
-    def export(self, path: PathLike) -> None:
+    def export(self, path: PathLike, *, deterministic: bool | None = None) -> None:
         """Writes one file if `path` ends in .onnx or .tflite, and otherwise a SavedModel that needs only TensorFlow.
 
-        That replaces an earlier export, but no other folder.
+        That replaces an earlier export, but no other folder. A file is kept only if it acts as this policy does.
+
+        Args:
+            path: Where to write.
+            deterministic: Whether the export takes the most likely action or draws one. By default, as `act` does.
         """
-        if Path(path).suffix.lower() in SUFFIXES:
-            live = functools.partial(serve_model, self.interface, self._model)
-            serve = live if self.saved is None else self.saved.signatures["serving_default"]
-            if self.writes_exports:
-                write_portable(Path(path), self.interface, serve)
+        deterministic = checked("deterministic", deterministic, bool | None)
+        if deterministic is None:
+            deterministic = self.deterministic
+        if not self.writes_exports:
             return
-        if self._model is None:
-            raise TypeError("This policy was loaded from an export. Copy that folder instead of exporting it again.")
-        if self.writes_exports:
-            write_export(path, self.interface, self._model, {"trained_by": self.trained_by})
+        notes = {"trained_by": self.trained_by}
+        if Path(path).suffix.lower() in SUFFIXES:
+            self._export_file(Path(path), deterministic)
+        elif self.saved is None:
+            write_export(path, self.interface, self.model, notes, deterministic)
+        else:
+            rewrite_export(path, self.interface, self.saved, notes, deterministic)
+
+    def _export_file(self, path: Path, deterministic: bool) -> None:
+        from tfrl.policies.portable import write_portable  # It imports the converters, which training does without.
+
+        if self.saved is None:
+            serve = functools.partial(serve_model, self.interface, self.model, deterministic)
+        else:
+            serve = functools.partial(serve_saved, self.interface, self.saved, deterministic)
+        write_portable(path, self.interface, serve, deterministic)
 
     def _step(
         self, observation: Any, state: Any, mask: Any, deterministic: bool | None, seed: Seed, player: Any
@@ -178,8 +193,8 @@ class Policy:
         inputs = {
             leaf.name: each if batch else each[None] for leaf, each in zip(observations.leaves, arrays, strict=True)
         }
-        if mask is None and observations.holds_mask:
-            mask = observation.get(MASK_KEY)
+        if mask is None and count:
+            mask = MaskReader(self.observation_space, self.action_space).read(observation, {}, batch)
         if mask is not None:
             inputs[MASK_KEY] = self._masks(mask, batch, count)
         if player is not None or self.interface.players:
@@ -238,12 +253,17 @@ class Policy:
 
 def require_spaces(policy: Policy, observation_space: gymnasium.Space, action_space: gymnasium.Space) -> None:
     """Raises unless `policy` can play a task with these spaces."""
+    require_layout(policy, observation_space, action_space)
+
+
+def require_layout(policy: Policy, observation_space: gymnasium.Space, action_space: gymnasium.Space) -> None:
+    """Raises unless the inputs and outputs of `policy` stand for the same in these spaces, bounds aside."""
 
     def layout(observations: Observations) -> list[Any]:
-        return [(leaf.path, leaf.shape, leaf.size) for leaf in observations.leaves]
+        return [(leaf.path, leaf.shape, leaf.size, np.array(leaf.categories).tolist()) for leaf in observations.leaves]
 
     def choices(space: gymnasium.Space) -> list[Any]:
-        """The parts in their order, which is that of a mask. Boxes may differ in their bounds."""
+        """The parts in their order, which is that of a mask."""
         return [(path, each.shape, isinstance(each, gymnasium.spaces.Box) or each) for path, each in parts_of(space)]
 
     if layout(Observations(observation_space)) != layout(policy.interface.observations):
@@ -282,4 +302,6 @@ def load_policy(path: PathLike) -> Policy:
     with plain_path(folder) as plain:
         policy = Policy(Interface.from_dict(manifest["interface"]), None, saved=tf.saved_model.load(str(plain)))
     policy.trained_by = manifest["notes"].get("trained_by", {})
+    deterministic = manifest.get("deterministic", policy.deterministic)
+    policy.own_way = lambda: deterministic
     return policy

@@ -14,10 +14,10 @@ from tensorflow.lite.python.util import get_grappler_config, run_graph_optimizat
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from tfrl.errors import missing_extra
+from tfrl.policies.export import SUFFIXES  # noqa: F401
 from tfrl.policies.interface import Interface
 from tfrl.storage.files import atomic_file
 
-SUFFIXES = (".onnx", ".tflite")
 _OPSET = 18
 _FLOAT32, _FLOAT64 = (each.as_datatype_enum for each in (tf.float32, tf.float64))
 
@@ -25,7 +25,7 @@ _FLOAT32, _FLOAT64 = (each.as_datatype_enum for each in (tf.float32, tf.float64)
 Serve = Callable[..., dict[str, Tensor]]
 
 
-def write_portable(path: Path, interface: Interface, serve: Serve) -> None:
+def write_portable(path: Path, interface: Interface, serve: Serve, deterministic: bool) -> None:
     """Writes the format that the suffix of `path` names."""
     if path.is_dir():
         raise ValueError(f"{path} is a folder, and this export is one file. Choose another name.")
@@ -65,6 +65,10 @@ def _onnx(interface: Interface, serve: Serve) -> bytes:
     model = tf2onnx.convert.from_function(function, specs, opset=_OPSET, custom_rewriter=[_keep_selections])[0]
     if unknown := {node.op_type for node in model.graph.node if not _is_standard(node)}:
         raise ValueError(f"ONNX has no {', '.join(sorted(unknown))}. Change the network, or export a SavedModel.")
+    for node in model.graph.node:
+        # To TensorFlow a seed of 0 is none, but to ONNX it is a seed, and every process would draw alike.
+        for seed in [each for each in node.attribute if each.name == "seed"]:
+            node.attribute.remove(seed)
     for value in [*model.graph.input, *model.graph.output]:
         value.type.tensor_type.shape.dim[0].dim_param = "batch"
     return model.SerializeToString()
