@@ -11,8 +11,8 @@ ROOT = TESTS.parent
 
 
 def start(*arguments, environment=None, **options):
-    """Starts Python, with `support` importable."""
-    variables = os.environ | {"PYTHONPATH": str(TESTS)} | (environment or {})
+    """Starts Python, with `support` and this tree's tfrl importable."""
+    variables = os.environ | {"PYTHONPATH": f"{TESTS}{os.pathsep}{ROOT}"} | (environment or {})
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     return subprocess.Popen([sys.executable, *map(str, arguments)], env=variables, text=True, **pipes | options)
 
