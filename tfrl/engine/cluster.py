@@ -2,6 +2,7 @@
 
 import contextlib
 import faulthandler
+import ipaddress
 import json
 import os
 import socket
@@ -15,7 +16,7 @@ Address = tuple[str, int]
 
 _GRACE_SECONDS = 30
 _STDERR = 2
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_LAST_PORT = 65_535
 
 
 def multi_worker_strategy(*, timeout: float = 120.0) -> tf.distribute.MultiWorkerMirroredStrategy:
@@ -48,13 +49,48 @@ def _read_config() -> tuple[list[Address], int]:
         cluster = config["cluster"]
         task = config["task"]
         names = [*cluster.get("chief", ()), *cluster.get("worker", ())]
-        addresses = [(host.strip("[]"), int(port)) for host, _, port in (name.rpartition(":") for name in names)]
-        return addresses, names.index(cluster[task["type"]][task["index"]])
+        own = names.index(dict(enumerate(cluster[task["type"]]))[task["index"]])
+        if len(set(names)) < len(names):
+            raise ValueError("two workers have one address")
+        return [_address(name) for name in names], own
     except (KeyError, IndexError, ValueError, TypeError, AttributeError) as error:
         raise ValueError(
             f"TF_CONFIG is missing or malformed ({error!r}). Set it on each worker to JSON such as "
             '{"cluster": {"worker": ["host1:7000", "host2:7000"]}, "task": {"type": "worker", "index": 0}}.'
         ) from None
+
+
+def _address(name: str) -> Address:
+    host, _, port = name.rpartition(":")
+    if ":" in host and not host.startswith("["):
+        raise ValueError(f"an IPv6 address needs brackets, as in [{host}]:{port}")
+    if not (host and 0 < int(port) <= _LAST_PORT):
+        raise ValueError(f"{name} is not a host with a port from 1 to {_LAST_PORT}")
+    return host.strip("[]"), int(port)
+
+
+def _in_words(address: Address) -> str:
+    host, port = address
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _listen(address: Address) -> socket.socket:
+    """A server that the other workers reach at this address."""
+    host, port = address
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    if _is_loopback(host):
+        return socket.create_server(address, family=family)
+    # What a name stands for on the other machines is not known here, not even whether it is IPv4 or IPv6.
+    if socket.has_dualstack_ipv6():
+        return socket.create_server(("", port), family=socket.AF_INET6, dualstack_ipv6=True)
+    return socket.create_server(("", port), family=family)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def _meet(addresses: list[Address], own: int, timeout: float) -> None:
@@ -66,19 +102,17 @@ def _meet(addresses: list[Address], own: int, timeout: float) -> None:
         absent = [] if _report(addresses[0], own, deadline) else [each for each in addresses if each != addresses[own]]
     if absent:
         raise TimeoutError(
-            f"Not all workers started within {timeout:g} s. Check {', '.join(f'{h}:{p}' for h, p in absent)}: each "
+            f"Not all workers started within {timeout:g} s. Check {', '.join(map(_in_words, absent))}: each "
             "needs its own index in TF_CONFIG, and must be able to reach the others."
         )
 
 
 def _receive(addresses: list[Address], deadline: float) -> list[Address]:
     """The chief's part. Returns the workers that have not reported."""
-    host, port = addresses[0]
     guests = []
     awaited = {_greeting(number): address for number, address in enumerate(addresses) if number}
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     with contextlib.ExitStack() as stack:
-        with socket.create_server((host if host in _LOOPBACK else "", port), family=family) as server:
+        with _listen(addresses[0]) as server:
             while awaited and (left := deadline - time.monotonic()) > 0:
                 with contextlib.suppress(OSError):
                     server.settimeout(left)

@@ -15,8 +15,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl.errors import missing_extra
-from tfrl.gpus import installed_gpus, visible_gpus
+from tfrl.gpus import gpu_advice, installed_gpus, visible_gpus
 from tfrl.graph.functions import compiled, graph_function
 from tfrl.math.flat import flatten, unflatten
 from tfrl.math.moments import Moments
@@ -109,8 +108,7 @@ class Replicas:
         self._cpu_only = all(each.device_type == "CPU" for each in tf.config.list_logical_devices())
         self._vote = graph_function(lambda flags: self.mean(lambda: flags), xla=False)
         if not tf.config.list_physical_devices("GPU") and visible_gpus() and installed_gpus():
-            remedy = missing_extra("It", "gpu")
-            warnings.warn(f"This machine has a GPU that TensorFlow cannot see. {remedy}", stacklevel=3)
+            warnings.warn(f"This machine has a GPU that TensorFlow cannot see. {gpu_advice()}", stacklevel=3)
 
     @property
     def devices(self) -> str:
