@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import tfrl
 from tfrl import references
 from tfrl.agent.config import Config, EnvConfig, GameConfig, ProblemConfig
+from tfrl.cli.xla_cache import follow_variables
 from tfrl.errors import suggestion
 from tfrl.references import is_reference
 
@@ -71,6 +72,7 @@ def find_task(
         return _bound(getattr(tfrl.envs, name.partition("-")[0]), arguments, f"The compiled {name}")()
     _look_here()
     if (found := references.named_task(name)) is not name:
+        follow_variables()  # The user's module may have set XLA's flags.
         factory = _bound(found, arguments, name)
         if not callable(factory) or issubclass(kind, EnvConfig):
             return factory
@@ -105,7 +107,9 @@ def task_kind(policy: Any, name: str) -> type[Config]:
 def resolve(reference: str) -> Any:
     """What module:attribute names."""
     _look_here()
-    return references.resolve(reference)
+    found = references.resolve(reference)
+    follow_variables()  # The user's module may have set XLA's flags.
+    return found
 
 
 def _look_here() -> None:

@@ -18,7 +18,11 @@ from tqdm.auto import tqdm
 
 from tfrl.cli.launcher import follow, interruption_code, launching
 from tfrl.cli.process import one_line
+from tfrl.cli.xla_cache import follow_variables
 from tfrl.gpus import gpu_shares
+from tfrl.sizes import require_at_most
+
+_MOST_JOBS = 256
 
 
 class News(enum.Enum):
@@ -112,6 +116,8 @@ class Jobs:
 @contextlib.contextmanager
 def open_jobs(count: int | None, *, tracebacks: bool) -> Iterator[Jobs]:
     """By default as many run at once as there are cores. Ctrl-C goes to the jobs, and not to the caller."""
+    if count:
+        require_at_most("The number of jobs", count, _MOST_JOBS, "Lower --jobs.")
     process = psutil.Process()
     cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
     with launching() as launcher:
@@ -137,6 +143,7 @@ def _serve(
         os.setsid()  # The terminal's Ctrl-C would come as a second one.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     os.environ.update(variables)
+    follow_variables()
     tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which a cancelled job would leak.
     np.random.seed()
     warnings.showwarning = lambda message, *_: connection.send((News.WARNING, str(message)))

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from tfrl.cli.launcher import follow, interruption_code, launching
 from tfrl.gpus import gpu_shares
+from tfrl.sizes import require_at_most
 
 _MAX_LOCAL_WORKERS = 64
 _GRACE_SECONDS = 30
@@ -29,8 +30,7 @@ def local_configs(count: int) -> list[str]:
 
 def run_local_cluster(command: Sequence[str], count: int) -> int:
     """Runs `command` as `count` workers, and returns the exit code of the first that fails, or else 0."""
-    if count > _MAX_LOCAL_WORKERS:
-        raise ValueError(f"A local cluster has at most {_MAX_LOCAL_WORKERS} workers, not {count}.")
+    require_at_most("The number of local workers", count, _MAX_LOCAL_WORKERS, "Lower --local-cluster.")
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(launching())
         workers = []

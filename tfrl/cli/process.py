@@ -1,15 +1,12 @@
 """Settings of the whole process, which a command may choose and a library may not."""
 
 import atexit
-import contextlib
 import gc
-import importlib.metadata
+import importlib
 import os
-import platform
-import re
 import sys
-import tempfile
-from pathlib import Path
+
+from tfrl.cli.xla_cache import follow_variables, open_cache
 
 
 def prepare_process() -> None:
@@ -22,15 +19,7 @@ def prepare_process() -> None:
     atexit.register(gc.freeze)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
-    with contextlib.suppress(OSError, RuntimeError, importlib.metadata.PackageNotFoundError):
-        # Machine code fits one processor and one TensorFlow, and a home folder may be shared.
-        owner = f"{platform.node()}-{importlib.metadata.version('tensorflow')}"
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tfrl", f"xla-{owner}")
-        cache.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=cache).close()
-        # Inside double quotes, XLA drops a backslash and keeps what follows it.
-        quoted = re.sub(r'[\\"]', r"\\\g<0>", str(cache))
-        os.environ.setdefault("TF_XLA_FLAGS", f'--tf_xla_persistent_cache_directory="{quoted}"')
+    open_cache()
 
 
 def load_tensorflow() -> None:
@@ -48,12 +37,13 @@ def load_tensorflow() -> None:
 
 
 def compile_plain_kernels() -> None:
-    """Chooses XLA's older code generator for CPUs, unless something has been compiled already.
+    """Chooses XLA's older code generator for CPUs. Call it before TensorFlow's first operation.
 
     It takes a third less time and 300 MB less, and feed-forward networks run as fast. The loops of a GRU or of an ODE
     solver take up to twice as long.
     """
     os.environ.setdefault("XLA_FLAGS", "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters")
+    follow_variables()
 
 
 def one_line(error: BaseException) -> str:

@@ -11,7 +11,7 @@ from tfrl.cli.local_cluster import follow_launcher, run_local_cluster
 from tfrl.cli.overrides import make_plan
 from tfrl.cli.process import load_tensorflow
 from tfrl.cli.scores import print_score
-from tfrl.cli.training import new_agent, train
+from tfrl.cli.training import choose_kernels, new_agent, train
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -30,6 +30,7 @@ def run(arguments: argparse.Namespace) -> int:
             return run_local_cluster([sys.executable, "-m", "tfrl", *arguments.argv], arguments.local_cluster)
     run_dir = plan.run_dir
 
+    choose_kernels(plan)  # Making a strategy starts TensorFlow.
     load_tensorflow()
     strategy = _strategy("multi-worker" if arguments.local_cluster else arguments.strategy)
     from tfrl.agent.access import devices_of

@@ -9,9 +9,16 @@ import tfrl
 from tfrl.cli.catalog import find_agent, find_task, is_feed_forward
 from tfrl.cli.overrides import Plan
 from tfrl.cli.process import compile_plain_kernels
+from tfrl.references import is_reference
 
 # Other episodes than those of the final score, which the choice of the best would flatter.
 _EVALUATION_SEED = 1_000_000
+
+
+def choose_kernels(plan: Plan) -> None:
+    """Chooses XLA's code generator. A module of the user's may have started TensorFlow, so its agent is left alone."""
+    if not is_reference(plan.agent) and is_feed_forward(plan.config):
+        compile_plain_kernels()
 
 
 def new_agent(plan: Plan, strategy: Any = None) -> Any:
@@ -19,8 +26,7 @@ def new_agent(plan: Plan, strategy: Any = None) -> Any:
     from tfrl.agent.access import record_command
 
     entry = find_agent(plan.agent)
-    if is_feed_forward(plan.config):
-        compile_plain_kernels()
+    choose_kernels(plan)
     task = find_task(entry.config, plan.task, plan.task_args, compiled=plan.compiled)
     agent = entry.load()(task, plan.config, seed=plan.seed, strategy=strategy)
     if plan.init_from and not plan.resumes:
