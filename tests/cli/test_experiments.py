@@ -161,10 +161,12 @@ def test_a_study_survives_a_kill_and_ends_in_settings_that_train(run):
     command = f"tune trpo dials:Dial --config space.toml --trials 2 --steps 30 --check-seeds 1 --run-dir study {TINY}"
     process = start("-m", "tfrl", *command.split(), "--jobs", 1)
     try:
-        wait_until(lambda: process.poll() or Path("study/.locks/1.began").exists())
+        assert any(line.startswith("Trial 0") for line in process.stdout)
+        study = optuna.load_study(study_name="study", storage="sqlite:///study/study.db")
+        wait_until(lambda: process.poll() or any(each.user_attrs for each in study.trials[1:]))
     finally:
         process.kill()
-    assert "Trial 0" in finish(process, -signal.SIGKILL)[0]
+    finish(process, -signal.SIGKILL)
     output, _ = finish(start("-m", "tfrl", *command.split()))
     trials = optuna.load_study(study_name="study", storage="sqlite:///study/study.db").trials
     assert [each.state.name for each in trials] == ["COMPLETE", "FAIL", "COMPLETE"]
@@ -204,6 +206,15 @@ def test_options_that_would_do_nothing_are_refused(run, monkeypatch):
     assert "Give those too" in run("train trpo dials:Dial --jobs 2", 1)
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     assert '".[tune]"' in run("tune trpo dials:Dial", 1)
+
+
+@pytest.mark.parametrize(
+    "words", ["train --seeds 0 --jobs", "train --local-cluster", "tune --jobs", "tune --check-seeds"]
+)
+def test_an_absurd_count_is_refused_at_once(run, words):
+    command, *flags = words.split()
+    assert f"Lower {flags[-1]}" in run(f"{command} trpo dials:Dial {' '.join(flags)} 1e9", 1)
+    assert not Path("runs").exists()
 
 
 @pytest.mark.parametrize("name", AGENTS)

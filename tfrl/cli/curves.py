@@ -31,7 +31,7 @@ class _Run:
 
 
 def plot_runs(folders: Sequence[Path], metric: str | None, output: Path, csv: Path | None) -> None:
-    """Draws the interquartile mean over seeds with its interval, and prints where each line ends."""
+    """Draws the interquartile mean over seeds with its interval, and prints it at the last step that all reach."""
     runs = [_read(path, metric) for path in dict.fromkeys(each for folder in folders for each in _runs_in(folder))]
     table = []
     points = []
@@ -51,8 +51,9 @@ def plot_runs(folders: Sequence[Path], metric: str | None, output: Path, csv: Pa
             (line,) = axes.plot(steps, middle, label=shown, marker="." * (len(steps) == 1))
             axes.fill_between(steps, low, high, color=line.get_color(), alpha=0.2, lw=0)
             name = f"{seeds[0].settings['task']}: {label}"
-            ends = [run.values[-1] for run in seeds]
-            table.append(Row(name, seeds[0].metric, ends, int(min(run.steps[-1] for run in seeds))))
+            common = int(min(run.steps[-1] for run in seeds))
+            at_common = [float(np.interp(common, run.steps, run.values)) for run in seeds]
+            table.append(Row(name, seeds[0].metric, at_common, common))
             columns_of_line = zip(steps, map(len, reached), middle, low, high, strict=True)
             points += [[name, seeds[0].metric, *each] for each in columns_of_line]
         axes.set_title(panel[0].settings["task"], parse_math=False)

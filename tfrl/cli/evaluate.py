@@ -84,7 +84,7 @@ def _compare(arguments: argparse.Namespace) -> None:
 
 def _experiments(sources: list[Path]) -> dict[str, dict[Path, dict[str, Any]]]:
     """The members of each, with their settings. A folder of runs is one, and single runs that are alike join."""
-    from tfrl.cli.experiments import described, grouped, runs_in, unlikeness
+    from tfrl.cli.experiments import described, pools, runs_in, unlikeness
 
     found = {}
     single: dict[Path, dict[str, Any]] = {}
@@ -101,9 +101,10 @@ def _experiments(sources: list[Path]) -> dict[str, dict[Path, dict[str, Any]]]:
                         f"{source} is not one experiment: {first} and {second} {reason}. To compare them, name each, "
                         f"as in: tfrl evaluate {source}/* TASK"
                     )
-            found[str(source)] = runs
-    for group in grouped(list(single), lambda first, second: not unlikeness(single[first], single[second])):
-        found[f"{group[0]}{' and its like' * (len(group) > 1)}"] = {each: single[each] for each in group}
+            for name, members in pools(runs, source).items():
+                found[name] = {each: runs[each] for each in members}
+    for name, members in pools(single).items():
+        found[name] = {each: single[each] for each in members}
     return found
 
 

@@ -1,6 +1,8 @@
 """Finding run folders, and telling which are seeds of one experiment."""
 
 import contextlib
+import math
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,6 +17,8 @@ from tfrl.task_record import differences
 T = TypeVar("T")
 
 _IDENTITY = ("agent", "task", "task_args", "init_from", "replicas", "network", "observation_space", "action_space")
+#: Runs with one budget may end this far apart, since the steps of an iteration can depend on the seed.
+_STEP_TOLERANCE = 0.05
 
 
 def runs_in(folder: Path) -> list[Path]:
@@ -44,6 +48,30 @@ def unlikeness(first: dict[str, Any], second: dict[str, Any]) -> str | None:
     if names:
         return f"differ in their {names[0]}"
     return "have the same seed" if first["seed"] == second["seed"] else None
+
+
+def pools(runs: dict[Path, dict[str, Any]], folder: Path | None = None) -> dict[str, list[Path]]:
+    """The described runs whose scores may be pooled, by name. If that is all of them, they take their folder's."""
+
+    def alike(first: Path, second: Path) -> bool:
+        return not unlikeness(runs[first], runs[second]) and _trained_as_long(runs[first], runs[second])
+
+    groups = grouped(list(runs), alike)
+    if folder and len(groups) == 1:
+        return {str(folder): groups[0]}
+    if folder:
+        warnings.warn(
+            f"The runs in {folder} differ in their steps or settings, so they are listed apart.", stacklevel=2
+        )
+    return {f"{group[0]} and its like" if len(group) > 1 else str(group[0]): group for group in groups}
+
+
+def _trained_as_long(first: dict[str, Any], second: dict[str, Any]) -> bool:
+    """A run that a callback ended, as at a score, has had all the training that it needed."""
+    shorter, longer = sorted([first, second], key=lambda run: run.get("steps", 0))
+    if shorter.get("stop_metrics") is not None:
+        return True
+    return math.isclose(shorter.get("steps", 0), longer.get("steps", 0), rel_tol=_STEP_TOLERANCE)
 
 
 def grouped(runs: Sequence[T], alike: Callable[[T, T], bool]) -> list[list[T]]:

@@ -31,6 +31,7 @@ class Plan:
     task: str
     compiled: bool
     config: Config
+    chosen: frozenset[str]  # the settings that the user asked for, by a flag, a file or --preset
     steps: int
     seed: int
     episodes: int
@@ -60,7 +61,7 @@ class Plan:
 
 
 def make_plan(arguments: argparse.Namespace, one_of_seeds: int | None = None) -> Plan:
-    """Flags override the file, then the settings of a run that is resumed or fine-tuned, then the preset."""
+    """Flags override the file, then the settings of a run that is resumed, joined or fine-tuned, then the preset."""
     config = arguments.entry.config
     agent = arguments.entry.name.lower()
     tables = presets(config)
@@ -75,13 +76,16 @@ def make_plan(arguments: argparse.Namespace, one_of_seeds: int | None = None) ->
     seed = checked("seed", _whole((values | typed)["seed"]), Natural)
     run_dir = _folder(arguments, options["task_args"], seed, one_of_seeds is not None)
     init_from = arguments.init_from and arguments.init_from.resolve()
-    resumes = any(run_dir.glob("checkpoints/step-*")) and (run_dir / "settings.json").exists()
+    resumes = _has_trained(run_dir)
+    # A new seed joins those in its folder, and is trained as they were.
+    joined = [] if resumes or one_of_seeds is None else sorted(filter(_has_trained, run_dir.parent.glob("seed*")))
+    model = run_dir if resumes else next(iter(joined), None)
     own = None
-    if resumes:
-        record = run_record(run_dir)
-        own = read_file(run_dir / "settings.json", agent)
-        origin = "the run's own settings"
-        _require_same_run(run_dir, record, options["task_args"], init_from)
+    if model:
+        record = run_record(model)
+        own = read_file(model / "settings.json", agent)
+        origin = "the run's own settings" if resumes else f"the settings of {model}"
+        _require_same_run(model, record, options["task_args"], init_from)
         init_from = record.get("init_from") and Path(record["init_from"])
         recorded = {name: own.pop(name) for name in _OPTIONS["train"] if name in record}
         options = recorded | options | {"task_args": record.get("task_args", {})}
@@ -94,7 +98,7 @@ def make_plan(arguments: argparse.Namespace, one_of_seeds: int | None = None) ->
         tuned = (config.preset(preset) if preset in tables else config()).to_dict()
         unused = [name for name, value in tuned.items() if name not in typed and own[name] != value]
         if arguments.preset and unused:
-            holder = run_dir if resumes else init_from
+            holder = model or init_from
             warnings.warn(f"{holder} keeps its own {', '.join(unused)}, in place of the preset's.", stacklevel=2)
         values |= own
     values |= typed
@@ -104,11 +108,15 @@ def make_plan(arguments: argparse.Namespace, one_of_seeds: int | None = None) ->
     if isinstance(search := options.get("search"), dict) and (both := search.keys() & typed.keys()):
         raise ValueError(f"{both.pop()} has a value and is in [search] too. Leave out one of them.")
     usual = {name: each for name, each in config.search_space.items() if name not in typed}
-    return Plan(
+    chosen = set(typed)
+    if arguments.preset:
+        chosen.update(tables.get(preset, {}), tables.get(arguments.task, {}))
+    plan = Plan(
         agent=arguments.agent,
         task=arguments.task,
         compiled=arguments.compiled,
         config=config.from_dict(values),
+        chosen=frozenset(chosen),
         steps=steps,
         seed=seed,
         episodes=episode_count(arguments.episodes, config),
@@ -121,6 +129,9 @@ def make_plan(arguments: argparse.Namespace, one_of_seeds: int | None = None) ->
         stop_at=stop_at,
         search=options.get("search", usual),
     )
+    for other in joined:
+        _require_like(plan, other, agent)
+    return plan
 
 
 def _typed(arguments: argparse.Namespace) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -155,6 +166,23 @@ def _folder(arguments: argparse.Namespace, task_args: dict[str, Any], seed: int,
             raise ValueError(f"{folder} holds one run. Give --seeds another --run-dir.")
         return folder / f"seed{seed}"
     return arguments.run_dir or Path("runs", f"{name}-tuning" if arguments.command == "tune" else f"{name}-seed{seed}")
+
+
+def _has_trained(folder: Path) -> bool:
+    return any(folder.glob("checkpoints/step-*")) and (folder / "settings.json").exists()
+
+
+def _require_like(plan: Plan, other: Path, agent: str) -> None:
+    """Raises unless the plan's new seed would be trained as the run in `other` was."""
+    theirs = completed(type(plan.config), read_file(other / "settings.json", agent))
+    theirs["task"] = run_record(other).get("task_name", plan.task)
+    ours = {"task": plan.task} | json.loads(json.dumps(plan.config.to_dict()))
+    for name, value in ours.items():
+        if theirs[name] != value:
+            raise ValueError(
+                f"{other} has the {name} {theirs[name]}, so seed {plan.seed} cannot join it with {value}. "
+                "Give each experiment its own --run-dir."
+            )
 
 
 def _require_same_run(folder: Path, record: dict[str, Any], task_args: dict[str, Any], init_from: Path | None) -> None:

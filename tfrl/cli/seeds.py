@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from tqdm.auto import tqdm
@@ -10,6 +11,7 @@ from tqdm.auto import tqdm
 from tfrl.cli.comparison import Row, print_table
 from tfrl.cli.jobs import News, open_jobs
 from tfrl.cli.overrides import Plan, make_plan
+from tfrl.cli.process import load_tensorflow
 from tfrl.cli.scores import score_of
 from tfrl.cli.training import new_agent, train
 
@@ -26,6 +28,9 @@ def run_seeds(arguments: argparse.Namespace) -> int:
     first = plans[seeds[0]]
     folder = first.run_dir.parent
     print(f"Training {arguments.entry.name} on {first.task} to {first.steps:,} steps, with {len(seeds)} seeds.")
+    for seed, plan in plans.items():
+        if not plan.resumes:
+            print(f"Seed {seed} starts from {plan.origin}.")
     steps = dict.fromkeys(seeds, 0)
     scores: dict[int, tuple[str, float]] = {}
     total = sum(plan.steps for plan in plans.values())
@@ -47,12 +52,24 @@ def run_seeds(arguments: argparse.Namespace) -> int:
         print("Stopped. The same command resumes all seeds.", file=sys.stderr)
         return code
     if scores:
-        names, values = zip(*(scores[seed] for seed in sorted(scores)), strict=True)
-        print_table([Row(str(folder), names[0], values, min(steps[seed] for seed in scores))])
+        print_table(_rows(folder, {plans[seed].run_dir: scores[seed] for seed in sorted(scores)}))
         print(f"Runs:   {folder}")
     if failed := [str(seed) for seed in seeds if seed not in scores]:
         raise ValueError(f"Seed {', '.join(failed)} failed, as said above. The same command resumes what is left.")
     return 0
+
+
+def _rows(folder: Path, scores: dict[Path, tuple[str, float]]) -> list[Row]:
+    """One row, unless earlier commands have left the runs unlike."""
+    load_tensorflow()
+    from tfrl.cli.experiments import described, pools
+
+    runs = {run: described(run) for run in scores}
+    rows = []
+    for name, members in pools(runs, folder).items():
+        metrics, values = zip(*(scores[run] for run in members), strict=True)
+        rows.append(Row(name, metrics[0], values, min(runs[run].get("steps", 0) for run in members)))
+    return rows
 
 
 def _train_seed(report: Callable[[int], None], plan: Plan) -> tuple[Any, ...]:

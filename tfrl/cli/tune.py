@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import importlib.util
+import shlex
 import sys
 import time
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from tfrl.cli.scores import score_of
 from tfrl.cli.settings_files import as_toml
 from tfrl.cli.training import new_agent
 from tfrl.errors import missing_extra
-from tfrl.storage.files import atomic_file
+from tfrl.sizes import require_at_most
 
 if TYPE_CHECKING:
     from tfrl.cli.search_space import SearchSpace
@@ -24,74 +25,89 @@ if TYPE_CHECKING:
 
 _STAGES = 3
 _FRESH_SEEDS = 1_000_000
+_SEED_RANGE = 2**62
 _MOST_FAILURES = 5
+_MOST_CHECK_SEEDS = 1_000
 
 
 def run(arguments: argparse.Namespace) -> int:
     """Runs or resumes a study, writes its best settings, and measures them on fresh seeds."""
-    if not all(map(importlib.util.find_spec, ("optuna", "tomli_w"))):
+    if not all(map(importlib.util.find_spec, ("optuna", "sqlalchemy", "tomli_w"))):
         raise missing_extra("Tuning", "tune")
     from tfrl.cli.search_space import SearchSpace
-    from tfrl.cli.study import Study
+    from tfrl.cli.study import open_study
 
+    require_at_most("The number of fresh seeds", arguments.check_seeds, _MOST_CHECK_SEEDS, "Lower --check-seeds.")
     plan = make_plan(arguments)
-    space = SearchSpace(plan.search, plan.config)
+    SearchSpace(plan.search, plan.config)  # These two raise before there is a study to spoil.
     as_toml(_settings(plan))
-    identity = {"agent": arguments.entry.name, "step count": plan.steps, "config": plan.config.to_dict()}
-    identity |= {"search space": plan.search, "episode count": plan.episodes, "--compiled": plan.compiled}
     with open_jobs(arguments.jobs, tracebacks=arguments.traceback) as jobs:
         if not _results(jobs, {"The task": (_try_out, plan)}):
             return _stopped(jobs)
-        study = Study(plan.run_dir, arguments.storage, identity | {"task": plan.record()}, space, plan.seed)
-        print(f"Tuning {', '.join(plan.search)} in {arguments.trials} trials of {plan.steps:,} steps.", flush=True)
-        _search(study, space, jobs, plan, arguments.trials)
-        if jobs.interruption_code:
-            return _stopped(jobs)
-        if (best := study.best()) is None:
-            raise ValueError("No trial came to its end. Mend the errors above, and start again in another --run-dir.")
-        tuned = dataclasses.replace(plan, config=space.config(best.params))
-        print(f"Best: trial {best.number}, {_in_words(space.values(best.params))}. Measuring it on fresh seeds.")
-        plans = {f"trial {best.number}": tuned, "untuned": plan}
-        rows = [_measure(study, jobs, name, each, arguments.check_seeds) for name, each in plans.items()]
-        if jobs.interruption_code:
-            return _stopped(jobs)
+        with open_study(plan, arguments.entry.name, arguments.storage) as study:
+            plan = dataclasses.replace(plan, config=study.config)
+            space = SearchSpace(plan.search, plan.config)
+            print(f"Tuning {', '.join(plan.search)} in {arguments.trials} trials of {plan.steps:,} steps.", flush=True)
+            _search(study, space, jobs, plan, arguments.trials)
+            if not jobs.interruption_code:
+                _conclude(study, space, jobs, plan, arguments.check_seeds)
+        return _stopped(jobs) if jobs.interruption_code else 0
+
+
+def _conclude(study: "Study", space: "SearchSpace", jobs: Jobs, plan: Plan, seeds: int) -> None:
+    """Measures the best trial's settings beside the untuned ones, and writes them."""
+    best = study.best()
+    if best is None:
+        raise ValueError("No trial came to its end. Mend the errors above, and start again in another --run-dir.")
+    tuned = dataclasses.replace(plan, config=space.config(best.params))
+    print(f"Best: trial {best.number}, {_in_words(space.values(best.params))}. Measuring it on fresh seeds.")
+    plans = {f"trial {best.number}": tuned, "untuned": plan}
+    rows = [_measure(study, jobs, name, each, seeds) for name, each in plans.items()]
+    if jobs.interruption_code:
+        return
     print_table(rows)
     ours, theirs = (summary(row.scores)[0] for row in rows)
     if ours <= theirs:
         print("On fresh seeds the best trial does not beat the untuned settings. Try more --trials or --steps.")
     path = plan.run_dir / "best.toml"
-    heading = f"# On {arguments.check_seeds} fresh seeds these scored {ours:.5g}, and the untuned {theirs:.5g}.\n"
-    with atomic_file(path) as file:
-        file.write((heading + as_toml(_settings(tuned))).encode())
-    print(f"Train with them: tfrl train {plan.agent} {plan.task}{' --compiled' * plan.compiled} --config {path}")
-    return 0
+    heading = f"# On {seeds} fresh seeds these scored {ours:.5g}, and the untuned {theirs:.5g}.\n"
+    study.write(path, (heading + as_toml(_settings(tuned))).encode())
+    command = ["tfrl", "train", plan.agent, plan.task, "--config", str(path)]
+    if plan.compiled:
+        command.append("--compiled")
+    print(f"Train with them: {shlex.join(command)}")
 
 
 def _search(study: "Study", space: "SearchSpace", jobs: Jobs, plan: Plan, wanted: int) -> None:
     from optuna.trial import TrialState
 
     def end(trial: Any, state: TrialState, outcome: str, score: float | None = None) -> None:
-        study.tell(trial, state, score)
+        if not study.tell(trial, state, score):
+            outcome = "silent for so long that it is tried again"
         print(f"Trial {trial.number}, {_in_words(space.values(trial.params))}: {outcome}", flush=True)
         states = [each.state for each in study.ended()]
         if len(states) >= _MOST_FAILURES and set(states) == {TrialState.FAIL}:
             raise ValueError(f"All {len(states)} trials failed. Mend the errors above, and choose another --run-dir.")
 
+    has_waited = False
     while jobs.running or not jobs.interruption_code:
-        if jobs.has_room and (trial := study.ask(wanted)):
+        if jobs.has_room and (trial := study.ask(wanted, space.distributions)):
             try:
                 own = dataclasses.replace(plan, config=space.config(trial.params), seed=plan.seed + trial.number)
-                jobs.start(trial, _train, own, plan.seed, _STAGES)
+                jobs.start(trial, _train, own, study.evaluation_seed, _STAGES)
             except ValueError as error:
                 end(trial, TrialState.FAIL, f"failed. {error}")
         elif not jobs.running:
-            if not study.running() and len(study.ended()) >= wanted:
+            elsewhere = study.running()
+            if not elsewhere and len(study.ended()) >= wanted:
                 return
+            if elsewhere and not has_waited:
+                print(f"Waiting for {elsewhere} trial(s) of other commands to end, or to fall silent.", flush=True)
+                has_waited = True
             time.sleep(1)
         for trial, kind, value in jobs.news():
             if kind is News.REPORT:
-                trial.report(*value)
-                if trial.should_prune():
+                if not study.goes_on(trial, *value):
                     jobs.cancel(trial)
                     end(trial, TrialState.PRUNED, f"pruned at {value[0]:.5g}")
             elif kind is News.DONE:
@@ -104,9 +120,11 @@ def _measure(study: "Study", jobs: Jobs, name: str, plan: Plan, count: int) -> R
     """Scores on seeds, for training and for evaluation, that no trial has had."""
     seeds = {f"{name}, seed {seed}": seed for seed in range(plan.seed + _FRESH_SEEDS, plan.seed + _FRESH_SEEDS + count)}
     lacking = {key: seed for key, seed in seeds.items() if study.recall(key) is None}
-    work = {
-        key: (_train, dataclasses.replace(plan, seed=seed), seed * plan.episodes, 1) for key, seed in lacking.items()
-    }
+    work = {}
+    for key, seed in lacking.items():
+        # Episode i starts from the evaluation's seed plus i, so these share no episode.
+        evaluation_seed = seed * plan.episodes % _SEED_RANGE
+        work[key] = (_train, dataclasses.replace(plan, seed=seed), evaluation_seed, 1)
     _results(jobs, work, study.keep)
     return Row(name, "return" if plan.returns_score else "-exploitability", list(map(study.recall, seeds)), plan.steps)
 
