@@ -8,7 +8,9 @@ from open_spiel.python.algorithms import expected_game_score
 from support.games import RELAY_REWARDS, RELAY_SEATS, CompiledRelay, RelayState, ZooRelay
 
 import tfrl
+from tfrl.evaluation.matches import match_returns
 from tfrl.games import TreeGame, tree
+from tfrl.opponents.players import player_of
 from tfrl.policies.interface import Interface
 from tfrl.spaces.actions import DiscreteActions
 from tfrl.spaces.observations import Observations
@@ -64,3 +66,21 @@ def test_a_policy_for_another_game_is_refused():
         tfrl.exploitability(kuhn, "leduc_poker")
     with pytest.raises(TypeError, match="opponent must be a policy"):
         tfrl.evaluate(kuhn, "kuhn_poker", opponent="random")
+
+
+def test_a_policy_is_played_and_scored_in_its_own_way_unless_it_is_told_another():
+    def lengths(deterministic):
+        player = player_of(policy, "policy", deterministic)
+        return set(match_returns(player, "kuhn_poker", 40, 0, player)[1])
+
+    policy = constant_policy([0, 0.1], features=11)
+    assert (lengths(None), lengths(True)) == ({2, 3}, {2})
+    policy.own_way = lambda: True
+    assert (lengths(None), lengths(False)) == ({2}, {2, 3})
+    assert tfrl.exploitability(policy, "kuhn_poker") == pytest.approx(1 / 3)  # That of always betting.
+    state = pyspiel.load_game("kuhn_poker").new_initial_state().child(0).child(1)
+    assert tfrl.games.openspiel_policy(policy, "kuhn_poker").action_probabilities(state) == {0: 0, 1: 1}
+    env = tfrl.games.game_as_env("kuhn_poker", policy, seat=1)
+    assert set(tfrl.collect(env, lambda observation: 0, 20)["reward"]) == {-1}
+    with pytest.raises(ValueError, match="deterministic= is for tfrl's policies"):
+        player_of(lambda observation: 0, "policy", True)

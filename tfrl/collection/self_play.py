@@ -14,7 +14,7 @@ from tfrl.games.game import Outcome, Turn
 from tfrl.graph.functions import compiled
 from tfrl.math.seeds import fold, split
 from tfrl.math.tensors import select
-from tfrl.spaces.checks import non_finite
+from tfrl.spaces.checks import non_finite, outside_space
 from tfrl.task_record import TaskRecord
 
 
@@ -102,7 +102,7 @@ class SelfPlay(Source):
         record = self.games.record(state)
         turn = self.games.turn(record)
         if not self.games.checked:
-            progress = _check_turn(progress, turn, self.games.num_players)
+            progress = _check_turn(progress, turn, self.games)
         live = progress.live & (progress.fault.code == 0)
         seat = tf.clip_by_value(turn.player, 0, self.games.num_players - 1)
 
@@ -137,9 +137,11 @@ def _finish(observe: Callable[[GameTransition, Tensor, Tensor], None], progress:
     return progress.time
 
 
-def _check_turn(progress: _Progress, turn: Turn, num_players: int) -> _Progress:
+def _check_turn(progress: _Progress, turn: Turn, games: GameBatch) -> _Progress:
+    num_players = games.num_players
     progress = _note(progress, Flaw.PLAYER, (turn.player < 0) | (turn.player >= num_players), num_players)
     progress = _note(progress, Flaw.OBSERVATION, non_finite(turn.observation))
+    progress = _note(progress, Flaw.OUTSIDE, outside_space(games.observations, turn.observation))
     return _note(progress, Flaw.MASK, ~tf.reduce_any(turn.action_mask, axis=-1))
 
 

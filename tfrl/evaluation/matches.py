@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,10 +11,10 @@ from tfrl.games.batches import GameBatch
 from tfrl.games.hands import Hands, hands_of
 from tfrl.games.registry import GameTask
 from tfrl.math.seeds import fold, make_seed
-from tfrl.opponents.players import Player
+from tfrl.opponents.player import Player, open_for
 
 _LARGEST_BATCH = 8_192
-_LARGEST_PYTHON_BATCH = 128
+_MOST_HANDS = 10**8
 
 
 def match_returns(
@@ -25,14 +24,19 @@ def match_returns(
 
     In hand i, `player` has seat i modulo the number of players, and `opponent` has the others.
     """
-    with contextlib.closing(opponent.open(task, min(episodes, _LARGEST_BATCH), _LARGEST_PYTHON_BATCH)) as games:
-        player.require_fit(games)
-        opponent.require_fit(games)
+    if episodes > _MOST_HANDS:
+        raise ValueError(
+            f"A match keeps each hand's result, so it has at most {_MOST_HANDS:,} hands, not {episodes:,}."
+        )
+    opened = open_for([player, opponent], task, min(episodes, _LARGEST_BATCH), at_most=True)
+    with contextlib.closing(opened) as games:
+        player.take_seats(games, range(games.num_players))
+        opponent.take_seats(games, range(games.num_players))
         hands = hands_of(games)
         generator = np.random.default_rng(seed)
         seeds = _seeds(seed)
         size = games.num_envs
-        seats = np.arange(math.ceil(episodes / size) * size).reshape(-1, size) % games.num_players
+        seats = (np.arange(first, first + size) % games.num_players for first in range(0, episodes, size))
         played = [_play(hands, each, player, opponent, generator, seeds) for each in seats]
     returns, lengths = (np.concatenate(each)[:episodes] for each in zip(*played, strict=True))
     return returns, lengths, games

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from tfrl.games.game import Game, Outcome, Turn
 from tfrl.games.poker import KuhnPoker, LeducPoker
-from tfrl.games.tree import State
+from tfrl.games.state import State
 from tfrl.games.tree_game import TreeGame
 from tfrl.lazy import lazy_attributes
 

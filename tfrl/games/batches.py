@@ -8,6 +8,7 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl.games.game import Game, Outcome, PlayerCount, Turn
+from tfrl.games.sizes import ActionCount, require_room
 from tfrl.games.tree_game import TreeGame
 from tfrl.graph.bridge import Bridge
 from tfrl.settings import Count, checked
@@ -85,9 +86,10 @@ class CompiledGameBatch(GameBatch):
             if not hasattr(game, name):
                 raise TypeError(f"{self.name} has no {name}. See tfrl.games.Game for the attributes to set.")
         self.num_players = checked("num_players", game.num_players, PlayerCount)
-        self.num_actions = checked("num_actions", game.num_actions, Count)
+        self.num_actions = checked("num_actions", game.num_actions, ActionCount)
         self.max_turns = checked("max_turns", game.max_turns, Count)
         self.observations = Observations(game.observation_space)
+        require_room(self, num_envs)
         self._batch = TracedBatch(self.name, num_envs)
 
     def deal(self, seed: Tensor) -> Any:

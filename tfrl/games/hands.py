@@ -89,6 +89,11 @@ class Hands(abc.ABC):
         require_finite(Flaw.REWARD, self.returns, time)
         for leaf, values in zip(self.games.observations.leaves, self.turn.observation, strict=True):
             require_finite(Flaw.OBSERVATION, values, time, leaf.name)
+            if leaf.limits is not None:
+                least, greatest = leaf.limits
+                outside = ((values < least) | (values > greatest)).reshape(len(values), -1).any(axis=1) & self.live
+                if outside.any():
+                    raise Flaw.OUTSIDE.error(int(outside.argmax()), time, leaf.name)
         players = self.games.num_players
         if (absent := (self.turn.player < 0) | (self.turn.player >= players)).any():
             raise Flaw.PLAYER.error(int(absent.argmax()), time, players=players)

@@ -1,22 +1,40 @@
 """OpenSpiel's games. OpenSpiel is imported only when one is asked for by name."""
 
 import functools
+import importlib.util
 import operator
 import random
 import sys
-from typing import Any
+from typing import Annotated, Any
 
 import gymnasium
 import numpy as np
 
 from tfrl.errors import missing_extra, suggestion
-from tfrl.games.tree import NoTreeError
+from tfrl.games.openspiel_trial import require_harmless
+from tfrl.games.sizes import require_room
+from tfrl.games.survey import NoTreeError
+from tfrl.games.tree import Tree
 from tfrl.games.tree_game import TreeGame
-from tfrl.spaces.observations import Observations
+from tfrl.settings import Range, checked
+from tfrl.spaces.observations import MAX_FEATURES, Observations
+
+_TensorSize = Annotated[int, Range(1, MAX_FEATURES)]
 
 
 def is_openspiel_game(task: Any) -> bool:
     return isinstance(task, getattr(sys.modules.get("pyspiel"), "Game", ()))
+
+
+def is_simultaneous(game: Any) -> bool:
+    return game.get_type().dynamics.name == "SIMULTANEOUS"
+
+
+def has_game(name: str) -> bool:
+    """Whether OpenSpiel is installed, and has a game called `name`, which may carry parameters."""
+    if importlib.util.find_spec("pyspiel") is None:
+        return False
+    return name.partition("(")[0] in importlib.import_module("pyspiel").registered_names()
 
 
 @functools.lru_cache(maxsize=8)
@@ -30,9 +48,10 @@ def load_game(name: str) -> Any:
     short_name = name.partition("(")[0]
     if short_name not in known:
         raise ValueError(f"OpenSpiel has no game {short_name!r}. {suggestion(short_name, known)}")
+    require_harmless(name)
     try:
         return pyspiel.load_game(name)
-    except (pyspiel.SpielError, IndexError) as error:
+    except (RuntimeError, LookupError, ValueError) as error:
         raise ValueError(f"OpenSpiel cannot load {name!r}: {' '.join(str(error).split())}") from error
 
 
@@ -46,45 +65,44 @@ def playable(game: Any) -> Any:
         raise ValueError(f"{name} has one player, but a game needs two or more. Train TRPO or BDQ on it instead.")
     if not (kind.provides_information_state_tensor or kind.provides_observation_tensor):
         raise ValueError(f"{name} has neither an information-state nor an observation tensor for a network to read.")
-    return _in_turns(_Identity(game)) if kind.dynamics.name == "SIMULTANEOUS" else game
+    require_harmless(str(game))
+    return _in_turns(_Identity(game)) if is_simultaneous(game) else game
 
 
 def enumerated(game: Any) -> TreeGame:
     """`game` as arrays. Raises `NoTreeError` if it has none. The last few answers are kept."""
-    result = _enumerate(_Identity(game))
+    result = _enumerate(_Identity(playable(game)))
     if isinstance(result, str):
         raise NoTreeError(result)
     return result
 
 
 class OpenSpielGame:
-    """Plays one hand of an OpenSpiel game at a time, and draws its chance. Its `bots` are told of every move."""
+    """Plays one hand of an OpenSpiel game at a time, and draws its chance. Its `game` and `state` have turns."""
 
     def __init__(self, game: Any) -> None:
         from open_spiel.python import observation
 
-        self._game = game
+        game = playable(game)
+        self.game = game
         self.num_players = game.num_players()
         self.num_actions = game.num_distinct_actions()
         self.name = _name(game)
         self.max_turns = 2**31 - 1
-        self.bots: list[Any] = []
-        self._mover = None
         features = _features(game)
         self._tensor = f"{features}_tensor"
-        size = getattr(game, f"{features}_tensor_size")()
+        size = checked(f"The size of an observation of {self.name}", tensor_size(game), _TensorSize)
         self.observations = Observations(gymnasium.spaces.Box(-np.inf, np.inf, (size,), np.float32))
+        require_room(self, 1)
         # An observer fills an array, several times faster than a state makes its list. That of a game written in Python
         # may lay it out otherwise.
         kind = observation.INFO_STATE_OBS_TYPE if features == "information_state" else None
         self._observer = None if hasattr(game, "make_py_observer") else observation.make_observation(game, kind)
 
     def deal(self, seed: int) -> None:
-        self.state = self._game.new_initial_state()
         self._seed = seed
         self._random: random.Random | None = None
-        for bot in self.bots:
-            bot.restart()
+        self._begin()
         self._play_chance()
 
     def turn(self) -> tuple[int, list[Any], list[int]] | None:
@@ -98,11 +116,6 @@ class OpenSpielGame:
         self._observer.set_from(state, player)
         return self._observer.tensor
 
-    def ask(self, bot: Any) -> int:
-        """The move of one of the bots, which must be played next."""
-        self._mover = bot
-        return bot.step(self.state.clone())
-
     def play(self, action: int) -> list[float]:
         self._apply(action)
         self._play_chance()
@@ -111,16 +124,15 @@ class OpenSpielGame:
     def close(self) -> None:
         pass
 
+    def _begin(self) -> None:
+        self.state = self.game.new_initial_state()
+
     def _play_chance(self) -> None:
         while self.state.is_chance_node():
             self._random = self._random or random.Random(self._seed)  # Seeding takes as long as several moves.
             self._apply(self._random.choices(*zip(*self.state.chance_outcomes(), strict=True))[0])
 
     def _apply(self, action: int) -> None:
-        for bot in self.bots:
-            if bot is not self._mover:
-                bot.inform_action(self.state, self.state.current_player(), action)
-        self._mover = None
         self.state.apply_action(action)
 
 
@@ -147,6 +159,7 @@ def _enumerate(key: _Identity) -> TreeGame | str:
     """The enumerated game, or the reason why there is none."""
     if key.game.get_type().chance_mode.name == "SAMPLED_STOCHASTIC":
         return "it samples chance itself and hides the probabilities"
+    OpenSpielGame(key.game)  # Refuses absurd sizes before any state is made.
     try:
         return _OpenSpielTree(key.game)
     except NoTreeError as error:
@@ -164,6 +177,14 @@ class _OpenSpielTree(TreeGame):
         super().__init__(
             game.new_initial_state(), num_players=game.num_players(), num_actions=game.num_distinct_actions()
         )
+
+    def _require_consistent(self, tree: Tree) -> None:
+        """The user cannot mend OpenSpiel's keys, and training does not read them. Exploitability is refused."""
+
+
+def tensor_size(game: Any) -> int:
+    """The length of an observation."""
+    return getattr(game, f"{_features(game)}_tensor_size")()
 
 
 def _name(game: Any) -> str:

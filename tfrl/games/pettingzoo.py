@@ -1,13 +1,17 @@
-"""PettingZoo's environments. PettingZoo itself is imported only to convert a parallel one."""
+"""PettingZoo's environments, read without importing PettingZoo."""
 
+import abc
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from tfrl.games.game import Game
-from tfrl.spaces.masks import check_mask_width, flat_mask
-from tfrl.spaces.observations import MASK_KEY, Observations
+from tfrl.spaces.mask_sources import MaskReader
+from tfrl.spaces.masks import check_mask_width
+from tfrl.spaces.observations import Observations
+
+MAX_DECISIONS = 100_000
 
 
 def is_pettingzoo(env: Any, kinds: tuple[str, ...] = ("AECEnv", "ParallelEnv")) -> bool:
@@ -15,59 +19,100 @@ def is_pettingzoo(env: Any, kinds: tuple[str, ...] = ("AECEnv", "ParallelEnv")) 
     return any(each.__name__ in kinds and each.__module__.startswith("pettingzoo.") for each in type(env).__mro__)
 
 
-class PettingZooGame:
-    """Plays one episode at a time. Seats follow `possible_agents`, and a truncation ends a hand as a result does."""
+class PettingZooGame(abc.ABC):
+    """Plays one episode at a time. Seats follow `possible_agents`, and a truncation ends a hand as a result does.
 
-    max_turns = Game.max_turns
+    An environment's dicts may have keys that are no agent's, such as "common". Those are not read.
+    """
+
+    max_turns = 2**31 - 1
 
     def __init__(self, env: Any) -> None:
         self.name = str(env)
-        if is_pettingzoo(env, ("ParallelEnv",)):
-            from pettingzoo.utils.conversions import parallel_to_aec_wrapper
-
-            # Unlike `parallel_to_aec`, it never unwraps, so it shows nothing new until all have moved.
-            env = parallel_to_aec_wrapper(env)
         if not hasattr(env, "possible_agents"):
             raise ValueError(f"{env} has no possible_agents, but tfrl needs a fixed set of players.")
         self.env = env
         self._seats = {agent: seat for seat, agent in enumerate(env.possible_agents)}
         if len(self._seats) < 2:
             raise ValueError(f"{env} has one player, but a game needs two or more. Train TRPO or BDQ on it instead.")
-        self._actions = self._shared("action", env.action_space)
-        if not isinstance(self._actions, spaces.Discrete) or self._actions.start != 0:
-            raise ValueError(f"A game's actions must be Discrete and start at 0, but {env} has {self._actions}.")
+        actions = self._shared("action", env.action_space)
+        if not isinstance(actions, spaces.Discrete) or actions.start != 0:
+            raise ValueError(f"A game's actions must be Discrete and start at 0, but {env} has {actions}.")
         self.num_players = len(self._seats)
-        self.num_actions = int(self._actions.n)
+        self.num_actions = int(actions.n)
         self.observations = Observations(self._shared("observation", env.observation_space))
+        self._masks = MaskReader(self.observations.space, actions)
 
     def deal(self, seed: int) -> None:
-        self.env.reset(seed=seed)
         self._returns = np.zeros(self.num_players)
-        self._retire_players()
+        self._decisions = 0
+        self._reset(seed)
 
     def turn(self) -> tuple[int, tuple[np.ndarray, ...], np.ndarray] | None:
-        if not self.env.agents:
+        if (decision := self._decision()) is None:
             return None
-        agent = self.env.agent_selection
-        observation = self.env.observe(agent)
-        mask = observation[MASK_KEY] if self.observations.holds_mask else self.env.infos[agent].get(MASK_KEY)
-        mask = np.ones(self.num_actions, bool) if mask is None else flat_mask(mask, self._actions)
+        agent, observation, info = decision
+        if agent not in self._seats:
+            raise ValueError(f"{agent!r} is to move in {self.name}, but is not among its possible_agents. Add it.")
+        leaves = self.observations.arrays(self.observations.split(observation), ())
+        mask = self._masks.read(observation, info)
+        if mask is None:
+            mask = np.ones(self.num_actions, bool)
         check_mask_width(mask.shape, [self.num_actions])
-        return (
-            self._seats[agent],
-            self.observations.arrays(self.observations.split(observation), ()),
-            np.flatnonzero(mask),
-        )
+        return self._seats[agent], leaves, np.flatnonzero(mask)
 
     def play(self, action: int) -> np.ndarray:
-        self.env.step(action)
-        for agent, reward in self.env.rewards.items():
-            self._returns[self._seats[agent]] += reward
-        self._retire_players()
+        self._decisions += 1
+        if self._decisions > MAX_DECISIONS:
+            raise ValueError(f"A hand of {self.name} has not ended after {MAX_DECISIONS:,} decisions. Truncate it.")
+        self._step(action)
         return self._returns
 
     def close(self) -> None:
         self.env.close()
+
+    @abc.abstractmethod
+    def _reset(self, seed: int) -> None: ...
+
+    @abc.abstractmethod
+    def _decision(self) -> tuple[Hashable, Any, Mapping[str, Any]] | None:
+        """The agent to move, its observation and its info, or None if the hand is over."""
+
+    @abc.abstractmethod
+    def _step(self, action: int) -> None: ...
+
+    def _pay(self, rewards: Mapping[Hashable, float]) -> None:
+        for agent, seat in self._seats.items():
+            self._returns[seat] += rewards.get(agent, 0.0)
+
+    def _shared(self, name: str, space_of: Callable[[Hashable], spaces.Space]) -> Any:
+        first, *others = self._seats
+        for other in others:
+            if space_of(other) != space_of(first):
+                raise ValueError(
+                    f"All players must share one {name} space, but {first} has {space_of(first)} and {other} has "
+                    f"{space_of(other)}. Pad them to one size."
+                )
+        return space_of(first)
+
+
+class _InTurns(PettingZooGame):
+    """An `AECEnv`."""
+
+    def _reset(self, seed: int) -> None:
+        self.env.reset(seed=seed)
+        self._retire_players()
+
+    def _decision(self) -> tuple[Hashable, Any, Mapping[str, Any]] | None:
+        if not self.env.agents:
+            return None
+        agent = self.env.agent_selection
+        return agent, self.env.observe(agent), self.env.infos.get(agent, {})
+
+    def _step(self, action: int) -> None:
+        self.env.step(action)
+        self._pay(self.env.rewards)
+        self._retire_players()
 
     def _retire_players(self) -> None:
         """Takes the empty steps by which PettingZoo removes players who are out."""
@@ -78,12 +123,49 @@ class PettingZooGame:
             env.step(None)
         raise ValueError(f"{env} keeps players who are out in `agents`. Its step(None) must call _was_dead_step.")
 
-    def _shared(self, name: str, space_of: Any) -> Any:
-        first, *others = self._seats
-        for other in others:
-            if space_of(other) != space_of(first):
-                raise ValueError(
-                    f"All players must share one {name} space, but {first} has {space_of(first)} and {other} has "
-                    f"{space_of(other)}. Pad them to one size."
-                )
-        return space_of(first)
+
+class _AtOnce(PettingZooGame):
+    """A `ParallelEnv`, which is stepped once all have chosen.
+
+    PettingZoo's own converter needs `metadata`, takes every key of the dicts for an agent, and then loses the masks.
+    """
+
+    def _reset(self, seed: int) -> None:
+        result = self.env.reset(seed=seed)
+        if not (isinstance(result, tuple) and len(result) == 2):
+            raise TypeError(f"reset() of {self.name} must return (observations, infos), each a dict by agent.")
+        self._out: set[Hashable] = set()
+        self._open_round(*result)
+
+    def _decision(self) -> tuple[Hashable, Any, Mapping[str, Any]] | None:
+        if not self._movers:
+            return None
+        agent = self._movers[len(self._chosen)]
+        if agent not in self._seen:
+            raise ValueError(f"{self.name} gives no observation for {agent!r}, who is still among its agents.")
+        return agent, self._seen[agent], self._infos.get(agent, {})
+
+    def _step(self, action: int) -> None:
+        self._chosen.append(action)
+        if len(self._chosen) < len(self._movers):
+            return
+        result = self.env.step(dict(zip(self._movers, self._chosen, strict=True)))
+        if len(result) != 5:
+            raise TypeError(
+                f"step() of {self.name} must return (observations, rewards, terminations, truncations, infos)."
+            )
+        observations, rewards, terminations, truncations, infos = result
+        self._pay(rewards)
+        self._out.update(agent for agent in self._movers if terminations.get(agent) or truncations.get(agent))
+        self._open_round(observations, infos)
+
+    def _open_round(self, observations: Mapping[Hashable, Any], infos: Mapping[Hashable, Any] | None) -> None:
+        self._seen = observations
+        self._infos = infos or {}
+        self._movers = [agent for agent in self.env.agents if agent not in self._out]
+        self._chosen: list[int] = []
+
+
+def pettingzoo_game(env: Any) -> PettingZooGame:
+    """An environment of either of PettingZoo's kinds as a game."""
+    return _AtOnce(env) if is_pettingzoo(env, ("ParallelEnv",)) else _InTurns(env)

@@ -1,24 +1,30 @@
 """From whatever a user gives as a game to a batch of hands, or to a tree."""
 
-import contextlib
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
+from tfrl.errors import closed_on_error
 from tfrl.games import openspiel
 from tfrl.games.batches import CompiledGameBatch, GameBatch, TreeGameBatch
 from tfrl.games.game import Game
-from tfrl.games.hands import PythonGameBatch
-from tfrl.games.pettingzoo import PettingZooGame, is_pettingzoo
+from tfrl.games.hands import PythonGame, PythonGameBatch
+from tfrl.games.openspiel_states import ShownGame
+from tfrl.games.pettingzoo import is_pettingzoo, pettingzoo_game
 from tfrl.games.poker import KuhnPoker, LeducPoker
-from tfrl.games.tree import NoTreeError
+from tfrl.games.sizes import most_hands, require_room
+from tfrl.games.survey import NoTreeError
 from tfrl.games.tree_game import TreeGame
 from tfrl.references import named_task
 
 #: A name, a `Game`, an OpenSpiel game, or a function that returns one of those or a PettingZoo environment.
 GameTask = Any
+TableT = TypeVar("TableT", bound=PythonGame)
 
 BUILT_IN: dict[str, Callable[[], Game]] = {"kuhn_poker": KuhnPoker, "leduc_poker": LeducPoker}
+
+#: More hands side by side make a game in Python no quicker.
+_ENOUGH_PYTHON_HANDS = 128
 
 
 def named_game(name: str) -> GameTask:
@@ -26,41 +32,49 @@ def named_game(name: str) -> GameTask:
     return _built_in(name) if name in BUILT_IN else openspiel.load_game(name)
 
 
+def names_game(name: str) -> bool:
+    """Whether `named_game` knows `name`."""
+    return name in BUILT_IN or openspiel.has_game(name)
+
+
 def is_game(task: Any) -> bool:
     """Whether `task` is a game object. A name or a function is not looked into."""
     return isinstance(task, Game) or openspiel.is_openspiel_game(task) or is_pettingzoo(task)
 
 
-def open_games(task: GameTask, num_envs: int, *, python_limit: int | None = None) -> GameBatch:
+def open_games(task: GameTask, num_envs: int, *, at_most: bool = False) -> GameBatch:
     """`num_envs` hands of a game, compiled if it is written in TensorFlow or can be enumerated.
 
-    A game that must be stepped in Python gets no more than `python_limit`.
+    With `at_most` there are fewer, if so many would not fit or would gain nothing.
     """
     task = named_task(task)
     game = _open(task)
-    count = min(num_envs, python_limit or num_envs)
     if is_pettingzoo(game):
         if game is task:
             raise TypeError("Pass a function that returns the PettingZoo environment: each hand of a batch needs one.")
-        games = [PettingZooGame(game), *(PettingZooGame(task()) for _ in range(count - 1))]
-        if len({id(each.env.unwrapped) for each in games}) < count:
+        tables = _tables(pettingzoo_game(game), lambda: pettingzoo_game(task()), num_envs, at_most)
+        if len({id(each.env.unwrapped) for each in tables}) < len(tables):
             raise ValueError("The task must return a new PettingZoo environment each time that it is called.")
-        return PythonGameBatch(game, games)
+        return PythonGameBatch(game, tables)
     if openspiel.is_openspiel_game(game):
-        with contextlib.suppress(NoTreeError):
-            return TreeGameBatch(openspiel.enumerated(game), num_envs)
-        return PythonGameBatch(game, [openspiel.OpenSpielGame(game) for _ in range(count)])
-    return TreeGameBatch(game, num_envs) if isinstance(game, TreeGame) else CompiledGameBatch(game, num_envs)
+        try:
+            game = openspiel.enumerated(game)
+        except NoTreeError:
+            return _openspiel_batch(openspiel.OpenSpielGame, game, num_envs, at_most)
+    batch: Callable[[Any, int], GameBatch] = TreeGameBatch if isinstance(game, TreeGame) else CompiledGameBatch
+    if at_most:
+        num_envs = min(num_envs, most_hands(batch(game, 1)))
+    return batch(game, num_envs)
 
 
-def open_states(task: GameTask, num_envs: int) -> PythonGameBatch:
+def open_states(task: GameTask, num_envs: int, *, at_most: bool = False) -> PythonGameBatch:
     """Hands whose states are OpenSpiel's own, as its policies and bots need them."""
     game = _open(task)
     if isinstance(game, KuhnPoker | LeducPoker):
         game = openspiel.load_game(game.registered_name)
     if not openspiel.is_openspiel_game(game):
         raise TypeError(f"OpenSpiel's policies and bots play only OpenSpiel's games, not a {type(game).__name__}.")
-    return PythonGameBatch(game, [openspiel.OpenSpielGame(game) for _ in range(num_envs)])
+    return _openspiel_batch(ShownGame, game, num_envs, at_most)
 
 
 def open_tree(task: GameTask) -> TreeGame:
@@ -73,6 +87,20 @@ def open_tree(task: GameTask) -> TreeGame:
             game.close()
         raise NoTreeError("only a tfrl.games.TreeGame or an OpenSpiel game lists its moves and chances")
     return game
+
+
+def _openspiel_batch(kind: type[openspiel.OpenSpielGame], game: Any, num_envs: int, at_most: bool) -> PythonGameBatch:
+    first = kind(game)
+    return PythonGameBatch(first.game, _tables(first, lambda: kind(game), num_envs, at_most))
+
+
+def _tables(first: TableT, make: Callable[[], TableT], num_envs: int, at_most: bool) -> list[TableT]:
+    """`first` and the others of its batch, which are made only once they are known to fit."""
+    with closed_on_error(first):
+        if at_most:
+            num_envs = min(num_envs, most_hands(first), _ENOUGH_PYTHON_HANDS)
+        require_room(first, num_envs)
+        return [first, *(make() for _ in range(num_envs - 1))]
 
 
 @functools.cache
@@ -89,4 +117,4 @@ def _open(task: GameTask) -> Any:
             "The task must be a tfrl.games.Game, an OpenSpiel game or its name, or a function that returns a "
             f"PettingZoo environment, not a {type(game).__name__}."
         )
-    return openspiel.playable(game) if openspiel.is_openspiel_game(game) else game
+    return game

@@ -2,55 +2,19 @@
 
 import dataclasses
 import itertools
-import random
+import numbers
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, Protocol, Self
+from typing import Any
 
 import numpy as np
+
+from tfrl.games.state import State
+from tfrl.games.survey import NoTreeError, Survey
 
 MAX_STATES = 1_000_000
 MAX_TABLE_ENTRIES = 2**26
 
 Reader = Callable[[Any], Any]
-
-
-class State(Protocol):
-    """A position in a game. The methods are those of an OpenSpiel state."""
-
-    def is_terminal(self) -> bool:
-        """Whether the hand is over."""
-
-    def is_chance_node(self) -> bool:
-        """Whether chance moves next."""
-
-    def chance_outcomes(self) -> Sequence[tuple[int, float]]:
-        """Each of chance's actions, with its probability."""
-
-    def current_player(self) -> int:
-        """Who moves next, counted from 0."""
-
-    def legal_actions(self) -> Sequence[int]:
-        """What the current player may do."""
-
-    def information_state_tensor(self) -> Sequence[float] | np.ndarray:
-        """The current player's observation."""
-
-    def information_state_string(self) -> Hashable:
-        """A key that two positions share only if the current player cannot tell them apart."""
-
-    def child(self, action: int) -> Self:
-        """The position after an action of the current player or of chance. This position stays as it is."""
-
-    def returns(self) -> Sequence[float]:
-        """Each player's total reward so far."""
-
-
-class NoTreeError(ValueError):
-    """A game cannot be enumerated."""
-
-    def __init__(self, reason: str) -> None:
-        super().__init__(f"The game cannot be enumerated: {reason}.")
-        self.reason = reason
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,6 +35,7 @@ class Tree:
     seats: np.ndarray  # [view]
     observations: np.ndarray  # [view, feature]
     masks: np.ndarray  # [view, action]
+    contradiction: str | None  # how two states of one information state look different to their player, if any do
 
     def levels(self) -> list[slice]:
         """The nodes at each depth."""
@@ -80,9 +45,10 @@ class Tree:
 
 def enumerate_tree(root: State, num_players: int, num_actions: int, observe: Reader, identify: Reader | None) -> Tree:
     """The tree below `root`. `observe` gives a state's observation, and `identify` the key of its information set."""
-    _check_size(root)
+    survey = Survey(root, observe, MAX_STATES)
+    survey.run()
     views = _Views(num_players, num_actions, observe)
-    information_sets: dict[Hashable, int] = {}
+    information_sets = _InformationSets(identify)
     rows: list[tuple] = []
     level = [(-1, 0, chance, state) for chance, state in _after_chance(root)]
     depth = 0
@@ -96,8 +62,7 @@ def enumerate_tree(root: State, num_players: int, num_actions: int, observe: Rea
                 player = state.current_player()
                 legal = tuple(sorted(state.legal_actions()))
                 view = views.number(state, player, legal)
-                key = (player, legal, identify and identify(state))
-                information_set = information_sets.setdefault(key, len(information_sets))
+                information_set = information_sets.number(state, player, view)
                 below += [(len(rows), each, *stop) for each in legal for stop in _after_chance(state.child(each))]
             elif depth == 0:
                 raise ValueError("The game can end before any player has moved. Give every hand a decision.")
@@ -105,45 +70,9 @@ def enumerate_tree(root: State, num_players: int, num_actions: int, observe: Rea
         level = below
         depth = depth + 1
     *columns, returns = zip(*rows, strict=True)
-    return Tree(*map(np.array, columns), _returns_table(returns, num_players), *views.tables())  # type: ignore[call-arg]
-
-
-def _check_size(root: State) -> None:
-    """Raises `NoTreeError` if there are more than `MAX_STATES` states, those of chance included."""
-    error = NoTreeError(f"it is too large, with more than {MAX_STATES:,} states")
-    # Knuth's (1975) estimate from random playouts spares all but borderline games the count.
-    generator = random.Random(0)
-    playouts = 100
-    estimate = 0
-    for _ in range(playouts):
-        state = root
-        width = 1
-        length = 0
-        while not state.is_terminal():
-            moves = _moves(state)
-            state = state.child(generator.choice(moves))
-            width = width * len(moves)
-            length = length + 1
-            estimate += width
-            if estimate > 20 * MAX_STATES * playouts or length > MAX_STATES:
-                raise error
-    stack = [root]
-    count = 1
-    while stack:
-        state = stack.pop()
-        if not state.is_terminal():
-            moves = _moves(state)
-            count += len(moves)
-            if count > MAX_STATES:
-                raise error
-            stack += map(state.child, moves)
-
-
-def _moves(state: State) -> Sequence[int]:
-    moves = [action for action, _ in state.chance_outcomes()] if state.is_chance_node() else state.legal_actions()
-    if not moves:
-        raise ValueError(f"A state that is not terminal has no legal action: {state}")
-    return moves
+    tables = (*map(np.array, columns), _returns_table(returns, num_players), *views.tables())
+    survey.require_resolved()
+    return Tree(*tables, information_sets.contradiction)  # type: ignore[call-arg, arg-type]
 
 
 def _after_chance(state: State) -> Iterator[tuple[float, State]]:
@@ -155,9 +84,6 @@ def _after_chance(state: State) -> Iterator[tuple[float, State]]:
             yield probability, state
             continue
         outcomes = state.chance_outcomes()
-        chances = [chance for _, chance in outcomes]
-        if not (abs(sum(chances) - 1) < 1e-5 and min(chances) >= 0):
-            raise ValueError(f"Chance's probabilities must be non-negative and sum to 1, not {chances}, at: {state}")
         stack += [(probability * chance, state.child(action)) for action, chance in reversed(outcomes) if chance > 0]
 
 
@@ -165,9 +91,30 @@ def _returns_table(returns: Sequence[tuple[float, ...]], num_players: int) -> np
     if set(map(len, returns)) != {num_players}:
         raise ValueError(f"returns() must give one number for each of the {num_players} players, in every state.")
     table = np.array(returns, np.float64)
-    if not np.isfinite(table).all():
-        raise ValueError("returns() must be finite in every state.")
+    if not (np.abs(table) < np.finfo(np.float32).max / 2).all():
+        raise ValueError("returns() must be finite in every state, also as float32.")
     return table
+
+
+class _InformationSets:
+    """Numbers the information sets as they are met. A policy must play all states of one alike, so it has one view."""
+
+    def __init__(self, identify: Reader | None) -> None:
+        self._identify = identify
+        self._first: dict[Hashable, tuple[int, int]] = {}  # the number and the view
+        self.contradiction: str | None = None
+
+    def number(self, state: State, player: int, view: int) -> int:
+        if self._identify is None:
+            return 0
+        key = self._identify(state)
+        number, first_view = self._first.setdefault((player, key), (len(self._first), view))
+        if view != first_view and not self.contradiction:
+            self.contradiction = (
+                f"player {player} has the information state {key!r} in two positions that differ in its observation "
+                f"or its legal actions. One of them is: {state}"
+            )
+        return number
 
 
 class _Views:
@@ -180,12 +127,15 @@ class _Views:
         self._numbers: dict[tuple[int, bytes, tuple[int, ...]], int] = {}
 
     def number(self, state: State, player: int, legal: tuple[int, ...]) -> int:
-        if not 0 <= player < self._num_players:
+        if not (isinstance(player, numbers.Integral) and 0 <= player < self._num_players):
             raise ValueError(f"current_player() must be from 0 to {self._num_players - 1}, not {player}, at: {state}")
-        if legal[0] < 0 or legal[-1] >= self._num_actions or len(set(legal)) < len(legal):
-            raise ValueError(f"Legal actions must be distinct, from 0 to {self._num_actions - 1}, not {legal}.")
+        is_whole = isinstance(sum(legal), numbers.Integral)
+        if not is_whole or legal[0] < 0 or legal[-1] >= self._num_actions or len(set(legal)) < len(legal):
+            raise ValueError(
+                f"Legal actions must be distinct integers, from 0 to {self._num_actions - 1}, not {legal}."
+            )
         observation = np.array(self._observe(state), np.float32)
-        if len(self._numbers) * (observation.size + self._num_actions) > MAX_TABLE_ENTRIES:
+        if (len(self._numbers) + 1) * (observation.size + self._num_actions) > MAX_TABLE_ENTRIES:
             raise NoTreeError(f"it is too large: its observations and masks hold over {MAX_TABLE_ENTRIES:,} numbers")
         return self._numbers.setdefault((player, observation.tobytes(), legal), len(self._numbers))
 

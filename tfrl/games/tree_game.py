@@ -11,9 +11,11 @@ from tensorflow import Tensor
 
 from tfrl.games.best_response import BestResponses, NoBestResponseError
 from tfrl.games.game import Game, Outcome, PlayerCount, Turn
-from tfrl.games.tree import Reader, State, Tree, enumerate_tree
+from tfrl.games.sizes import ActionCount
+from tfrl.games.state import State
+from tfrl.games.tree import Reader, Tree, enumerate_tree
 from tfrl.math.seeds import uniform
-from tfrl.settings import Count, checked
+from tfrl.settings import checked
 
 
 class _Tables(NamedTuple):
@@ -45,8 +47,9 @@ class TreeGame(Game):
 
     def __init__(self, initial_state: State, *, num_players: int, num_actions: int) -> None:
         self.num_players = checked("num_players", num_players, PlayerCount)
-        self.num_actions = checked("num_actions", num_actions, Count)
+        self.num_actions = checked("num_actions", num_actions, ActionCount)
         tree = enumerate_tree(initial_state, self.num_players, self.num_actions, self._observe, self._identify)
+        self._require_consistent(tree)
         self.initial_state = initial_state
         self.tree = tree
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, tree.observations.shape[1:], np.float32)
@@ -72,6 +75,13 @@ class TreeGame(Game):
         node = self._follow(edge, seed)
         return Outcome(node, tf.gather(tables.rewards, node), tf.gather(tables.terminal, node))
 
+    def _require_consistent(self, tree: Tree) -> None:
+        if tree.contradiction:
+            raise ValueError(
+                f"The game contradicts itself: {tree.contradiction}. Put all that the player sees into "
+                "information_state_string(), or take what it must not know out of its observation and legal actions."
+            )
+
     def _follow(self, edge: Tensor, seed: Tensor) -> Tensor:
         """Draws one of each edge's outcomes, by binary search of their thresholds."""
         draw = uniform(tf.shape(edge), seed)
@@ -86,6 +96,8 @@ class TreeGame(Game):
 def _best_responses(tree: Tree, identified: bool) -> BestResponses:
     if not identified:
         raise NoBestResponseError("it does not tell what its players know (no information-state string)")
+    if tree.contradiction:
+        raise NoBestResponseError(f"it contradicts itself, since {tree.contradiction}")
     return BestResponses(tree)
 
 

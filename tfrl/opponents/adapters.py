@@ -6,7 +6,10 @@ import numpy as np
 import pyspiel
 from open_spiel.python import policy as openspiel
 
+from tfrl.games.game import Turn
 from tfrl.games.hands import PythonGameBatch
+from tfrl.games.openspiel import is_simultaneous, tensor_size
+from tfrl.opponents.players import played_probabilities
 from tfrl.policies.policy import Policy
 
 
@@ -17,19 +20,25 @@ class AdaptedPolicy(openspiel.Policy):
         super().__init__(games.game, list(range(games.num_players)))
         self._policy = policy
         self._table: Any = games.hands.tables[0]
+        self._layouts = {_layout(self.game), _layout(self._table.own_game)}
 
     def action_probabilities(self, state: Any, player_id: int | None = None) -> dict[int, float]:
+        game = state.get_game()
+        if _layout(game) not in self._layouts:  # OpenSpiel's observer would read it as one of its own game's.
+            raise ValueError(f"This policy plays {self._table.name}, but the state is one of {game}.")
+        if state.is_chance_node() or state.is_terminal():
+            return {}
         if player_id is None and state.is_simultaneous_node():
             raise ValueError("All players move in this state, so action_probabilities needs a player_id.")
         player = state.current_player() if player_id is None else player_id
         if not (legal := state.legal_actions(player)):
             return {}
-        if state.get_game().get_type().dynamics.name == "SIMULTANEOUS":
+        if is_simultaneous(game):
             state = self._in_turns(state, player)
         mask = np.isin(np.arange(self._table.num_actions), legal)
-        given = self._policy.probabilities(self._table.read(state, player), action_mask=mask, player=player)
-        odds = given[legal].astype(np.float64)
-        return dict(zip(legal, (odds / odds.sum()).tolist(), strict=True))
+        observation = np.array([self._table.read(state, player)], np.float32)
+        (probabilities,) = played_probabilities(self._policy, Turn(np.array([player]), observation, mask[None]))
+        return dict(zip(legal, probabilities[legal].tolist(), strict=True))
 
     def _in_turns(self, state: Any, player: int) -> Any:
         """The converted game at `player`'s share of this move. What those before it play is hidden, so any will do."""
@@ -71,3 +80,11 @@ class AdaptedBot(pyspiel.Bot):
 
     def step(self, state: Any) -> int:
         return self.step_with_policy(state)[1]
+
+
+def _layout(game: Any) -> tuple[str, int, int, int]:
+    """What two games must share for the states of one to be read as the other's."""
+    kind = game.get_type()
+    has_tensor = kind.provides_information_state_tensor or kind.provides_observation_tensor
+    size = tensor_size(game) if has_tensor else 0
+    return kind.long_name, game.num_players(), game.num_distinct_actions(), size

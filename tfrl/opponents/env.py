@@ -22,7 +22,8 @@ from tfrl.games.registry import GameTask, open_games
 from tfrl.math.distributions import Categorical, gumbel, sample_with
 from tfrl.math.seeds import fold, integers, split, uniform
 from tfrl.math.tensors import entries, select
-from tfrl.opponents.players import Player, legal_actions, player_of
+from tfrl.opponents.player import Player, legal_actions, open_for
+from tfrl.opponents.players import player_of
 from tfrl.settings import Range, checked
 from tfrl.spaces.observations import MASK_KEY, Observations
 
@@ -40,14 +41,23 @@ def game_as_env(game: GameTask, opponent: Any = None, seat: int | None = 0) -> C
 
 def seat_env(game: GameTask, opponent: Player, seat: int | None, *, tells_seat: bool) -> CompiledEnv | gymnasium.Env:
     """With `tells_seat`, an observation is a tuple of the game's leaves and the seat."""
-    with contextlib.closing(opponent.open(game, 1)) as games:
-        opponent.require_fit(games)
+    with contextlib.closing(open_for([opponent], game, 1)) as games:
         seat = checked("seat", seat, Annotated[int, Range(0, games.num_players - 1)] | None)
+        opponent.take_seats(games, _other_seats(games, seat))
         view = _View(games, tells_seat)
         odds = opponent.in_graph(games) if games.compiled else None
         if odds:
             return CompiledSeat(games.game, odds, seat, view)
-    return Seat(lambda count: _Seats(opponent.open(game, count), opponent, seat, view), opponent.one_hand_at_a_time)
+
+    def open_seats(count: int) -> _Seats:
+        return _Seats(open_for([opponent], game, count), opponent, seat, view)
+
+    return Seat(open_seats, opponent.one_hand_at_a_time)
+
+
+def _other_seats(games: GameBatch, seat: int | None) -> list[int]:
+    """The seats that the opponent may have."""
+    return [each for each in range(games.num_players) if each != seat]
 
 
 class _View:
@@ -119,8 +129,10 @@ class CompiledSeat(CompiledEnv):
             draw_seed, move_seed = split(fold(seed, time), 2)
             odds = tf.reshape(self._odds(games.record(hand.state)), [games.num_envs, games.num_actions])
             action = sample_with(Categorical(tf.math.log(odds)), gumbel(uniform(odds.shape, draw_seed)))
-            # A graph cannot raise. An opponent with no move spoils the reward, which is checked.
-            stuck = waits(hand) & ~tf.reduce_any(odds > 0, axis=1)
+            # A graph cannot raise. A turn that no opponent can take spoils the reward, which is checked.
+            player = self._turn(hand).player
+            can_move = (player >= 0) & (player < games.num_players) & tf.reduce_any(odds > 0, axis=1)
+            stuck = waits(hand) & ~can_move
             hand = hand._replace(unpaid=tf.where(stuck, np.nan, hand.unpaid), live=hand.live & ~stuck)
             return time + 1, _move(games, hand, waits(hand), action, move_seed)
 
@@ -132,6 +144,7 @@ class _Seats:
     """A seat in each of a batch of hands that are played from Python, as a `Group`."""
 
     def __init__(self, games: GameBatch, opponent: Player, seat: int | None, view: _View) -> None:
+        opponent.take_seats(games, _other_seats(games, seat))
         self.objects = [self]
         self.num_envs = games.num_envs
         self.observations = view.observations

@@ -1,11 +1,10 @@
-"""Everything that can fill a seat, behind one protocol."""
+"""Everything that can fill a seat, from what a user gave."""
 
-import abc
-import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import gymnasium
 import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
@@ -13,56 +12,49 @@ from tensorflow import Tensor
 from tfrl.games.batches import GameBatch, TreeGameBatch
 from tfrl.games.game import Turn
 from tfrl.games.hands import Hands
-from tfrl.games.registry import GameTask, open_games, open_states
 from tfrl.games.tree import Tree
+from tfrl.opponents.bots import Bots, OpenSpielPolicy
+from tfrl.opponents.player import Player, checked_probabilities, draw
+from tfrl.policies.plain_function import PlainFunction
 from tfrl.policies.policy import Policy, decision_graph
+from tfrl.spaces.actions import DiscreteActions
 from tfrl.spaces.observations import MASK_KEY, Observations
 
 _BATCH_SIZE = 16_384
 
 
-class Player(abc.ABC):
-    """A fixed way to play any seat."""
+def player_of(given: Any, role: str = "opponent", deterministic: bool | None = None) -> Player:
+    """The player for what a user gave. docs/games.md lists the kinds.
 
-    one_hand_at_a_time = False
-
-    def open(self, task: GameTask, count: int, python_limit: int | None = None) -> GameBatch:
-        """Up to `count` hands of a game, in a form that this player can read."""
-        return open_games(task, count, python_limit=python_limit)
-
-    def require_fit(self, games: GameBatch) -> None:  # noqa: B027
-        """Raises if it is made for another game."""
-
-    def in_graph(self, games: GameBatch) -> Callable[[Any], Tensor] | None:
-        """From the records of compiled turns to the odds of each action, or None if only Python can tell them."""
-        return None
-
-    def move(self, hands: Hands, rows: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-        """Its actions in the rows with these numbers."""
-        return legal_actions(self._choose(hands, rows, generator), hands, rows, "The opponent")
-
-    @abc.abstractmethod
-    def _choose(self, hands: Hands, rows: np.ndarray, generator: np.random.Generator) -> Any: ...
+    Args:
+        role: What errors call it.
+        deterministic: Whether a tfrl policy takes its most likely action. None is its own way.
+    """
+    if isinstance(given, Policy):
+        player: Player = _Network(given, deterministic)
+    else:
+        player = _other_player(given, role)
+        if deterministic is not None:
+            raise ValueError(f"deterministic= is for tfrl's policies, and {given!r} plays its own way. Leave it out.")
+    player.role = role
+    return player
 
 
-def player_of(player: Any, role: str = "opponent") -> Player:
-    """The player for what a user gave. docs/games.md lists the kinds."""
+def _other_player(given: Any, role: str) -> Player:
     bot = getattr(sys.modules.get("pyspiel"), "Bot", ())
-    if player is None:
+    if given is None:
         return _Uniform()
-    if isinstance(player, Policy):
-        return _Network(player, role)
-    if isinstance(player, bot) or (isinstance(player, list | tuple) and any(isinstance(each, bot) for each in player)):
-        return _Bots(player)
-    if hasattr(player, "probabilities"):
-        return _Strategy(player)
-    if hasattr(player, "action_probabilities"):
-        return _OpenSpielPolicy(player)
-    if callable(player):
-        return _Function(player)
+    if isinstance(given, bot) or (isinstance(given, list | tuple) and any(isinstance(each, bot) for each in given)):
+        return Bots(given)
+    if hasattr(given, "probabilities"):
+        return _Strategy(given)
+    if hasattr(given, "action_probabilities"):
+        return OpenSpielPolicy(given)
+    if callable(given):
+        return _Function(given)
     raise TypeError(
         f"The {role} must be a policy that plays games, such as NFSP's, an OpenSpiel policy or bot, or a function "
-        f"of an observation, not {player!r}."
+        f"of an observation, not {given!r}."
     )
 
 
@@ -81,24 +73,20 @@ def require_fit(policy: Any, games: GameBatch, role: str) -> None:
         raise ValueError(f"The {role} plays a game with {own}, but this game has {needed}.")
 
 
-def legal_actions(actions: Any, hands: Hands, rows: np.ndarray, who: str) -> np.ndarray:
-    """`actions` as integers, if each is legal in its row. A game may crash on one that is not."""
-    masks = hands.turn.action_mask[rows]
-    chosen = np.reshape(actions, [len(rows), 1]) == np.arange(masks.shape[1])
-    if not (allowed := (chosen & masks).any(axis=1)).all():
-        row = allowed.argmin()
-        legal = np.flatnonzero(masks[row]).tolist()
-        raise ValueError(f"{who} played {np.ravel(actions)[row]}, but the legal actions are {legal}.")
-    return chosen.argmax(axis=1)
+def played_probabilities(policy: Any, turns: Turn) -> np.ndarray:
+    """[batch, action], in float64: how often a policy takes each action when it plays its own way."""
+    given = policy.probabilities(turns.observation, action_mask=turns.action_mask, player=turns.player)
+    table = checked_probabilities(given, turns.action_mask)
+    if isinstance(policy, Policy) and policy.deterministic:
+        return (np.arange(table.shape[1]) == table.argmax(axis=1, keepdims=True)).astype(np.float64)
+    return table
 
 
 def view_probabilities(policy: Any, tree: Tree) -> np.ndarray:
-    """[view, action], in float64."""
+    """The same for all views of a tree."""
     batches = [slice(start, start + _BATCH_SIZE) for start in range(0, len(tree.seats), _BATCH_SIZE)]
-    table = [
-        policy.probabilities(tree.observations[at], action_mask=tree.masks[at], player=tree.seats[at]) for at in batches
-    ]
-    return _checked(np.concatenate(table), tree.masks)
+    turns = [Turn(tree.seats[at], tree.observations[at], tree.masks[at]) for at in batches]
+    return np.concatenate([played_probabilities(policy, each) for each in turns])
 
 
 class _Uniform(Player):
@@ -111,12 +99,12 @@ class _Uniform(Player):
 
 
 class _Network(Player):
-    def __init__(self, policy: Policy, role: str) -> None:
+    def __init__(self, policy: Policy, deterministic: bool | None) -> None:
         self._policy = policy
-        self._role = role
+        self._deterministic = policy.deterministic if deterministic is None else deterministic
 
-    def require_fit(self, games: GameBatch) -> None:
-        require_fit(self._policy, games, self._role)
+    def take_seats(self, games: GameBatch, seats: Sequence[int]) -> None:
+        require_fit(self._policy, games, self.role)
 
     def in_graph(self, games: GameBatch) -> Callable[[Any], Tensor]:
         names = [*(leaf.name for leaf in games.observations.leaves), MASK_KEY, "player"]
@@ -125,13 +113,17 @@ class _Network(Player):
         def odds(record: Any, _: Policy = self._policy) -> Tensor:  # A graph does not keep its variables alive.
             turn = games.turn(record)
             probabilities, valid = graph(*turn.observation, turn.action_mask, turn.player)
+            if self._deterministic:
+                probabilities = tf.one_hot(tf.argmax(probabilities, axis=-1), games.num_actions)
             return tf.where(tf.reshape(valid, [-1, 1]), probabilities, 0.0)
 
         return odds
 
     def _choose(self, hands: Hands, rows: np.ndarray, generator: np.random.Generator) -> np.ndarray:
         player, observation, mask = _turns(hands, rows)
-        return self._policy.act(observation, action_mask=mask, player=player, seed=generator)
+        return self._policy.act(
+            observation, action_mask=mask, player=player, deterministic=self._deterministic, seed=generator
+        )
 
 
 class _Strategy(Player):
@@ -147,81 +139,30 @@ class _Strategy(Player):
         return lambda record: tf.gather(table, record)
 
     def _choose(self, hands: Hands, rows: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-        player, observation, mask = _turns(hands, rows)
-        return _draw(self._policy.probabilities(observation, action_mask=mask, player=player), mask, generator)
+        turns = _turns(hands, rows)
+        given = self._policy.probabilities(turns.observation, action_mask=turns.action_mask, player=turns.player)
+        return draw(given, turns.action_mask, generator)
 
 
 class _Function(Player):
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
-        self._keywords = {MASK_KEY, "player"} & inspect.signature(function).parameters.keys()
 
-    def _choose(self, hands: Hands, rows: np.ndarray, generator: np.random.Generator) -> list[Any]:
-        def one(row: int) -> Any:
-            player, observation, mask = _turns(hands, row)
-            given = {MASK_KEY: mask, "player": int(player)}
-            return self._function(observation, **{name: given[name] for name in self._keywords})
+    def take_seats(self, games: GameBatch, seats: Sequence[int]) -> None:
+        actions = DiscreteActions(gymnasium.spaces.Discrete(games.num_actions))
+        self._rule = PlainFunction(self._function, games.observations, actions)
 
-        return list(map(one, rows))
-
-
-class _OpenSpielPolicy(Player):
-    def __init__(self, policy: Any) -> None:
-        self._policy = policy
-
-    def open(self, task: GameTask, count: int, python_limit: int | None = None) -> GameBatch:
-        return open_states(task, min(count, python_limit or count))
-
-    def _choose(self, hands: Any, rows: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-        mask = hands.turn.action_mask[rows]
-        table = np.zeros(mask.shape)
-        for probabilities, row in zip(table, rows, strict=True):
-            given = self._policy.action_probabilities(hands.tables[row].state)
-            probabilities[list(given)] = list(given.values())
-        return _draw(table, mask, generator)
+    def _choose(self, hands: Hands, rows: np.ndarray, generator: np.random.Generator) -> list[int]:
+        players, leaves, masks = hands.turn
+        actions = []
+        for row in rows:
+            (action,) = self._rule.act_once([each[row] for each in leaves], masks[row], player=int(players[row]))
+            actions.append(int(action))
+        return actions
 
 
-class _Bots(Player):
-    """One OpenSpiel bot for all seats, or one for each. A bot may remember its hand, so it plays one at a time."""
-
-    one_hand_at_a_time = True
-
-    def __init__(self, bots: Any) -> None:
-        self._bots = bots
-
-    def open(self, task: GameTask, count: int, python_limit: int | None = None) -> GameBatch:
-        games = open_states(task, 1)
-        self._seated = self._bots if isinstance(self._bots, list | tuple) else [self._bots] * games.num_players
-        if len(self._seated) != games.num_players:
-            raise ValueError(f"{games.name} has {games.num_players} seats. Give one bot, or a list of one for each.")
-        table: Any = games.hands.tables[0]
-        table.bots = list({id(each): each for each in self._seated if each is not None}.values())
-        return games
-
-    def _choose(self, hands: Any, rows: np.ndarray, generator: np.random.Generator) -> list[int]:
-        seat = int(hands.turn.player[0])
-        bot = self._seated[seat]
-        if bot is None or getattr(bot, "player_id", lambda: seat)() != seat:
-            raise ValueError(f"No bot was made for seat {seat}. Pass a list with a bot for each seat that it may have.")
-        return [hands.tables[0].ask(bot)]
-
-
-def _turns(hands: Hands, rows: Any) -> Turn:
+def _turns(hands: Hands, rows: np.ndarray) -> Turn:
     player, leaves, mask = tf.nest.map_structure(lambda each: np.take(each, rows, axis=0), hands.turn)
     observations = hands.games.observations
     observation = observations.join(leaves)
     return Turn(player, observation | {MASK_KEY: mask} if observations.holds_mask else observation, mask)
-
-
-def _checked(probabilities: Any, masks: np.ndarray) -> np.ndarray:
-    table = np.asarray(probabilities, np.float64)
-    if table.shape != masks.shape:
-        raise ValueError(f"The policy gives probabilities of shape {table.shape}, but the game needs {masks.shape}.")
-    totals = np.sum(table, axis=-1, where=masks, keepdims=True)
-    if not (np.all(table >= 0) and np.allclose(totals, 1, atol=1e-4)):
-        raise ValueError("The policy's probabilities must be non-negative and sum to 1 over the legal actions.")
-    return table * masks / totals
-
-
-def _draw(probabilities: Any, masks: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-    return generator.multinomial(1, _checked(probabilities, masks)).argmax(axis=1)
