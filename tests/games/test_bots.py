@@ -14,7 +14,7 @@ from tfrl.games import game_as_env, openspiel_bot, openspiel_policy
 from tfrl.opponents.players import player_of
 
 KUHN = pyspiel.load_game("kuhn_poker")
-GOOFSPIEL = pyspiel.load_game("goofspiel(num_cards=3,points_order=descending)")
+GOOFSPIEL = pyspiel.load_game("goofspiel(num_cards=3,imp_info=True,points_order=descending)")
 THROWS = pyspiel.load_game("repeated_game(stage_game=matrix_rps(),num_repetitions=5)")
 
 

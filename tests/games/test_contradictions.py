@@ -46,7 +46,10 @@ def child_in_place(self, action):
         ({"returns": lambda s: [(1e9 + sum(s.moves)) * s.is_terminal(), 0, 0]}, "returns.*float32"),
         ({"legal_actions": lambda s: range(10**12)}, "too large"),
         ({"num_actions": 10**9}, "num_actions"),
-        ({"is_terminal": lambda s: 0 in s.moves, "current_player": lambda s: 0, "returns": lambda s: [0] * 3}, "endless"),
+        (
+            {"is_terminal": lambda s: 0 in s.moves, "current_player": lambda s: 0, "returns": lambda s: [0] * 3},
+            "endless",
+        ),
     ],
 )
 def test_a_game_in_python_is_refused_with_the_cause(changes, message):

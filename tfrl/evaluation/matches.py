@@ -12,6 +12,7 @@ from tfrl.games.hands import Hands, hands_of
 from tfrl.games.registry import GameTask
 from tfrl.math.seeds import fold, make_seed
 from tfrl.opponents.player import Player, open_for
+from tfrl.sizes import require_at_most
 
 _LARGEST_BATCH = 8_192
 _MOST_HANDS = 10**8
@@ -24,10 +25,7 @@ def match_returns(
 
     In hand i, `player` has seat i modulo the number of players, and `opponent` has the others.
     """
-    if episodes > _MOST_HANDS:
-        raise ValueError(
-            f"A match keeps each hand's result, so it has at most {_MOST_HANDS:,} hands, not {episodes:,}."
-        )
+    require_at_most("The number of hands in a match", episodes, _MOST_HANDS, "Play fewer: each result is kept.")
     opened = open_for([player, opponent], task, min(episodes, _LARGEST_BATCH), at_most=True)
     with contextlib.closing(opened) as games:
         player.take_seats(games, range(games.num_players))

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import ArrayLike
 from tensorflow import Tensor
 
 from tfrl.errors import Flaw
@@ -166,10 +167,10 @@ class CompiledHands(Hands):
         state = select(chosen, outcome.state, state)
         return outcome._replace(state=state), self.games.turn(self.games.record(state))
 
-    def _spread(self, rows: np.ndarray, values: Any) -> np.ndarray:
+    def _spread(self, rows: np.ndarray, values: ArrayLike) -> Tensor:
         whole = np.zeros(self.games.num_envs, np.asarray(values).dtype)
         whole[rows] = values
-        return whole
+        return tf.constant(whole)
 
     def _keep(self, turn: Turn, rows: np.ndarray) -> None:
         for kept, values in zip(tf.nest.flatten(self.turn), tf.nest.flatten(turn), strict=True):

@@ -133,7 +133,7 @@ def _restart(bot: Any, start: Any) -> None:
     import pyspiel
 
     bot.restart()
-    if getattr(bot.restart_at, "__func__", None) is not pyspiel.Bot.restart_at:
+    if getattr(bot.restart_at, "__func__", None) is not pyspiel.Bot.restart_at.__func__:
         bot.restart_at(start.clone())
 
 
