@@ -15,6 +15,7 @@ from tfrl.opponents.players import player_of
 
 KUHN = pyspiel.load_game("kuhn_poker")
 GOOFSPIEL = pyspiel.load_game("goofspiel(num_cards=3,imp_info=True,points_order=descending)")
+GIN = pyspiel.load_game("gin_rummy")
 THROWS = pyspiel.load_game("repeated_game(stage_game=matrix_rps(),num_repetitions=5)")
 
 
@@ -36,13 +37,18 @@ def stateful(seat):
     return pyspiel.make_stateful_random_bot(KUHN, seat, 0)
 
 
-def paper(seat):
+def counter(seat):
     """It keeps the history of throws, and takes every second one for its own."""
     return pyspiel.make_roshambo_bot(seat, "freqbot2", 5)
 
 
+def melder(seat):
+    """It plans several moves ahead, and its get_policy uses one of them up."""
+    return pyspiel.make_simple_gin_rummy_bot(GIN.get_parameters(), seat)
+
+
 @pytest.mark.parametrize(
-    ("game", "make"), [(KUHN, uniform), (KUHN, stateful), (GOOFSPIEL, uniform), (THROWS, paper)], ids=range(4)
+    ("game", "make"), [(GIN, melder), (KUHN, uniform), (KUHN, stateful), (GOOFSPIEL, uniform), (THROWS, counter)]
 )
 def test_a_bot_in_cpp_plays_its_own_seat_and_no_other(game, make):
     assert len(match(game, [make(0), make(1)])) == 4

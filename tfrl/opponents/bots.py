@@ -162,7 +162,13 @@ def _rehearse(bot: Any, game: Any, seat: int) -> None:
 
 def _require_own_turn(bot: Any, state: Any, seat: int) -> None:
     """In a seat that is not its own, a C++ bot's `step` may draw from an empty list, which ends the process."""
-    actions = {action for action, _ in bot.get_policy(state)}
+    import pyspiel
+
+    try:
+        policy = bot.clone().get_policy(state)  # A clone, since some bots take this for their move.
+    except pyspiel.SpielError as error:
+        raise _wrong_seat(seat) from error
+    actions = {action for action, _ in policy}
     if not actions or not actions <= set(state.legal_actions(seat)):
         raise _wrong_seat(seat)
 
@@ -184,12 +190,12 @@ def _hides_seat(bot: Any) -> bool:
 
 
 def _can_be_probed(bot: Any) -> bool:
-    return _hides_seat(bot) and bot.provides_policy()
+    return _hides_seat(bot) and bot.provides_policy() and bot.is_clonable()
 
 
 def _may_change_seats(bot: Any, game: Any) -> bool:
     """A hidden seat shows only in a bot's policy, and only where the other seats have no legal action."""
-    return not _hides_seat(bot) or (bot.provides_policy() and not is_simultaneous(game))
+    return not _hides_seat(bot) or (_can_be_probed(bot) and not is_simultaneous(game))
 
 
 def _plays_in_turns(player: Any) -> bool:
