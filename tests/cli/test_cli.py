@@ -152,6 +152,12 @@ def test_files_as_people_save_them(tmp_path, name, text, encoding):
     assert plan("trpo", "task", "--config", name).config == tfrl.TRPOConfig(max_kl=0.5)
 
 
+def test_a_file_may_write_whole_numbers_as_a_flag_may(tmp_path):
+    (tmp_path / "a.toml").write_text("memory_capacity = 1e6\ntrunk_sizes = [8.0, 4]\ndiscount = 1.0")
+    expected = tfrl.BDQConfig(memory_capacity=10**6, trunk_sizes=(8, 4), discount=1.0)
+    assert plan("bdq", "task", "--config", "a.toml").config == expected
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -159,6 +165,7 @@ def test_files_as_people_save_them(tmp_path, name, text, encoding):
         ('{"discount": 1, "Discount": 0}', "twice"),
         ('{"discount": 0.9,}', "line 1"),
         ("[1]", "names with their values"),
+        pytest.param('{"a": ' * 200 + "1" + "}" * 200, "nested over 64 deep", id="deep"),
         (json.dumps({"format": "run", "version": 1, "agent": "BDQ", "config": {}}), "for BDQ, not for trpo"),
     ],
 )

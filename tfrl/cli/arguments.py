@@ -76,6 +76,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     export.add_argument("source", type=Path, help=_SOURCE)
     export.add_argument("target", type=Path, help="a folder, or a file that ends in .onnx or .tflite")
     export.add_argument("--task", help="module:factory, if a checkpoint asks for its control problem")
+    _add_acting(export)
     for each in (evaluate, export):
         each.add_argument("--network", help="module:function, if a checkpoint asks for its layer")
 
@@ -97,6 +98,13 @@ def _command(commands: Any, name: str, purpose: str) -> argparse.ArgumentParser:
 
 def _add_scoring(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--episodes", type=int, help="how many make the score (default: 20, or 2000 hands of a game)")
+
+
+def _add_acting(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_mutually_exclusive_group().add_argument
+    greedy = "take the most likely action (default: the policy's own way)"
+    add("--deterministic", action="store_const", const=True, help=greedy)
+    add("--stochastic", action="store_const", const=False, dest="deterministic", help="draw each action")
 
 
 def _add_task_args(add: Any) -> None:

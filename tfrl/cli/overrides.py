@@ -142,6 +142,8 @@ def _typed(arguments: argparse.Namespace) -> tuple[dict[str, Any], dict[str, Any
     for name, annotation in hints.items():
         if (words := getattr(arguments, f"setting_{name}")) is not None:
             typed[name] = _from_words(name, words, annotation)
+        elif name in typed:
+            typed[name] = _first_valid(name, [typed[name], _whole(typed[name])], annotation)
     options = {name: typed.pop(name) for name in _OPTIONS[arguments.command] if name in typed.keys() - hints.keys()}
     for command, names in _OPTIONS.items():
         for name in typed.keys() & names - hints.keys():
@@ -211,6 +213,10 @@ def _from_words(name: str, words: list[str], annotation: Any) -> Any:
     parts = [text] if text.startswith(("[", "{")) else text.replace(",", " ").split()
     values = [_from_word(part) for part in parts]
     candidates = [*values, values] if len(values) == 1 else [values] if values else [True, []]
+    return _first_valid(name, candidates, annotation)
+
+
+def _first_valid(name: str, candidates: list[Any], annotation: Any) -> Any:
     errors = []
     for candidate in candidates:
         try:
@@ -229,6 +235,10 @@ def _from_word(word: str) -> Any:
     return _WORDS.get(word.lower(), word)
 
 
-def _whole(number: Any) -> Any:
-    """1e6 as an integer."""
-    return int(number) if isinstance(number, float) and number.is_integer() else number
+def _whole(value: Any) -> Any:
+    """1e6 as an integer, in lists and tables too."""
+    if isinstance(value, list):
+        return [_whole(each) for each in value]
+    if isinstance(value, dict):
+        return {name: _whole(each) for name, each in value.items()}
+    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 _LARGEST_FILE = 2**20
+_DEEPEST = 64
 #: What the command line adds to a run's settings.json.
 _RECORDED = ("task_args", "eval_every")
 
@@ -49,9 +50,17 @@ def _parsed(path: Path) -> dict[str, Any]:
         values = tomllib.loads(text) if is_toml else json.loads(text, object_pairs_hook=_without_repeats)
         if not (isinstance(values, dict) and values):
             raise ValueError("it must hold names with their values")
+        if _depth(values) > _DEEPEST:
+            raise ValueError(f"its lists and tables are nested over {_DEEPEST} deep")
         return _without_repeats([(_plain_name(name), each) for name, each in values.items()])
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is not a valid UTF-8 {path.suffix[1:].upper()} settings file: {error}.") from None
+
+
+def _depth(value: Any) -> int:
+    if isinstance(value, dict):
+        value = list(value.values())
+    return 1 + max(map(_depth, value), default=0) if isinstance(value, list) else 0
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
