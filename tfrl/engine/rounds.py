@@ -120,6 +120,7 @@ class Engine:
     def retrace(self, *, task_compiles: bool) -> None:
         """Makes the next iteration trace and compile anew."""
         self.task_compiles = task_compiles
+        self._studies: dict[Update, tuple[Callable[..., Tensor], ScalarVector]] = {}
         self.program = graph_function(self._iteration, xla=task_compiles and self.replicas.strategy is None)
 
     def iterate(self) -> Iteration:
@@ -136,16 +137,16 @@ class Engine:
             self.episodes_lost = iteration.failed
         return iteration
 
-    def study(self, update: Update, parts: Sequence[Any]) -> Iteration:
-        """Runs a round of no steps, in which `update` gets these parts, one for each replica, as its data."""
-        metrics = ScalarVector(_METRICS_SIZE)
+    def study(self, update: Update, parts: Sequence[Any], *, recurs: bool = False) -> Iteration:
+        """Runs a round of no steps, in which `update` gets these parts, one for each replica, as its data.
 
-        def round(parts: Sequence[Any]) -> Tensor:
-            collected = self.replicas.distribute((each, Report.of(0)) for each in parts)
-            return self._guarded_update(collected, update, metrics)
-
+        If it `recurs`, its program is kept for the next parts of these shapes.
+        """
+        program, metrics = self._studies.get(update) or self._study_program(update)
+        if recurs:
+            self._studies[update] = (program, metrics)
         with self.busy, self._placed(), self.replicas.running():
-            return _fetched(graph_function(round, xla=self.replicas.strategy is None)(parts), metrics)
+            return _fetched(program(parts), metrics)
 
     def update(self, data: Distributed[Any], report: Report, seed: Tensor, update: Update | None = None) -> Metrics:
         """Counts a round, and learns from its data. `report` covers all replicas."""
@@ -156,6 +157,15 @@ class Engine:
         sound = report.fault.code == 0
         round = Round(seed, steps, report.steps, report.episodes, report.total_return, own, sound)
         return (update or self._update)(data, round)
+
+    def _study_program(self, update: Update) -> tuple[Callable[..., Tensor], ScalarVector]:
+        metrics = ScalarVector(_METRICS_SIZE)
+
+        def round(parts: Sequence[Any]) -> Tensor:
+            collected = self.replicas.distribute((each, Report.of(0)) for each in parts)
+            return self._guarded_update(collected, update, metrics)
+
+        return graph_function(round, xla=self.replicas.strategy is None), metrics
 
     def _placed(self) -> contextlib.AbstractContextManager[Any]:
         """The device that the agent was made on. A user's `tf.device` scope holds only on its own thread."""
