@@ -4,7 +4,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from tfrl.agent.base import Agent, training_record
+from tfrl.agent.base import Agent
 from tfrl.agent.task_spec import TaskSpec
 from tfrl.engine.state import named_variables
 from tfrl.errors import CheckpointError
@@ -12,8 +12,10 @@ from tfrl.policies.interface import Interface
 from tfrl.policies.networks import Network, NetworkMaker, seeded_initializers
 from tfrl.policies.policy import Policy
 from tfrl.runs.bundles import Bundle
+from tfrl.runs.checkpoints import trained_settings, training_record
 from tfrl.settings import completed
 from tfrl.storage.files import plain_path
+from tfrl.storage.lineage import Lineage
 
 
 def rebuilt_policy(
@@ -32,7 +34,8 @@ def rebuilt_policy(
         raise CheckpointError(f"{folder} has the network {manifest['network']}, not {maker.description}.")
     with plain_path(folder) as plain:
         Bundle(plain / "shared", folder, named_variables(parts.state), parts.added_later, whole=False).assign()
-    parts.policy.trained_by = training_record(manifest, config, parts.policy)
+    settings = trained_settings(agent_class.config_class, manifest)
+    parts.policy.trained_by = training_record(manifest, Lineage.of(manifest).run_id, settings, parts.policy)
     return parts.policy
 
 

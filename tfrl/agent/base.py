@@ -3,7 +3,6 @@
 import abc
 import contextlib
 import dataclasses
-import functools
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -120,8 +119,6 @@ class Agent(abc.ABC, Generic[ConfigT]):
             adapted=self._adapted,
             restored=self._restored,
         )
-        self._policy.origin = functools.partial(_origin, identity, task_name, self._engine.shared["seed"])
-        self._policy.trained_by = training_record(identity, self._config, self._policy)
 
     @property
     def config(self) -> ConfigT:
@@ -173,16 +170,24 @@ class Agent(abc.ABC, Generic[ConfigT]):
         )
 
     def save(self, path: PathLike) -> None:
-        """Writes the whole training state to a folder. It replaces an earlier checkpoint, but no other folder."""
+        """Writes the whole training state to a folder.
+
+        It replaces a checkpoint that this state has grown from, sets any other aside, and refuses any other folder.
+        """
         self._checkpointer.save(path)
 
-    def restore(self, path: PathLike) -> None:
+    def restore(self, path: PathLike, *, replay: bool | None = None) -> None:
         """Takes on the state in a checkpoint, or in a run folder's latest, its seed included.
 
         A checkpoint that is damaged or does not fit raises `CheckpointError`, and the agent stays as it was.
+
+        Args:
+            path: The folder.
+            replay: Whether to take on its memories too. By default they are taken unless it has a task of another
+                name, or another number of replicas.
         """
         self._require_open()
-        self._checkpointer.restore(*open_checkpoint(path))
+        self._checkpointer.restore(*open_checkpoint(path), checked("replay", replay, bool | None))
 
     def start_from(self, path: PathLike) -> None:
         """Gives a new agent the weights and normalisers of a run folder, a checkpoint or an export, to fine-tune them.
@@ -200,6 +205,7 @@ class Agent(abc.ABC, Generic[ConfigT]):
             origin.give(self._policy, self._shared_parts, checkpointer.added_later)
             self._starts_skilled()
         checkpointer.inherited = inherited
+        checkpointer.label_policy()
         checkpointer.started_from = Path(path).resolve()
 
     def close(self) -> None:
@@ -316,17 +322,19 @@ class Agent(abc.ABC, Generic[ConfigT]):
             self._config = config
             self._task_spec = dataclasses.replace(self._task_spec, observations=stored)
             self._engine.share(self._build_shared(0).state)
-            self._engine.local = self._build_local(self._replicas.distribute(each.source for each in local.values))
-            yield
+            with contextlib.ExitStack() as stack:
+                for each in local.values:
+                    stack.enter_context(each.making_room())
+                self._engine.local = self._build_local(self._replicas.distribute(each.source for each in local.values))
+                yield
         except BaseException:
             vars(self).update(before)
             self._engine.share(self._shared_parts)
             self._engine.local = local
             raise
         # The user may hold the policy already.
-        kept = {name: getattr(before["_policy"], name) for name in ("writes_exports", "origin")}
-        kept["trained_by"] = training_record(before["_policy"].trained_by, config, self._policy)
-        vars(before["_policy"]).update(vars(self._policy) | kept)
+        self._policy.writes_exports = before["_policy"].writes_exports
+        vars(before["_policy"]).update(vars(self._policy))
         self._policy = before["_policy"]
 
     def _iterate(self) -> dict[str, float]:
@@ -347,17 +355,13 @@ class Agent(abc.ABC, Generic[ConfigT]):
                 "and was undone. Look for a loss or gradient that overflows: lower the learning rate, or scale down "
                 "rewards."
             )
+        if report.steps or metrics:  # Preloading has neither.
+            self._checkpointer.note_training()
         return report, metrics
 
     def _require_open(self) -> None:
         if self._closed:
             raise ValueError("This agent is closed. Make a new one, and restore it from a checkpoint.")
-
-
-def training_record(identity: Mapping[str, Any], config: Config, policy: Policy) -> dict[str, Any]:
-    """A policy's `trained_by`."""
-    made = {"config": config.to_dict(), "image_axes": policy.interface.observations.image_axes}
-    return {"agent": identity["agent"], "network": identity["network"], **made}
 
 
 def _require_saved(parts: Parts, attributes: dict[str, Any]) -> None:
@@ -368,7 +372,3 @@ def _require_saved(parts: Parts, attributes: dict[str, Any]) -> None:
         holds_state = isinstance(part, keras.Layer | Trainer | TargetNetwork | tf.Variable | keras.Variable)
         if holds_state and not saved.issuperset(map(id, named_variables(part).values())):
             raise ValueError(f"Checkpoints would lack variables of {name}. Add it to the state of the Parts.")
-
-
-def _origin(identity: dict[str, Any], task: str, seed: tf.Variable) -> dict[str, Any]:
-    return {"agent": identity["agent"], "network": identity["network"], "task": task, "seed": int(seed.numpy())}

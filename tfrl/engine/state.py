@@ -1,7 +1,9 @@
 """The one list of everything that an agent must remember."""
 
+import contextlib
 import dataclasses
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import keras
@@ -44,20 +46,66 @@ class Source:
 
 
 class Local:
-    """What is one replica's own: its `Source` or None, and what the agent's `build_local` has just made."""
+    """What is one replica's own: its `Source` or None, and what the agent's `build_local` has just made.
+
+    Attributes:
+        own: The variables of the agent's state, such as its memories.
+        variables: Those, and the source's.
+    """
 
     def __init__(self, source: Any, state: Any) -> None:
         self.source = source
         self.state = state
-        own = named_variables(state)
-        self.variables = named_variables({"source": source}) | own
+        self.own = named_variables(state)
+        self.variables = named_variables({"source": source}) | self.own
         # A memory's rows are large and start as zeros, so of those no copy is kept.
-        self._first = [(each, None if _all_zero(each) else each.numpy()) for each in own.values()]
+        self._first = [(each, None if _all_zero(each) else each.numpy()) for each in self.own.values()]
 
     def clear(self) -> None:
         """Puts the agent's state back to what it was made as."""
         for variable, value in self._first:
-            variable.assign(tf.zeros(variable.shape, variable.dtype) if value is None else value)
+            if value is None:
+                fill(variable, 0)
+            else:
+                variable.assign(value)
+
+    @contextlib.contextmanager
+    def making_room(self) -> Iterator[None]:
+        """Frees its empty memories, for a block that makes the state anew. After an error they are as they were."""
+        empty = [each for each in self.own.values() if _all_zero(each)]
+        try:
+            for variable in empty:
+                _free(variable)
+            yield
+        except BaseException:
+            for variable in empty:
+                fill(variable, 0)
+            raise
+
+
+def overwrite(variable: tf.Variable, make_value: Callable[[], Tensor]) -> None:
+    """Assigns a value that is made only once the old one is freed, so that a large memory is never held twice."""
+    if isinstance(variable, tf.distribute.DistributedValues):
+        variable.assign(make_value())
+        return
+    _free(variable)
+    tf.raw_ops.AssignVariableOp(resource=variable.handle, value=make_value(), validate_shape=False)
+
+
+def fill(variable: tf.Variable, constant: int) -> None:
+    """Sets every entry."""
+    overwrite(variable, functools.partial(tf.fill, variable.shape, tf.cast(constant, variable.dtype)))
+
+
+def share_buffer(variable: tf.Variable) -> None:
+    """Lets reads and assignments share a variable's buffer. After a gather or a scatter, TensorFlow would copy it."""
+    if not isinstance(variable, tf.distribute.DistributedValues):
+        tf.raw_ops.DisableCopyOnRead(resource=variable.handle)
+
+
+def _free(variable: tf.Variable) -> None:
+    share_buffer(variable)
+    tf.raw_ops.AssignVariableOp(resource=variable.handle, value=tf.zeros([0], variable.dtype), validate_shape=False)
 
 
 def _all_zero(variable: tf.Variable) -> bool:

@@ -1,19 +1,16 @@
 """Evaluating during training."""
 
-import contextlib
-import itertools
-import warnings
 from pathlib import Path
 from typing import Any
 
 from tfrl.errors import CheckpointError
 from tfrl.evaluation.episodes import evaluate_and_describe
 from tfrl.policies.export import EXPORT, write_export
+from tfrl.policies.policy import Policy, load_policy
 from tfrl.settings import Count, Natural, checked
 from tfrl.storage.files import PathLike
+from tfrl.storage.lineage import SCORE, exported_by
 from tfrl.task_record import differences
-
-_EVALUATION = "evaluation_return"
 
 
 class PeriodicEvaluation:
@@ -24,11 +21,11 @@ class PeriodicEvaluation:
         every: The steps between evaluations.
         episodes: The episodes in each.
         seed: The same for each, so that scores can be compared.
-        best_path: Where to export the best policy. When a run resumes, the score of its export there is the one to
-            beat. The best of another run or task is copied aside, with a warning.
+        best_path: Where to export the best policy. When a run resumes, its export there is the one to beat. Any other
+            export is copied aside, with a warning.
 
     Attributes:
-        best_score: The highest mean return so far, or None.
+        best_score: The run's highest mean return so far, or None.
         best_weights: The weights that scored it in this process, for `policy.model.set_weights`, or None.
     """
 
@@ -37,65 +34,58 @@ class PeriodicEvaluation:
     ) -> None:
         self._task = task
         self._every = checked("every", every, Count)
-        self._best_path = best_path
+        self._best_path = None if best_path is None else Path(best_path)
         self._episodes = checked("episodes", episodes, Count)
         self._seed = checked("seed", seed, Natural)
-        self.best_score: float | None = None
+        if self._best_path:
+            EXPORT.require_replaceable(self._best_path)
+        self.best_score: float | None = self._stored_notes().get(SCORE)
         self.best_weights: list[Any] | None = None
-        self._kept: dict[str, Any] = {}  # The notes of the export that was found, until they are checked.
-        self._new_run: bool | None = None
-        self._read_best()
+        self._run_id: str | None = None  # of the policy that was last evaluated
+        self._best_is_of_other_task = False
 
     def __call__(self, agent: Any, metrics: dict[str, float]) -> None:
-        if self._new_run is None:
-            self._new_run = metrics["steps"] == metrics["new_steps"]
-            self._read_best()  # Another run may have written it since.
         if metrics["steps"] % self._every >= metrics["new_steps"]:
-            metrics[_EVALUATION] = float("nan")
+            metrics[SCORE] = float("nan")
             return
         policy = agent.policy
         result, task, record = evaluate_and_describe(policy, self._task, self._episodes, self._seed)
-        score = metrics[_EVALUATION] = result.mean
-        origin = {"run": policy.origin(), "task": task, "task_parameters": record.to_dict()}
-        if self.best_score is not None and self._kept:
-            self._check_kept(origin | {"interface": policy.interface.to_dict()}, policy.writes_exports)
-        self._kept = {}
+        score = metrics[SCORE] = result.mean
+        trial = {"task": task, "task_parameters": record.to_dict(), "episodes": self._episodes, "seed": self._seed}
+        if policy.trained_by["run_id"] != self._run_id:
+            self._run_id = policy.trained_by["run_id"]
+            self.best_score = self._score_to_beat(policy, trial, score)
+            self.best_weights = None
         if self.best_score is None or score > self.best_score:
             self.best_score = score
             self.best_weights = policy.model.get_weights()
-            if self._best_path is not None and policy.writes_exports:
-                notes = {_EVALUATION: score, "steps": metrics["steps"], "trained_by": policy.trained_by, **origin}
-                write_export(self._best_path, policy.interface, policy.model, notes)
+            self._export(policy, {SCORE: score, "steps": metrics["steps"], **trial})
 
-    def _read_best(self) -> None:
-        if self._best_path is not None:
-            with contextlib.suppress(CheckpointError):
-                manifest = EXPORT.open(self._best_path)[1]
-                self.best_score = manifest["notes"].get(_EVALUATION)
-                self._kept = {"interface": manifest["interface"], **manifest["notes"]}
+    def _stored_notes(self) -> dict[str, Any]:
+        """Those of the export in `best_path`, if there is a whole one."""
+        try:
+            return EXPORT.open(self._best_path)[1]["notes"] if self._best_path else {}
+        except CheckpointError:
+            return {}
 
-    def _check_kept(self, origin: dict[str, Any], writes: bool) -> None:
-        """Forgets the score that was found in `best_path` if it is not this run's on this task."""
-        kept = self._kept
-        changed = differences(kept.get("task_parameters"), origin["task_parameters"])
-        other = any(kept.get(name, origin[name]) != origin[name] for name in ("run", "task", "interface"))
-        if not (self._new_run or changed["arguments"] or other):
-            if possible := list(changed["attributes"].values()):
-                warnings.warn(
-                    f"The task differs from the one on which {self._best_path} scored {self.best_score:.6g}: it has "
-                    f"{', '.join(possible[:4])}. That is still the score to beat; if it is unfair, choose another "
-                    "best_path.",
-                    stacklevel=2,
-                )
+    def _score_to_beat(self, policy: Policy, trial: dict[str, Any], score: float) -> float | None:
+        """What this run's export in `best_path` scores on today's episodes, or None if it is to give way."""
+        self._best_is_of_other_task = False
+        notes = self._stored_notes() if policy.writes_exports else {}
+        if not (self._best_path and SCORE in notes and exported_by(policy.trained_by, notes)):
+            return None
+        same = {name: notes.get(name, trial[name]) == trial[name] for name in ("task", "episodes", "seed")}
+        changes = differences(notes.get("task_parameters"), trial["task_parameters"])
+        self._best_is_of_other_task = not same["task"] or any(changes.values())
+        if all(same.values()) and not self._best_is_of_other_task:
+            return notes[SCORE]
+        rescored = evaluate_and_describe(load_policy(self._best_path), self._task, self._episodes, self._seed)[0].mean
+        return rescored if rescored > score else None
+
+    def _export(self, policy: Policy, notes: dict[str, Any]) -> None:
+        if not (self._best_path and policy.writes_exports):
             return
-        self.best_score = None
-        if writes and self._best_path is not None:
-            path = Path(self._best_path).resolve()
-            names = (path.with_name(f"{path.name}-earlier-{number}") for number in itertools.count(1))
-            aside = next(each for each in names if not each.exists())
-            EXPORT.copy(path, aside)
-            warnings.warn(
-                f"{path} held the best policy of another run or task, so this run starts a best of its own there. "
-                f"The earlier one is now in {aside}.",
-                stacklevel=2,
-            )
+        if self._best_is_of_other_task:
+            EXPORT.set_aside(self._best_path, "held the best policy of another run or task")
+            self._best_is_of_other_task = False
+        write_export(self._best_path, policy.interface, policy.model, {"trained_by": policy.trained_by, **notes})

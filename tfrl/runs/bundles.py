@@ -1,12 +1,14 @@
 """The files of a checkpoint: TensorFlow bundles of named tensors."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tfrl.engine.state import fill, overwrite, share_buffer
 from tfrl.errors import CheckpointError
 
 _SNAPSHOT = "snapshot/"
@@ -14,6 +16,9 @@ _RESUMABLE = "resumable"
 
 
 def write_bundle(prefix: Path, values: Mapping[str, Any]) -> None:
+    for each in values.values():
+        if isinstance(each, tf.Variable):
+            share_buffer(each)
     # The operation under tf.train.Checkpoint: it stores plain names, and arrays that are no variables.
     tensors = [tf.convert_to_tensor(each) for each in values.values()]
     tf.raw_ops.SaveV2(
@@ -34,6 +39,7 @@ class Bundle:
         prefix: Of its files, on a path that TensorFlow can read for as long as this object is in use.
         folder: The checkpoint, as errors name it.
         whole: False allows it to hold other variables too.
+        all_true: Masks that it cannot have, and that are to allow everything.
     """
 
     def __init__(
@@ -44,7 +50,9 @@ class Bundle:
         optional: tuple[str, ...],
         *,
         whole: bool = True,
+        all_true: Collection[str] = (),
     ) -> None:
+        self._prefix = prefix
         self._reader = tf.train.load_checkpoint(str(prefix))
         self._variables = variables
         shapes = self._reader.get_variable_to_shape_map()
@@ -54,9 +62,9 @@ class Bundle:
             name: f"{dtypes[name].name} {shapes[name]}" for name in shapes.keys() - {_RESUMABLE, *self._snapshot_names}
         }
         current = {name: f"{each.dtype.name} {each.shape.as_list()}" for name, each in variables.items()}
-        self._lacking = set(optional) - stored.keys()
+        self._constants = dict.fromkeys(set(optional) - stored.keys(), 0) | dict.fromkeys(all_true, 1)
         for name in [*current, *sorted(stored)] if whole else current:
-            if stored.get(name) != current.get(name) and name not in self._lacking:
+            if stored.get(name) != current.get(name) and name not in self._constants:
                 raise CheckpointError(
                     f"{folder} does not fit this agent: its {name} is {stored.get(name, 'absent')}, but the "
                     f"agent's is {current.get(name, 'absent')}. Make the agent with the same network, num_envs and "
@@ -65,9 +73,16 @@ class Bundle:
 
     def assign(self) -> None:
         for name, variable in self._variables.items():
-            variable.assign(tf.zeros_like(variable) if name in self._lacking else self._reader.get_tensor(name))
+            if name in self._constants:
+                fill(variable, self._constants[name])
+            else:
+                overwrite(variable, functools.partial(self._read, name, variable.dtype))
 
     def resume(self, source: Any) -> bool:
         """Puts a source into its stored state, if there is one and it fits."""
         snapshot = {name.removeprefix(_SNAPSHOT): self._reader.get_tensor(name) for name in self._snapshot_names}
         return bool(self._reader.get_tensor(_RESUMABLE)) and source.resume(snapshot)
+
+    def _read(self, name: str, dtype: tf.DType) -> tf.Tensor:
+        # The reader would pass it through NumPy, and so copy it twice.
+        return tf.raw_ops.RestoreV2(prefix=str(self._prefix), tensor_names=[name], shape_and_slices=[""], dtypes=[dtype])[0]

@@ -8,7 +8,7 @@ import contextlib
 import dataclasses
 import json
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +23,11 @@ from tfrl.runs.bundles import Bundle, snapshot_values, write_bundle
 from tfrl.settings import completed, earlier_values
 from tfrl.storage.files import PathLike, plain_path
 from tfrl.storage.folders import FolderFormat, staging_folder
+from tfrl.storage.lineage import Lineage, checkpoint_supersedes
 from tfrl.task_record import TaskRecord
 from tfrl.version import __version__
 
-CHECKPOINT = FolderFormat("checkpoint", version=1)
+CHECKPOINT = FolderFormat("checkpoint", version=1, supersedes=checkpoint_supersedes)
 
 POLICY = "policy"
 
@@ -47,6 +48,8 @@ class Checkpointer:
         inherited: Settings that are newer than the run, with the earlier values that it keeps in place of defaults.
         command: What the command line records of the run, as JSON data.
         started_from: Where its first weights came from, which it must leave alone.
+        lineage: Its run, and the checkpoints that its state has grown from.
+        trained_with: From a restore until it next trains, the settings that last trained its weights.
     """
 
     engine: Engine
@@ -63,9 +66,23 @@ class Checkpointer:
     inherited: dict[str, Any] = dataclasses.field(default_factory=dict)
     command: dict[str, Any] = dataclasses.field(default_factory=dict)
     started_from: Path | None = None
+    lineage: Lineage = dataclasses.field(default_factory=Lineage)
+    trained_with: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         self.replicas = self.engine.replicas
+        self.label_policy()
+
+    def label_policy(self) -> None:
+        """Tells the policy, for its exports, which run and settings have trained it."""
+        settings = self.trained_with or dataclasses.replace(self.config, **self.inherited).to_dict()
+        self.policy.trained_by = training_record(self.identity, self.lineage.run_id, settings, self.policy)
+
+    def note_training(self) -> None:
+        """Called when the agent's own settings have changed its weights."""
+        if self.trained_with:
+            self.trained_with = None
+            self.label_policy()
 
     def describe(self) -> dict[str, Any]:
         """The contents of a checkpoint's manifest."""
@@ -74,10 +91,12 @@ class Checkpointer:
         run = {"task": self.task, "config": config.to_dict(), "replicas": self.replicas.count}
         run |= {"task_parameters": self.record.to_dict(), "image_axes": self.policy.interface.observations.image_axes}
         run |= {"stop_metrics": self.stop_metrics, "inherited": list(self.inherited), **self.command}
+        run |= {"trained_with": self.trained_with, **self.lineage.to_dict()}
         return json.loads(json.dumps({"tfrl": __version__, **self.identity, **run, **counters}))
 
     def save(self, path: PathLike) -> None:
         """Every worker writes its own replicas, and the chief the rest."""
+        self.lineage = self.lineage.saved()
         try:
             with self.engine.busy, contextlib.ExitStack() as stack:
                 if self.replicas.is_chief:
@@ -103,39 +122,49 @@ class Checkpointer:
                 "whole. Free some disk space, or choose a folder that is writable."
             ) from error
 
-    def restore(self, folder: Path, manifest: dict[str, Any]) -> None:
-        """Takes on the state in an opened checkpoint, or raises and changes nothing."""
+    def restore(self, folder: Path, manifest: dict[str, Any], replay: bool | None = None) -> None:
+        """Takes on the state in an opened checkpoint, or raises and changes nothing. `replay` is `Agent.restore`'s."""
         self.require_fit(folder, manifest)
         engine = self.engine
+        same_replicas = manifest["replicas"] == self.replicas.count
+        same_name = manifest["task"] == self.task
+        if replay and not same_replicas:
+            raise CheckpointError(f"{folder} has a replay for each of {manifest['replicas']} replica(s). Use as many.")
+        takes_replay = same_replicas and (same_name if replay is None else replay)
         sure, possible = self.task_changes(manifest)
-        reason = self._why_not_local(manifest, sure)
+        takes_episodes = takes_replay and same_name and not sure and not self._gained_masks(manifest)
         with engine.busy, plain_path(folder) as plain, self.adapted(manifest, self._config_for(manifest)):
             shared = Bundle(plain / "shared", folder, engine.shared, self.added_later)
             bundles = [
-                (local, Bundle(plain / f"replica-{number}", folder, local.variables, self.added_later))
+                (local, self._local_bundle(plain / f"replica-{number}", folder, manifest, local, takes_episodes))
                 for number, local in zip(self.replicas.ids, engine.local.values, strict=True)
-                if not reason
+                if takes_replay
             ]
             # The environments go first, since only they can fail.
             engine.episodes_lost = True
-            resumed = all(local.source is None or bundle.resume(local.source) for local, bundle in bundles)
+            resumed = takes_episodes and all(
+                local.source is None or bundle.resume(local.source) for local, bundle in bundles
+            )
             for bundle in [shared, *(bundle for _, bundle in bundles)]:
                 bundle.assign()
-            for local in engine.local.values if reason else ():
+            for local in () if takes_replay else engine.local.values:
                 local.clear()
-            engine.episodes_lost = bool(reason) or not resumed
-        self.stop_metrics = None if reason or possible else manifest.get("stop_metrics")
+            engine.episodes_lost = not resumed
+        self.stop_metrics = manifest.get("stop_metrics") if takes_episodes and not possible else None
         self.inherited = self.inherited_from(manifest)
+        self.lineage = Lineage.restored_from(manifest, with_memories=takes_replay)
+        self.trained_with = trained_settings(type(self.config), manifest)
+        self.label_policy()
         self.restored()
 
         notes = self._changed_settings(manifest)
-        if reason:
-            notes.append(f"{reason}, so only weights, optimisers, statistics and counters are restored.")
-            notes.append("Environments and replay start afresh.")
-        elif possible:
-            notes.append(f"{task_differs(possible)}. If that matters, its replay is out of date.")
-        if not resumed:
-            notes.append(f"The checkpoint lacks the state of {self.task}, so its environments start new episodes.")
+        if replay is None and not takes_replay:
+            notes.append(self._why_left_behind(manifest))
+        elif replay is None and (changes := sure + possible):
+            notes.append(f"{task_differs(changes)}.")
+            notes.append("All is kept. If its replay is out of date, call agent.restore(folder, replay=False) first.")
+        if takes_replay and not resumed:
+            notes.append(f"The checkpoint lacks the state of this {self.task}, so its environments start new episodes.")
         if notes:
             warnings.warn(f"Restored {folder}. {' '.join(notes)}", stacklevel=3)
 
@@ -145,6 +174,7 @@ class Checkpointer:
         stored_config = completed(type(self.config), manifest["config"])
         config = self._config_for(manifest).to_dict()
         pairs = [(name.replace("_", " "), manifest.get(name), own[name]) for name in self.identity]
+        pairs = [each for each in pairs if not (each[0] == "masked" and self._gained_masks(manifest))]
         pairs += [(name, stored_config[name], config[name]) for name in self.config.fixed_settings]
         for name, stored, current in pairs:
             if stored != current:
@@ -184,12 +214,29 @@ class Checkpointer:
         changes = [f"{name}={value} (it was {stored[name]})" for name, value in current if stored[name] != value]
         return [f"Training goes on with changed settings: {', '.join(changes)}."] if changes else []
 
-    def _why_not_local(self, manifest: dict[str, Any], changes: list[str]) -> str | None:
+    def _gained_masks(self, manifest: dict[str, Any]) -> bool:
+        """Whether the task gives masks, and the run had none."""
+        return self.identity["masked"] and not manifest["masked"]
+
+    def _local_bundle(
+        self, prefix: Path, folder: Path, manifest: dict[str, Any], local: Local, with_episodes: bool
+    ) -> Bundle:
+        if with_episodes:
+            return Bundle(prefix, folder, local.variables, self.added_later)
+        masks = [name for name in local.own if "action_mask" in name and self._gained_masks(manifest)]
+        return Bundle(prefix, folder, local.own, self.added_later, whole=False, all_true=masks)
+
+    def _why_left_behind(self, manifest: dict[str, Any]) -> str:
         if manifest["replicas"] != self.replicas.count:
-            return f"It has {manifest['replicas']} replica(s) and this agent has {self.replicas.count}"
-        if manifest["task"] != self.task:
-            return f"It was trained on {manifest['task']} and this agent is on {self.task}"
-        return task_differs(changes) if changes else None
+            reason = f"It has {manifest['replicas']} replica(s) and this agent has {self.replicas.count}"
+            remedy = f"restore it in an agent with {manifest['replicas']} replica(s), and learn in a new run folder"
+        else:
+            reason = f"It was trained on {manifest['task']} and this agent is on {self.task}"
+            remedy = "restore it with replay=True"
+        return (
+            f"{reason}, so only weights, optimisers, statistics and counters are restored. Environments and replay "
+            f"start afresh, and that checkpoint is kept for good. To take its rows on, {remedy}."
+        )
 
     def _snapshot(self, local: Local) -> dict[str, np.ndarray]:
         snapshot = None if self.engine.episodes_lost or local.source is None else local.source.snapshot()
@@ -204,6 +251,17 @@ class Checkpointer:
         except Exception as error:  # A layer that trains but does not export must not cost the run its checkpoints.
             self.keeps_export = False
             warnings.warn(f"The policy cannot be exported, so only Python can open this run: {error}", stacklevel=2)
+
+
+def trained_settings(config_class: Any, manifest: dict[str, Any]) -> dict[str, Any]:
+    """The settings that last trained a checkpoint's weights."""
+    return completed(config_class, manifest.get("trained_with") or manifest["config"])
+
+
+def training_record(identity: Mapping[str, Any], run_id: str, settings: dict[str, Any], policy: Policy) -> dict[str, Any]:
+    """A policy's `trained_by`."""
+    made = {"config": settings, "image_axes": policy.interface.observations.image_axes}
+    return {"agent": identity["agent"], "network": identity["network"], "run_id": run_id, **made}
 
 
 def task_differs(changes: list[str]) -> str:

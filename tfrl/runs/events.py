@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
-from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.plugins.hparams import summary_v2 as hparams
 from tensorboard.plugins.scalar.summary_v2 import scalar_pb
 
@@ -30,8 +30,7 @@ class EventLog:
 
     def __init__(self, folder: Path, steps: int, settings: Mapping[str, Any]) -> None:
         earlier = event_files(folder)
-        for path in earlier:
-            os.truncate(path, sum(len(record) + _FRAME_BYTES for record in _records_up_to(path, steps)))
+        cut = [path for path in earlier if _cut_after(path, steps)]
         number = int(earlier[-1].name.removeprefix(_PREFIX)) + 1 if earlier else 0
         self._path = folder / f"{_PREFIX}{number:06d}"
         self._steps = steps
@@ -44,6 +43,10 @@ class EventLog:
         event = Event(step=steps)
         event.summary.MergeFromString(hparams.hparams_pb(plain).SerializeToString())
         self._write(event)
+        if cut:
+            # An open TensorBoard has read what was cut. It drops that at a START, but passes over the first it sees.
+            for _ in range(2):
+                self._write(Event(step=steps + 1, session_log=SessionLog(status=SessionLog.START)))
 
     def log(self, steps: int, metrics: Mapping[str, float]) -> None:
         """Writes the metrics that have a value."""
@@ -90,6 +93,14 @@ def read_curves(folder: Path) -> dict[str, dict[int, float]]:
             if value.metadata.plugin_data.plugin_name == "scalars":
                 curves.setdefault(value.tag, {})[event.step] = value.tensor.float_val[0]
     return curves
+
+
+def _cut_after(path: Path, steps: int) -> bool:
+    """Drops a file's events after `steps`, and returns whether it had any."""
+    size = sum(len(record) + _FRAME_BYTES for record in _records_up_to(path, steps))
+    had_more = path.stat().st_size > size
+    os.truncate(path, size)
+    return had_more
 
 
 def _records_up_to(path: Path, steps: float) -> Iterator[bytes]:

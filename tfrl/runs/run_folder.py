@@ -15,9 +15,10 @@ import filelock
 
 from tfrl.errors import CheckpointError
 from tfrl.runs.checkpoints import CHECKPOINT, Checkpointer, task_differs
-from tfrl.runs.events import EventLog
-from tfrl.storage.files import PathLike, atomic_file
+from tfrl.runs.events import EventLog, event_files, read_curves
+from tfrl.storage.files import PathLike, atomic_file, unused_path
 from tfrl.storage.folders import DamagedFolder
+from tfrl.storage.lineage import Lineage
 
 SETTINGS = "settings.json"
 _FORMAT = "run"
@@ -26,23 +27,32 @@ _KEPT_CHECKPOINTS = 2
 
 
 class RunFolder:
-    """A folder that one agent is training in. On a cluster, only the chief writes anything but checkpoints."""
+    """A folder that one agent is training in. On a cluster, only the chief writes anything but checkpoints.
 
-    def __init__(self, path: Path, checkpointer: Checkpointer, saved_steps: int) -> None:
+    Attributes:
+        saved_steps: Those of the latest checkpoint there that the agent has grown from, or 0.
+    """
+
+    def __init__(self, path: Path, checkpointer: Checkpointer, saved_steps: int, *, holds_other: bool) -> None:
         self._path = path
         self._checkpointer = checkpointer
+        self._holds_other = holds_other
         self._events: EventLog | None = None
         self.saved_steps = saved_steps
         self.saved_at = time.monotonic()
 
     def begin(self) -> None:
         """Writes the agent's settings, and opens an event file. Until then the folder's are those of its last run."""
-        if self._checkpointer.replicas.is_chief:
-            _tidy(self._path, self.saved_steps)
-            run = self._checkpointer.describe()
-            _write_settings(self._path, run, self._checkpointer.command)
-            hparams = {name: run[name] for name in ("agent", "task", "seed")} | run["config"]
-            self._events = EventLog(self._path, run["steps"], hparams)
+        if not self._checkpointer.replicas.is_chief:
+            return
+        if self._holds_other:
+            _set_aside(self._path)
+        _tidy(self._path, self.saved_steps)
+        run = self._checkpointer.describe()
+        run["first_step"] = _first_step(self._path) if self.saved_steps else run["steps"]
+        _write_settings(self._path, run, self._checkpointer.command)
+        hparams = {name: run[name] for name in ("agent", "task", "seed")} | run["config"]
+        self._events = EventLog(self._path, run["steps"], hparams)
 
     def close(self) -> None:
         if self._events:
@@ -54,15 +64,14 @@ class RunFolder:
             self._events.log(steps, metrics)
 
     def save(self, steps: int) -> None:
-        """Writes a checkpoint if there has been progress, and then removes all but the latest few."""
+        """Writes a checkpoint if there has been progress, and then removes the older ones that it supersedes."""
         if steps > self.saved_steps:
             self._checkpointer.save(self._path / "checkpoints" / f"step-{steps:012d}")
             self.saved_steps = steps
             self.saved_at = time.monotonic()
             if self._checkpointer.replicas.is_chief:
                 for old in checkpoints_in(self._path)[_KEPT_CHECKPOINTS:]:
-                    # Renamed first, so that a kill cannot leave half of it under a checkpoint's name.
-                    shutil.rmtree(old.rename(old.with_name(f".{old.name}.tfrl-old")))
+                    _remove_if_superseded(old, self._checkpointer.lineage)
 
 
 @contextlib.contextmanager
@@ -76,10 +85,16 @@ def open_run(path: PathLike, checkpointer: Checkpointer) -> Iterator[RunFolder]:
         if replicas.is_chief:
             stack.enter_context(_locked(path))
         replicas.any(False)
-        read_settings(path)
-        saved_steps = _catch_up(path, checkpointer) if checkpoints_in(path) else 0
+        settings = read_settings(path)
+        if checkpoints_in(path):
+            saved_steps = _catch_up(path, checkpointer)
+            holds_other = saved_steps is None
+        else:
+            saved_steps = None
+            holds_other = _has_curves_of_another(path, settings, checkpointer)
         replicas.any(False)
-        yield stack.enter_context(contextlib.closing(RunFolder(path, checkpointer, saved_steps)))
+        run = RunFolder(path, checkpointer, saved_steps or 0, holds_other=holds_other)
+        yield stack.enter_context(contextlib.closing(run))
 
 
 def open_checkpoint(path: PathLike) -> tuple[Path, dict[str, Any]]:
@@ -118,7 +133,8 @@ def read_settings(path: Path) -> dict[str, Any] | None:
     return settings
 
 
-def _catch_up(path: Path, checkpointer: Checkpointer) -> int:
+def _catch_up(path: Path, checkpointer: Checkpointer) -> int | None:
+    """The steps of the folder's latest checkpoint, or None if the agent has neither grown from it nor is behind it."""
     folder, manifest = open_checkpoint(path)
     checkpointer.require_fit(folder, manifest)
     own = checkpointer.describe()
@@ -128,9 +144,24 @@ def _catch_up(path: Path, checkpointer: Checkpointer) -> int:
                 f"{path} holds a run whose {name} is {manifest[name]}, but this agent's is {own[name]}. "
                 "Give each run a folder of its own."
             )
+    stored = Lineage.of(manifest)
+    # Only the chief's lineage is stored, so its answers hold for all workers.
+    chief = checkpointer.replicas.is_chief
+    trained_apart, unrelated = checkpointer.replicas.any(
+        chief and own["steps"] > 0 and stored.run_id != own["run_id"],
+        chief and not checkpointer.lineage.descends_from(stored),
+    )
+    # A script that trains before it names its folder comes with another run each time, and must still resume.
+    if trained_apart and _first_step(path) == 0:
+        raise CheckpointError(
+            f"{path} holds another run than this agent's, which has trained for {own['steps']:,} steps of its own. "
+            "Give each run a folder of its own. To go on with the one in that folder, use a new agent."
+        )
     if manifest["steps"] > own["steps"]:
         checkpointer.restore(folder, manifest)
         return manifest["steps"]
+    if unrelated:
+        return None
     sure, possible = checkpointer.task_changes(manifest)
     if changed := sure + possible:
         warnings.warn(f"{path} holds an earlier run. {task_differs(changed)}.", stacklevel=2)
@@ -142,6 +173,40 @@ def _catch_up(path: Path, checkpointer: Checkpointer) -> int:
 def checkpoints_in(path: Path) -> list[Path]:
     """A run folder's checkpoints, newest first."""
     return sorted((path / "checkpoints").glob(f"step-{'[0-9]' * 12}"), reverse=True)
+
+
+def _first_step(path: Path) -> int | None:
+    """The steps with which the folder's run came to it, if that is known."""
+    return (read_settings(path) or {}).get("first_step")
+
+
+def _has_curves_of_another(path: Path, settings: dict[str, Any] | None, checkpointer: Checkpointer) -> bool:
+    """In a folder without checkpoints, curves under the agent's own settings are only a start that it will repeat."""
+    if settings is None:
+        return False
+    own = checkpointer.describe()
+    differs = any(settings.get(name) != own[name] for name in ("agent", "task", "seed", "config"))
+    return differs and bool(read_curves(path))
+
+
+def _set_aside(path: Path) -> None:
+    """Moves a run into a folder inside its own, where it can be restored and resumed."""
+    aside = unused_path(path / "earlier")
+    aside.mkdir()
+    for each in [*event_files(path), path / "checkpoints", path / SETTINGS]:
+        if each.exists():
+            each.rename(aside / each.name)
+    warnings.warn(f"{path} held a run that this agent has not grown from. That is kept in {aside}.", stacklevel=5)
+
+
+def _remove_if_superseded(checkpoint: Path, lineage: Lineage) -> None:
+    try:
+        stored = Lineage.of(CHECKPOINT.manifest(checkpoint))
+    except (DamagedFolder, KeyError, TypeError):  # There is no telling whose it is.
+        return
+    if lineage.supersedes(stored) and CHECKPOINT.holds_only_own_files(checkpoint):
+        # Renamed first, so that a kill cannot leave half of it under a checkpoint's name.
+        shutil.rmtree(checkpoint.rename(checkpoint.with_name(f".{checkpoint.name}.tfrl-old")))
 
 
 def _tidy(path: Path, saved_steps: int) -> None:
@@ -158,7 +223,8 @@ def _write_settings(path: Path, run: dict[str, Any], commanded: Iterable[str]) -
     for name in ("tensorflow", "keras", "tensorflow-probability", "gymnasium", "numpy", "mujoco"):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[name] = importlib.metadata.version(name)
-    fields = {name: run[name] for name in ("agent", "task", "seed", "replicas", "config", *commanded)}
+    names = ("run_id", "first_step", "agent", "task", "seed", "replicas", "config", *commanded)
+    fields = {name: run[name] for name in names}
     with atomic_file(path / SETTINGS) as file:
         text = json.dumps({"format": _FORMAT, "version": _VERSION, **fields, "versions": versions}, indent=2)
         file.write(f"{text}\n".encode())

@@ -1,6 +1,7 @@
 """Writing files so that a crash leaves either the old contents or the new."""
 
 import contextlib
+import itertools
 import os
 import shutil
 import tempfile
@@ -40,6 +41,12 @@ def plain_path(folder: Path) -> Iterator[Path]:
         link = Path(scratch, "folder")
         link.symlink_to(folder.resolve())
         yield link
+
+
+def unused_path(prefix: Path) -> Path:
+    """The first of `prefix-1`, `prefix-2` and so on that does not exist."""
+    numbered = (prefix.with_name(f"{prefix.name}-{number}") for number in itertools.count(1))
+    return next(each for each in numbered if not os.path.lexists(each))
 
 
 def sync(path: Path) -> None:

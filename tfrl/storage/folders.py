@@ -13,25 +13,33 @@ import hashlib
 import json
 import os
 import shutil
+import warnings
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from tfrl.errors import CheckpointError
-from tfrl.storage.files import PathLike, sync
+from tfrl.storage.files import PathLike, sync, unused_path
 
 MANIFEST = "tfrl.json"
 _PARTIAL = ".tfrl-partial"  # being written or removed
 _PENDING = ".tfrl-pending"  # whole, and being copied into place
+_LONGEST_STEM = 230  # bytes of a name that leave room for a suffix
 
 
 @dataclasses.dataclass(frozen=True)
 class FolderFormat:
-    """One kind of folder. `version` is the one that is written, and the newest that can be read."""
+    """One kind of folder.
+
+    Attributes:
+        version: The one that is written, and the newest that can be read.
+        supersedes: Given a new manifest and an old one, whether the old may be lost. If not, it is set aside.
+    """
 
     name: str
     version: int
+    supersedes: Callable[[Mapping[str, Any], Mapping[str, Any]], bool] = lambda new, old: True
 
     @contextlib.contextmanager
     def writing(self, path: PathLike, contents: Mapping[str, Any]) -> Iterator[Path]:
@@ -39,7 +47,7 @@ class FolderFormat:
         path = Path(path).resolve()
         if moved := _moved_aside(path):
             moved.rename(path)
-        self._require_replaceable(path)
+        self.require_replaceable(path)
         staging = staging_folder(path)
         shutil.rmtree(staging, ignore_errors=True)
         if (path / _PENDING).exists():
@@ -50,6 +58,8 @@ class FolderFormat:
             self._seal(staging, contents)
             if staging.parent == path:
                 self._require_unclaimed(path, staging)
+                if (path / MANIFEST).exists() and not self._may_replace(path, staging):
+                    self.set_aside(path, f"held a tfrl {self.name} of another run or task, or one that is not superseded")
                 staging.rename(path / _PENDING)
                 sync(path)
                 self._install(path)
@@ -95,11 +105,30 @@ class FolderFormat:
         """Writes tfrl's own files of one folder to another."""
         source, manifest = self.open(source)
         with self.writing(target, manifest) as folder:
-            for name in _files(source) & manifest["files"].keys():
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(source / name, folder / name)
+            _copy_files(source, folder, set(manifest["files"]))
 
-    def _require_replaceable(self, path: Path) -> None:
+    def set_aside(self, path: PathLike, reason: str) -> None:
+        """Copies tfrl's own files of a folder, whole or not, to a new one beside it, and warns with the reason."""
+        path = Path(path).resolve()
+        source = _newest(path)
+        stem = os.fsencode(path.name)[:_LONGEST_STEM].decode(errors="ignore")
+        aside = unused_path(path.with_name(f"{stem}-earlier"))
+        staging = staging_folder(aside)
+        try:
+            _copy_files(source, staging, self._own_files(source) | {MANIFEST})
+            _sync_all(staging)
+            staging.rename(aside)
+            sync(aside.parent)
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+        warnings.warn(f"{path} {reason}. That is kept in {aside}.", stacklevel=2)
+
+    def holds_only_own_files(self, path: Path) -> bool:
+        """Whether the user has put nothing into a folder of this format."""
+        return _files(path) <= {MANIFEST, *self.manifest(path)["files"]}
+
+    def require_replaceable(self, path: Path) -> None:
+        """Raises unless the folder is new, empty or of this format."""
         if not path.exists() or (path.is_dir() and all(each.name == _PARTIAL for each in path.iterdir())):
             return
         try:
@@ -108,6 +137,12 @@ class FolderFormat:
             raise CheckpointError(
                 f"{path} exists and is not a tfrl {self.name}, so it is left alone. Choose a new or empty folder."
             ) from None
+
+    def _may_replace(self, path: Path, staging: Path) -> bool:
+        try:
+            return self.supersedes(self.manifest(staging), self.manifest(path))
+        except (KeyError, TypeError):  # The old manifest is damaged, or of a newer version.
+            return False
 
     def _require_unclaimed(self, path: Path, staging: Path) -> None:
         for name in _files(staging) - self._own_files(path) - {MANIFEST}:
@@ -145,8 +180,7 @@ class FolderFormat:
         manifest = json.loads(json.dumps({"format": self.name, "version": self.version, **contents, "files": files}))
         manifest["checksum"] = _json_digest(manifest)
         (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
-        for each in [*folder.rglob("*"), folder]:
-            sync(each)
+        _sync_all(folder)
 
 
 class DamagedFolder(CheckpointError):
@@ -186,6 +220,17 @@ def _moved_aside(path: Path) -> Path | None:
 
 def _files(folder: Path) -> set[str]:
     return {each.relative_to(folder).as_posix() for each in folder.rglob("*") if each.is_file()}
+
+
+def _copy_files(source: Path, target: Path, names: set[str]) -> None:
+    for name in _files(source) & names:
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source / name, target / name)
+
+
+def _sync_all(folder: Path) -> None:
+    for each in [*folder.rglob("*"), folder]:
+        sync(each)
 
 
 def _file_digest(path: Path) -> str:
