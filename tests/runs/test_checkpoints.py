@@ -36,7 +36,10 @@ def trained(task="CartPole-v1", **options):
     [
         (tfrl.envs.CartPole(), {}),
         ("Hopper-v5", {"num_workers": 2}),
-        ("Pendulum-v1", {"network": lambda: keras.Sequential([keras.layers.Dense(3), keras.layers.Dropout(0.5)])}),
+        (
+            "Pendulum-v1",
+            {"network": lambda: keras.Sequential([keras.layers.Dense(3), keras.layers.Dropout(0.5, trainable=False)])},
+        ),
     ],
 )
 def test_a_restored_agent_goes_on_as_the_saved_one_does(tmp_path, task, options):

@@ -157,7 +157,7 @@ def test_state_is_not_taken_for_a_parameter(tmp_path):
 
 @pytest.mark.parametrize(
     ("task", "rows"),
-    [(lambda: Lever(1), 384), (functools.partial(Lever, gain=2), 128), (Counter, 128)],
+    [(lambda: Lever(1), 384), (functools.partial(Lever, gain=2), 384), (Counter, 128)],
     ids=["same", "other arguments", "other name"],
 )
 def test_replay_starts_afresh_exactly_when_that_is_said(tmp_path, task, rows):
@@ -208,16 +208,14 @@ def test_only_this_runs_best_on_this_task_is_the_one_to_beat(tmp_path, other):
     def evaluation(task):
         return tfrl.PeriodicEvaluation(task, every=1, episodes=1, best_path=tmp_path / "best")
 
-    tiny_trpo(Counter).learn(1, callbacks=[evaluation(lambda: Paid(9))])
-    agent = tiny_trpo(Counter, seed=int(other == "seed"))
-    if other != "new run":
+    agent = tiny_trpo(Counter)
+    agent.learn(1, callbacks=[evaluation(lambda: Paid(9))])
+    if other in ("seed", "new run"):
+        agent = tiny_trpo(Counter, seed=int(other == "seed"), discount=0.5)
         iterate(agent, 1)
     tasks = {"task": Counter, "arguments": lambda: Paid(1), "time limit": lambda: TimeLimit(Paid(9), 2)}
     again = evaluation(tasks.get(other, lambda: Paid(9)))
     _, warning = said(lambda: agent.learn(agent.steps + 1, callbacks=[again]))
-    assert again.best_score == (4 if other in ("task", "arguments") else 36)
-    if other == "time limit":
-        assert "still the score to beat" in warning
-        return
+    assert again.best_score == {"task": 4, "arguments": 4, "time limit": 18}.get(other, 36)
     assert ("another run or task" in warning) == (again.best_weights is not None) == bool(other)
     assert not other or np.isfinite(tfrl.load_policy(tmp_path / "best-earlier-1").probabilities([0])).all()

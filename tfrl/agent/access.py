@@ -36,6 +36,8 @@ def rebuilt_policy(
         Bundle(plain / "shared", folder, named_variables(parts.state), parts.added_later, whole=False).assign()
     settings = trained_settings(agent_class.config_class, manifest)
     parts.policy.trained_by = training_record(manifest, Lineage.of(manifest).run_id, settings, parts.policy)
+    deterministic = manifest.get("deterministic", parts.policy.deterministic)
+    parts.policy.own_way = lambda: deterministic
     return parts.policy
 
 

@@ -158,7 +158,7 @@ class Agent(abc.ABC, Generic[ConfigT]):
         Returns:
             Each metric over the iterations of this call, with NaN where an iteration had no value for it.
         """
-        self._require_open()
+        self._require_trainable()
         whole = isinstance(total_steps, float) and total_steps.is_integer()
         total = checked("total_steps", int(total_steps) if whole else total_steps, Natural)
         if not isinstance(callbacks, Iterable) or not all(map(callable, callbacks := list(callbacks))):
@@ -204,6 +204,7 @@ class Agent(abc.ABC, Generic[ConfigT]):
         with self._adapted(origin.manifest, config):
             origin.give(self._policy, self._shared_parts, checkpointer.added_later)
             self._starts_skilled()
+        self._inherit_way(origin.manifest.get("deterministic", True))
         checkpointer.inherited = inherited
         checkpointer.label_policy()
         checkpointer.started_from = Path(path).resolve()
@@ -263,6 +264,9 @@ class Agent(abc.ABC, Generic[ConfigT]):
 
     def _starts_skilled(self) -> None:
         """Called once `start_from` has set the weights."""
+
+    def _inherit_way(self, deterministic: bool) -> None:
+        """Called by `start_from` with the way in which the weights were played."""
 
     def _restored(self) -> None:
         """Called after every restore, by hand or by `learn`, once the whole state is in place."""
@@ -358,6 +362,11 @@ class Agent(abc.ABC, Generic[ConfigT]):
         if report.steps or metrics:  # Preloading has neither.
             self._checkpointer.note_training()
         return report, metrics
+
+    def _require_trainable(self) -> None:
+        self._require_open()
+        if isinstance(self._task_spec.network, NetworkMaker):
+            self._task_spec.network.require_trainable()
 
     def _require_open(self) -> None:
         if self._closed:

@@ -12,7 +12,7 @@ from tfrl.agent.trainer import TargetNetwork
 from tfrl.engine.state import named_variables
 from tfrl.errors import CheckpointError
 from tfrl.policies.interface import Interface
-from tfrl.policies.policy import Policy, load_policy, require_spaces
+from tfrl.policies.policy import Policy, load_policy, require_layout
 from tfrl.runs.bundles import Bundle
 from tfrl.runs.run_folder import open_checkpoint
 from tfrl.settings import completed
@@ -27,7 +27,7 @@ class Origin:
     """A run folder, a checkpoint or an export, opened to take weights from.
 
     Attributes:
-        manifest: As a checkpoint's: the agent, its network, its config and its spaces.
+        manifest: As a checkpoint's: the agent, its network, its config, its spaces and its way of acting.
     """
 
     def __init__(self, path: Path) -> None:
@@ -37,6 +37,7 @@ class Origin:
         elif self._export.trained_by:
             self.folder = path
             self.manifest = self._export.interface.to_dict() | self._export.trained_by
+            self.manifest["deterministic"] = self._export.deterministic
         else:
             raise CheckpointError(f"{path} does not say what settings it was trained with. Start from its run folder.")
 
@@ -50,7 +51,7 @@ class Origin:
                     f"{self.folder} does not fit this agent: its {name} is {stored[name]}, but the agent's is "
                     f"{own[name]}. Give the new agent the same."
                 )
-        require_spaces(Policy(Interface.from_dict(self.manifest), None), policy.observation_space, policy.action_space)
+        require_layout(Policy(Interface.from_dict(self.manifest), None), policy.observation_space, policy.action_space)
 
     def give(self, policy: Policy, state: Mapping[str, Any], added_later: tuple[str, ...]) -> None:
         """Sets the layers in `state`. An export has only those of the policy."""

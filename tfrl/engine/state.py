@@ -65,7 +65,7 @@ class Local:
         """Puts the agent's state back to what it was made as."""
         for variable, value in self._first:
             if value is None:
-                fill(variable, 0)
+                fill(variable, tf.zeros)
             else:
                 variable.assign(value)
 
@@ -79,7 +79,7 @@ class Local:
             yield
         except BaseException:
             for variable in empty:
-                fill(variable, 0)
+                fill(variable, tf.zeros)
             raise
 
 
@@ -92,9 +92,9 @@ def overwrite(variable: tf.Variable, make_value: Callable[[], Tensor]) -> None:
     tf.raw_ops.AssignVariableOp(resource=variable.handle, value=make_value(), validate_shape=False)
 
 
-def fill(variable: tf.Variable, constant: int) -> None:
-    """Sets every entry."""
-    overwrite(variable, functools.partial(tf.fill, variable.shape, tf.cast(constant, variable.dtype)))
+def fill(variable: tf.Variable, make: Callable[..., Tensor]) -> None:
+    """Sets every entry by `tf.zeros` or `tf.ones`."""
+    overwrite(variable, functools.partial(make, variable.shape, variable.dtype))
 
 
 def share_buffer(variable: tf.Variable) -> None:
@@ -109,6 +109,8 @@ def _free(variable: tf.Variable) -> None:
 
 
 def _all_zero(variable: tf.Variable) -> bool:
+    if variable.dtype == tf.string:
+        return False
     if variable.dtype == tf.bool:
         return not tf.reduce_any(variable)
     return bool(tf.reduce_min(variable) == 0) and bool(tf.reduce_max(variable) == 0)

@@ -5,7 +5,7 @@ from typing import Any
 
 from tfrl.errors import CheckpointError
 from tfrl.evaluation.episodes import evaluate_and_describe
-from tfrl.policies.export import EXPORT, write_export
+from tfrl.policies.export import EXPORT, require_folder_name, write_export
 from tfrl.policies.policy import Policy, load_policy
 from tfrl.settings import Count, Natural, checked
 from tfrl.storage.files import PathLike
@@ -38,6 +38,7 @@ class PeriodicEvaluation:
         self._episodes = checked("episodes", episodes, Count)
         self._seed = checked("seed", seed, Natural)
         if self._best_path:
+            require_folder_name(self._best_path)
             EXPORT.require_replaceable(self._best_path)
         self.best_score: float | None = self._stored_notes().get(SCORE)
         self.best_weights: list[Any] | None = None
@@ -88,4 +89,5 @@ class PeriodicEvaluation:
         if self._best_is_of_other_task:
             EXPORT.set_aside(self._best_path, "held the best policy of another run or task")
             self._best_is_of_other_task = False
-        write_export(self._best_path, policy.interface, policy.model, {"trained_by": policy.trained_by, **notes})
+        notes = {"trained_by": policy.trained_by, **notes}
+        write_export(self._best_path, policy.interface, policy.model, notes, policy.deterministic)

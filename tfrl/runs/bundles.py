@@ -62,9 +62,9 @@ class Bundle:
             name: f"{dtypes[name].name} {shapes[name]}" for name in shapes.keys() - {_RESUMABLE, *self._snapshot_names}
         }
         current = {name: f"{each.dtype.name} {each.shape.as_list()}" for name, each in variables.items()}
-        self._constants = dict.fromkeys(set(optional) - stored.keys(), 0) | dict.fromkeys(all_true, 1)
+        self._fillers = dict.fromkeys(set(optional) - stored.keys(), tf.zeros) | dict.fromkeys(all_true, tf.ones)
         for name in [*current, *sorted(stored)] if whole else current:
-            if stored.get(name) != current.get(name) and name not in self._constants:
+            if stored.get(name) != current.get(name) and name not in self._fillers:
                 raise CheckpointError(
                     f"{folder} does not fit this agent: its {name} is {stored.get(name, 'absent')}, but the "
                     f"agent's is {current.get(name, 'absent')}. Make the agent with the same network, num_envs and "
@@ -73,8 +73,8 @@ class Bundle:
 
     def assign(self) -> None:
         for name, variable in self._variables.items():
-            if name in self._constants:
-                fill(variable, self._constants[name])
+            if name in self._fillers:
+                fill(variable, self._fillers[name])
             else:
                 overwrite(variable, functools.partial(self._read, name, variable.dtype))
 
@@ -85,4 +85,6 @@ class Bundle:
 
     def _read(self, name: str, dtype: tf.DType) -> tf.Tensor:
         # The reader would pass it through NumPy, and so copy it twice.
-        return tf.raw_ops.RestoreV2(prefix=str(self._prefix), tensor_names=[name], shape_and_slices=[""], dtypes=[dtype])[0]
+        return tf.raw_ops.RestoreV2(
+            prefix=str(self._prefix), tensor_names=[name], shape_and_slices=[""], dtypes=[dtype]
+        )[0]

@@ -91,7 +91,7 @@ class Checkpointer:
         run = {"task": self.task, "config": config.to_dict(), "replicas": self.replicas.count}
         run |= {"task_parameters": self.record.to_dict(), "image_axes": self.policy.interface.observations.image_axes}
         run |= {"stop_metrics": self.stop_metrics, "inherited": list(self.inherited), **self.command}
-        run |= {"trained_with": self.trained_with, **self.lineage.to_dict()}
+        run |= {"trained_with": self.trained_with, "deterministic": self.policy.deterministic, **self.lineage.to_dict()}
         return json.loads(json.dumps({"tfrl": __version__, **self.identity, **run, **counters}))
 
     def save(self, path: PathLike) -> None:
@@ -258,7 +258,9 @@ def trained_settings(config_class: Any, manifest: dict[str, Any]) -> dict[str, A
     return completed(config_class, manifest.get("trained_with") or manifest["config"])
 
 
-def training_record(identity: Mapping[str, Any], run_id: str, settings: dict[str, Any], policy: Policy) -> dict[str, Any]:
+def training_record(
+    identity: Mapping[str, Any], run_id: str, settings: dict[str, Any], policy: Policy
+) -> dict[str, Any]:
     """A policy's `trained_by`."""
     made = {"config": settings, "image_axes": policy.interface.observations.image_axes}
     return {"agent": identity["agent"], "network": identity["network"], "run_id": run_id, **made}

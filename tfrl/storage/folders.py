@@ -59,7 +59,9 @@ class FolderFormat:
             if staging.parent == path:
                 self._require_unclaimed(path, staging)
                 if (path / MANIFEST).exists() and not self._may_replace(path, staging):
-                    self.set_aside(path, f"held a tfrl {self.name} of another run or task, or one that is not superseded")
+                    self.set_aside(
+                        path, f"held a tfrl {self.name} of another run or task, or one that is not superseded"
+                    )
                 staging.rename(path / _PENDING)
                 sync(path)
                 self._install(path)
