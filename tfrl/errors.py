@@ -32,7 +32,10 @@ class Flaw(enum.IntEnum):
         """The exception for this flaw. `step` counts the steps of that environment."""
         where = f"of environment {environment} at step {step}"
         if self is Flaw.MASK:
-            return ValueError(f"The action mask {where} is missing or leaves no legal action. Each branch needs one.")
+            return ValueError(
+                f"The action mask {where} is missing or leaves no legal action. Each branch needs one, marked by 1 or "
+                "True, with 0 or False for the rest."
+            )
         if self is Flaw.OUTSIDE:
             return ValueError(
                 f"The {field or 'observation'} {where} is outside its Discrete, MultiDiscrete or MultiBinary space. "

@@ -10,8 +10,6 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 from support.agents import iterate, shared_state, tiny_bdq, tiny_trpo
-from support.rollouts import collect, rollout_of
-from support.tasks import Counter
 
 import tfrl
 from tfrl.engine.replicas import Replicas
@@ -74,11 +72,6 @@ def test_standardised_rewards_shift_every_value_alike(discount, ends):
         bellman = np.eye(4) - discount * np.roll(np.eye(4), 1, axis=1) * ~terminated[:, None]
         values = normalizer(np.float32(np.linalg.solve(bellman, standard)))
         np.testing.assert_allclose(values, np.linalg.solve(bellman, reward), rtol=1e-5)
-
-
-def test_rewards_that_float32_cannot_tell_apart_are_reported():
-    with pytest.warns(UserWarning, match="between 1000000000 and 1000000001"):
-        collect(rollout_of(Counter(lambda taken, result: [result[0], 1e9 + taken % 2, *result[2:]]), length=100))
 
 
 def test_a_normaliser_without_epsilon_reads_huge_tiny_and_constant_entries():

@@ -1,5 +1,6 @@
 """The one protocol through which agents step environments, and its two implementations."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -10,16 +11,19 @@ from tensorflow import Tensor
 from tfrl.envs import sharing
 from tfrl.envs.compiled import CompiledEnv, Step
 from tfrl.envs.groups import Group, MaskedObservation, Snapshot, StepResult, widen
-from tfrl.envs.resolution import ResolutionCheck
+from tfrl.envs.resolution import probe_resolution, would_round
 from tfrl.errors import Flaw, suggestion
 from tfrl.graph.bridge import Bridge, pack, unpack
 from tfrl.graph.functions import Deferred, compiled
 from tfrl.math.seeds import fold, python_seeds, split
 from tfrl.math.tensors import select, specs_of
 from tfrl.spaces.actions import Actions, Bins, actions_of, native_actions
+from tfrl.spaces.bounds import require_reachable
 from tfrl.spaces.checks import TracedBatch, require_finite
+from tfrl.spaces.mask_sources import MASK_METHOD, observed_mask_keys
 from tfrl.spaces.masks import check_mask_width, without_legal_action
-from tfrl.spaces.observations import MASK_KEY, Observations
+from tfrl.spaces.observations import Observations
+from tfrl.spaces.resolution import ResolutionWatch
 
 
 class BatchState(NamedTuple):
@@ -106,9 +110,15 @@ class CompiledBatch:
         for name in ("observation_space", "action_space"):
             if not hasattr(env, name):
                 raise TypeError(f"{self.name} has no {name}. Set it to the Gymnasium space of one environment.")
+        if hasattr(env, MASK_METHOD):
+            raise TypeError(f"{self.name} has {MASK_METHOD}. In a compiled environment, call it action_mask(state).")
         self.observations = Observations(env.observation_space)
         self.actions = actions_of(env.action_space, bins)
+        require_reachable(env.action_space)
+        self._mask_keys = observed_mask_keys(env.observation_space, env.action_space)
         self._batch = TracedBatch(self.name, num_envs)
+        self._rounds = False  # Whether tracing has met a value that float32 may not hold.
+        self._probed = False
 
     def reset(self, seed: Tensor) -> BatchState:
         state = self._begin(seed)
@@ -125,6 +135,8 @@ class CompiledBatch:
         ended = terminated | truncated
         info = self._measures(state) if self.info_keys else ()
         result = StepResult(self._see(state), reward, terminated, truncated, tf.ones_like(terminated), info)
+        if self._rounds and not self._probed:
+            self._probe()
         state = select(ended, self._begin(reset_seed), state)
         elapsed = tf.where(ended, tf.zeros_like(elapsed), elapsed + 1)
         return result, BatchState(self._see(state), ended, current.clock + 1, (state, elapsed))
@@ -155,6 +167,16 @@ class CompiledBatch:
     def _begin(self, seed: Tensor) -> Any:
         return self._batch.first_state(self._env.reset(self.num_envs, seed))
 
+    def _probe(self) -> None:
+        """A graph cannot raise, so the values are sampled once, outside the graph that is being traced."""
+        self._probed = True  # The probe steps this batch too.
+        try:
+            with tf.init_scope():
+                probe_resolution(self, self._env)
+        except BaseException:
+            self._probed = False
+            raise
+
     def _checked_step(self, before: Any, step: Any) -> Step:
         if not isinstance(step, tuple) or len(step) != len(Step._fields):
             raise TypeError(f"step() of {self.name} must return tfrl.envs.Step(state, reward, terminated).")
@@ -162,7 +184,9 @@ class CompiledBatch:
         terminated = self._batch.shaped("terminated", step[2], ())
         if terminated.dtype != tf.bool:
             raise TypeError(f"terminated of {self.name} must be bool, not {terminated.dtype.name}.")
-        return Step(state, self._batch.shaped("The reward", step[1], (), tf.float32), terminated)
+        reward = self._batch.shaped("The reward", step[1], ())
+        self._rounds |= reward.dtype in (tf.float64, tf.int64, tf.int32)
+        return Step(state, tf.cast(reward, tf.float32), terminated)
 
     def _measures(self, state: Any) -> Tensor:
         info = self._env.info(state)
@@ -179,16 +203,20 @@ class CompiledBatch:
             value = self._batch.shaped(leaf.name, value, leaf.shape)
             if value.dtype.is_floating and leaf.dtype != "float32":
                 raise TypeError(f"{leaf.name} of {self.name} is {value.dtype.name}, but {leaf.space} holds integers.")
+            self._rounds |= would_round(leaf, value.dtype)
             leaves.append(tf.cast(value, leaf.dtype))
-        mask = observation[MASK_KEY] if self.observations.holds_mask else self._env.action_mask(state)
-        if mask is None:
-            return MaskedObservation(tuple(leaves), tf.zeros([self.num_envs, 0], tf.bool))
+        given = [*(observation[key] for key in self._mask_keys), self._env.action_mask(state)]
+        masks = [self._flat_mask(each) for each in given if each is not None]
+        mask = functools.reduce(tf.logical_and, masks) if masks else tf.zeros([self.num_envs, 0], tf.bool)
+        return MaskedObservation(tuple(leaves), mask)
+
+    def _flat_mask(self, mask: Any) -> Tensor:
         if isinstance(mask, dict) and self.actions.space.shape is None:
             raise TypeError(f"The action mask of {self.name} must be flat: join its parts in the action space's order.")
-        mask = tf.concat([tf.cast(each, tf.bool) for each in tf.nest.flatten(mask)], axis=-1)
+        flags = tf.concat([_flags(tf.convert_to_tensor(each)) for each in tf.nest.flatten(mask)], axis=-1)
         sizes = self.actions.mask_sizes
-        check_mask_width([mask.shape[-1] or sum(sizes)], sizes)
-        return MaskedObservation(tuple(leaves), self._batch.shaped("The action mask", mask, [sum(sizes)]))
+        check_mask_width([flags.shape[-1] or sum(sizes)], sizes)
+        return self._batch.shaped("The action mask", flags, [sum(sizes)])
 
 
 class PythonBatch:
@@ -209,8 +237,9 @@ class PythonBatch:
         self.num_envs = group.num_envs
         self.observations = group.observations
         self.actions = actions_of(group.action_space, bins)
+        require_reachable(group.action_space)
         self._mask_width: int | None = None
-        self._resolution = ResolutionCheck()
+        self._rewards = ResolutionWatch(["reward"])
 
     def reset(self, seed: Tensor) -> BatchState:
         self._take_over()
@@ -285,7 +314,8 @@ class PythonBatch:
     def _step(self, clock: int, *action: np.ndarray) -> tuple[np.ndarray, ...]:
         """The step's result and the next observation, flattened."""
         result, observed = self._group.step(native_actions(self.actions.space, self.actions.join(action)))
-        reward = self._resolution.rounded(result.reward, result.valid)
+        self._rewards.add([result.reward])
+        reward = result.reward.astype(np.float32)
         require_finite(Flaw.REWARD, reward, clock)
         if result.observed is observed:
             successor = observed = self._playable(observed, clock)
@@ -314,6 +344,14 @@ class PythonBatch:
         if self._mask_width and (stuck := without_legal_action(observed.action_mask, self.actions.mask_sizes)).any():
             raise Flaw.MASK.error(int(stuck.argmax()), clock)
         return observed
+
+
+def _flags(mask: Tensor) -> Tensor:
+    """A mask as bool. A row with other numbers than 0 and 1, as one to add to logits has, allows nothing: an error."""
+    if mask.dtype == tf.bool:
+        return mask
+    allowed = tf.equal(mask, 1)
+    return allowed & tf.reduce_all(allowed | tf.equal(mask, 0), axis=-1, keepdims=True)
 
 
 def _record(advance: Callable[..., Any], start: Any, specs: Any, length: int) -> tuple[Any, Any]:

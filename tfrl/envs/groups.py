@@ -8,10 +8,12 @@ import gymnasium
 import numpy as np
 
 from tfrl.envs import snapshots
+from tfrl.envs.diagnosis import require_reset_result, require_step_result
 from tfrl.envs.infos import step_values
-from tfrl.spaces.masks import flat_mask
+from tfrl.spaces.mask_sources import MaskReader
 from tfrl.spaces.nests import row_of
-from tfrl.spaces.observations import MASK_KEY, Observations
+from tfrl.spaces.observations import Observations
+from tfrl.spaces.resolution import ResolutionWatch
 
 Snapshot = dict[str, np.ndarray]
 
@@ -84,6 +86,8 @@ class EnvList:
         self._first = first
         self.observations = Observations(envs[0].observation_space)
         self.action_space = envs[0].action_space
+        self._masks = [MaskReader.of(env) for env in envs]
+        self._watch = ObservationWatch(self.observations)
         if len({id(env.unwrapped) for env in envs}) < len(envs):
             raise ValueError("The task function returned one environment twice. It must make a new one for each call.")
         for env in envs[1:]:
@@ -91,16 +95,14 @@ class EnvList:
                 raise ValueError("The task function returned environments with different spaces. All must agree.")
 
     def reset(self, seeds: Sequence[int]) -> MaskedObservation:
-        return self._stack([self._reset(index, seed) for index, seed in enumerate(seeds)])
+        return self._reset(dict(enumerate(seeds)))
 
     def step(self, actions: Any) -> tuple[StepResult, MaskedObservation]:
         result = self.step_without_reset(actions)
         ended = np.flatnonzero(result.terminated | result.truncated)
         if not ended.size:
             return result, result.observed
-        return result, replace_rows(
-            result.observed, ended, self._stack([self._reset(int(i), None) for i in ended], ended)
-        )
+        return result, replace_rows(result.observed, ended, self._reset(dict.fromkeys(ended.tolist())))
 
     def step_without_reset(self, actions: Any) -> StepResult:
         """Steps each environment and leaves it where it ends up."""
@@ -114,16 +116,15 @@ class EnvList:
         except Exception as error:
             error.add_note(f"Raised by step() of environment {self._first + len(results)}.")
             raise
-        if any(len(result) != 5 for result in results):
-            raise TypeError(f"step() must return observation, reward, terminated, truncated and info. {OLD_GYM}")
-        observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
-        result = StepResult(
-            self._stack(list(zip(observations, infos, strict=True))),
-            scalars("reward", rewards, np.float64, self.num_envs),
-            scalars("terminated", terminated, bool, self.num_envs),
-            scalars("truncated", truncated, bool, self.num_envs),
-            np.ones(self.num_envs, bool),
-        )
+        for each in results:
+            require_step_result(each)
+        observations, rewards, terminations, truncations, infos = zip(*results, strict=True)
+        terminated = scalars("terminated", terminations, bool, self.num_envs)
+        truncated = scalars("truncated", truncations, bool, self.num_envs)
+        observed = self._stack(observations, infos, range(self.num_envs), terminated | truncated)
+        self._watch.add_rows(observations)
+        reward = scalars("reward", rewards, np.float64, self.num_envs)
+        result = StepResult(observed, reward, terminated, truncated, np.ones(self.num_envs, bool))
         if not self._info_keys:
             return result
         return result._replace(info=step_values(infos, self._info_keys))
@@ -138,21 +139,34 @@ class EnvList:
         for env in self.envs if self._owned else ():
             env.close()
 
-    def _reset(self, index: int, seed: int | None) -> tuple[Any, Mapping[str, Any]]:
-        with self._blaming(index, "reset()"):
-            result = self.envs[index].reset(seed=seed)
-        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
-            raise TypeError(f"reset() must return an observation and an info dict. {OLD_GYM}")
-        return result
+    def _reset(self, seeds: Mapping[int, int | None]) -> MaskedObservation:
+        """Begins new episodes in the environments with these indices."""
+        results = []
+        for index, seed in seeds.items():
+            with self._blaming(index, "reset()"):
+                results.append(self.envs[index].reset(seed=seed))
+            require_reset_result(results[-1])
+        observations, infos = zip(*results, strict=True)
+        return self._stack(observations, infos, list(seeds), np.zeros(len(seeds), bool))
 
-    def _stack(self, seen: list[tuple[Any, Any]], indices: Any = None) -> MaskedObservation:
+    def _stack(
+        self, observations: Sequence[Any], infos: Sequence[Any], indices: Sequence[int], final: np.ndarray
+    ) -> MaskedObservation:
         try:
-            return stack_observations(self.observations, self.action_space, seen)
+            leaves = stack_observations(self.observations, observations)
         except (ValueError, TypeError):
-            for index, (observation, _) in zip(range(len(seen)) if indices is None else indices, seen, strict=True):
+            for index, observation in zip(indices, observations, strict=True):
                 with self._blaming(index, "the observation"):
                     self.observations.arrays(self.observations.split(observation), ())
             raise
+        masks = []
+        try:
+            for index, observation, info, ended in zip(indices, observations, infos, final.tolist(), strict=True):
+                masks.append(self._masks[index].read(observation, info, final=ended))
+        except Exception as error:
+            error.add_note(f"Raised by the action mask of environment {self._first + indices[len(masks)]}.")
+            raise
+        return MaskedObservation(leaves, stack_masks(masks))
 
     @contextlib.contextmanager
     def _blaming(self, index: int, source: str) -> Iterator[None]:
@@ -163,26 +177,42 @@ class EnvList:
             raise
 
 
-OLD_GYM = "For an environment written for the old Gym, see Gymnasium's migration guide or the shimmy package."
+class ObservationWatch:
+    """Refuses a group whose first observations hold measurements that float32 would merge."""
+
+    def __init__(self, observations: Observations) -> None:
+        self._observations = observations
+        self._watch = ResolutionWatch([observations.leaves[index].name for index in observations.measurements])
+
+    def add_rows(self, rows: Sequence[Any]) -> None:
+        """Takes one step's observations, one for each environment."""
+        if self._watch.active:
+            self.add_leaves(_leaves_of_rows(self._observations, rows))
+
+    def add_leaves(self, leaves: Sequence[Any]) -> None:
+        """The same as a batch for each leaf."""
+        self._watch.add([leaves[index] for index in self._observations.measurements])
 
 
-def stack_observations(
-    observations: Observations, action_space: gymnasium.Space, seen: Sequence[tuple[Any, Any]]
-) -> MaskedObservation:
-    """One checked batch from pairs of an observation and its info."""
-    raw = [observation for observation, _ in seen]
-    leaves = list(zip(*map(observations.split, raw), strict=True)) if observations.leaves[0].path else [raw]
-    arrays = observations.arrays(leaves, (len(seen),))
-    masks = [(observation if observations.holds_mask else info).get(MASK_KEY) for observation, info in seen]
-    if all(mask is None for mask in masks):
-        return MaskedObservation(arrays, np.zeros((len(seen), 0), bool))
-    flat = [np.zeros(0, bool) if mask is None else flat_mask(mask, action_space).ravel() for mask in masks]
-    width = max(map(len, flat))
-    if any(0 < len(mask) < width for mask in flat):
-        raise ValueError(f"The action masks have different sizes: {sorted(set(map(len, flat)))}. All must agree.")
+def stack_observations(observations: Observations, rows: Sequence[Any]) -> tuple[np.ndarray, ...]:
+    """The checked leaves of a batch, from an observation of each environment."""
+    return observations.arrays(_leaves_of_rows(observations, rows), (len(rows),))
+
+
+def _leaves_of_rows(observations: Observations, rows: Sequence[Any]) -> Sequence[Any]:
+    return list(zip(*map(observations.split, rows), strict=True)) if observations.leaves[0].path else [rows]
+
+
+def stack_masks(masks: Sequence[np.ndarray | None]) -> np.ndarray:
+    """A batch from the flat mask of each environment. It has no columns if none has a mask."""
+    widths = {len(mask) for mask in masks if mask is not None} - {0}
+    if not widths:
+        return np.zeros((len(masks), 0), bool)
+    if len(widths) > 1:
+        raise ValueError(f"The action masks have different sizes: {sorted(widths)}. All must agree.")
     # A missing mask allows nothing. That is an error, unless the episode is over.
-    mask = np.array([mask if len(mask) == width else np.zeros(width, bool) for mask in flat])
-    return MaskedObservation(arrays, mask)
+    missing = np.zeros(widths.pop(), bool)
+    return np.array([mask if mask is not None and mask.size else missing for mask in masks])
 
 
 def replace_rows(observed: MaskedObservation, rows: np.ndarray, new: MaskedObservation) -> MaskedObservation:

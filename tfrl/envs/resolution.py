@@ -1,33 +1,54 @@
-"""Noticing values whose differences float32 rounds away."""
+"""Sampling a compiled environment whose values are wider than float32, to see whether rounding would merge them."""
 
-import warnings
+from typing import Any
 
 import numpy as np
+import tensorflow as tf
+from tensorflow import Tensor
 
-_WATCHED_STEPS = 100
+from tfrl.envs.compiled import CompiledEnv
+from tfrl.graph.functions import graph_function
+from tfrl.math.seeds import fold, make_seed, split
+from tfrl.spaces.actions import actions_of
+from tfrl.spaces.observations import Leaf
+from tfrl.spaces.resolution import ResolutionWatch
 
-
-class ResolutionCheck:
-    """Watches a task's first rewards, and warns if they differ only in digits that float32 lacks."""
-
-    def __init__(self) -> None:
-        self._seen: list[np.ndarray] = []
-
-    def rounded(self, rewards: np.ndarray, valid: np.ndarray) -> np.ndarray:
-        """One step's float64 rewards as float32."""
-        if len(self._seen) < _WATCHED_STEPS:
-            self._seen.append(rewards[valid])
-            if len(self._seen) == _WATCHED_STEPS:
-                _check(np.concatenate(self._seen))
-        return rewards.astype(np.float32)
+_CHECKS = 2
+_EXACT_INTEGERS = 2**24
 
 
-def _check(rewards: np.ndarray) -> None:
-    size = np.abs(rewards).max(initial=0)
-    # Smaller differences still are the environment's own rounding.
-    if size and 1e-13 * size < np.ptp(rewards) < np.finfo(np.float32).eps * size:
-        warnings.warn(
-            f"The rewards so far lie between {rewards.min():.15g} and {rewards.max():.15g}. tfrl keeps them as "
-            "float32, which cannot tell those apart. Subtract their offset in the environment.",
-            stacklevel=2,
-        )
+def would_round(leaf: Leaf, dtype: tf.DType) -> bool:
+    """Whether a leaf that is given in this dtype can hold values that float32 lacks."""
+    if not leaf.is_measurement:
+        return False
+    if dtype.is_integer:
+        return bool(np.abs(np.array([leaf.space.low, leaf.space.high], np.float64)).max() > _EXACT_INTEGERS)
+    return dtype == tf.float64
+
+
+def probe_resolution(batch: Any, env: CompiledEnv) -> None:
+    """Plays a `CompiledBatch` of `env` at random, and raises if its rewards or measurements would be merged."""
+    observations = batch.observations
+    actions = actions_of(env.action_space, batch.actions.bins, normalized=True)
+
+    def sample(current: Any, seed: Tensor) -> tuple[Tensor, list[Tensor], Any]:
+        action_seed, step_seed = split(seed, 2)
+        action = actions.decode_parts(actions.random_choice(current.observed.action_mask, action_seed))
+        state, _ = current.state
+        _, reward, _ = env.step(state, actions.join(action), step_seed)
+        _, following = batch.step(current, action, step_seed)
+        return reward, observations.split(env.observe(state)), following
+
+    root = make_seed(0)
+    current = batch.reset(root)
+    graph = graph_function(sample, xla=False).get_concrete_function(current, root)
+    leaves = [observations.leaves[index] for index in observations.measurements]
+    watch = ResolutionWatch(["reward", *(leaf.name for leaf in leaves)])
+    step = 0
+    while watch.active and watch.checks < _CHECKS:
+        step += 1
+        reward, values, current = graph(current, fold(root, step))
+        measured = [values[index].numpy() for index in observations.measurements]
+        for leaf, each in zip(leaves, measured, strict=True):
+            leaf.array(each, (batch.num_envs,))  # Refuses integers that int32 would wrap.
+        watch.add([reward.numpy(), *measured])

@@ -12,7 +12,8 @@ from gymnasium.vector import VectorEnv
 from tfrl.envs import sharing
 from tfrl.envs.batches import CompiledBatch, EnvBatch, PythonBatch
 from tfrl.envs.compiled import CompiledEnv, advising
-from tfrl.envs.groups import OLD_GYM, EnvList, Group, SelfBatching
+from tfrl.envs.diagnosis import require_env
+from tfrl.envs.groups import EnvList, Group, SelfBatching
 from tfrl.envs.vector import VectorGroup, objects_of
 from tfrl.envs.workers import WorkerGroup
 from tfrl.errors import closed_on_error, missing_extra, suggestion
@@ -71,15 +72,12 @@ def open_env(task: Any) -> tuple[Env, Callable[[], Any] | None]:
     task = named_task(task)
     if isinstance(task, str):
         env = make_by_id(task)
+        require_env(env)
         return env, functools.partial(gymnasium.make, env.spec or task)
     make = task if callable(task) and not isinstance(task, Env) else None
     env = make() if make else task
-    if not isinstance(env, Env):
-        old = any(each.__module__.partition(".")[0] == "gym" for each in type(env).__mro__) or hasattr(env, "step")
-        raise TypeError(
-            "The task must be a Gymnasium id, a gymnasium.Env, a VectorEnv, a tfrl.envs.CompiledEnv, or a function "
-            f"that returns an environment, not a {type(env).__name__}." + (f" {OLD_GYM}" if old else "")
-        )
+    if not isinstance(env, CompiledEnv):
+        require_env(env)
     return env, make
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import gymnasium
@@ -11,14 +11,25 @@ import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorObservationWrapper
 
-from tfrl.envs.groups import MaskedObservation, Snapshot, StepResult, replace_rows, scalars, stack_observations, widen
+from tfrl.envs.groups import (
+    MaskedObservation,
+    ObservationWatch,
+    Snapshot,
+    StepResult,
+    replace_rows,
+    scalars,
+    stack_masks,
+    stack_observations,
+    widen,
+)
 from tfrl.envs.infos import step_values
 from tfrl.envs.snapshots import wrappers_of
+from tfrl.envs.vector_infos import VectorMasks, info_row
 from tfrl.math.seeds import make_seed
 from tfrl.spaces.actions import actions_of, native_actions
-from tfrl.spaces.masks import flat_mask
+from tfrl.spaces.mask_sources import MASK_KEYS, MASK_METHOD, MaskReader, ask_for_mask, mask_method
 from tfrl.spaces.nests import map_parts, row_of
-from tfrl.spaces.observations import MASK_KEY, Observations
+from tfrl.spaces.observations import Observations
 
 #: Which environments of each vector environment will spend their next step on a reset.
 _resetting: weakref.WeakKeyDictionary[VectorEnv, np.ndarray] = weakref.WeakKeyDictionary()
@@ -37,6 +48,9 @@ class VectorGroup:
         self.objects = objects_of(env)
         self.observations = Observations(env.single_observation_space)
         self.action_space = env.single_action_space
+        self._masks = VectorMasks(env)
+        self._final_masks = MaskReader(env.single_observation_space, self.action_space)
+        self._watch = ObservationWatch(self.observations)
         # Vector environments of one class can share a metadata dict, so the attribute is more reliable.
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(self._core, "autoreset_mode", declared))
@@ -57,7 +71,8 @@ class VectorGroup:
         if getattr(self._core, "shared_memory", True) or self._core not in _resetting:
             _resetting[self._core] = np.zeros(self.num_envs, bool)
         seed: Any = list(seeds) if type(self._env) in (SyncVectorEnv, AsyncVectorEnv) else seeds[0]
-        observed = self._observed(*self._env.reset(seed=None if self._pooled else seed))
+        observation, info = self._env.reset(seed=None if self._pooled else seed)
+        observed = self._observed(observation, info, final=np.zeros(self.num_envs, bool))
         self._mask_width = observed.action_mask.shape[1]
         return observed
 
@@ -71,8 +86,10 @@ class VectorGroup:
         terminated = scalars("terminated", terminated, bool, self.num_envs) & valid
         truncated = scalars("truncated", truncated, bool, self.num_envs) & valid
         reward = np.where(valid, scalars("reward", reward, np.float64, self.num_envs), 0)
-        successor = current = self._observed(observation, info)
         ended = terminated | truncated
+        # Under SAME_STEP, an environment that has ended shows the start of its next episode.
+        successor = current = self._observed(observation, info, final=ended & (not self._same_step))
+        self._watch.add_leaves(self.observations.split(observation))
         rows = np.flatnonzero(ended)
         measures = self._measures(info, ended, valid) if self._info_keys else ()
         if self._mode is AutoresetMode.NEXT_STEP:
@@ -80,13 +97,12 @@ class VectorGroup:
             # The next action of an environment that has ended is ignored, so any will do.
             current = current._replace(action_mask=widen(current.action_mask, self._mask_width) | ended[:, None])
         elif rows.size and self._same_step:
-            finals = [_row(info, row, [MASK_KEY]) for row in rows]
-            pairs = [(each["final_obs"], each.get("final_info", {})) for each in finals]
-            final = stack_observations(self.observations, self.action_space, pairs)
+            final = self._final([info_row(info, row, MASK_KEYS) for row in rows])
             self._require_distinct(final, _rows(current, rows))
             successor = replace_rows(current, rows, final)
         elif rows.size:
-            fresh = self._observed(*self._env.reset(options={"reset_mask": ended}))
+            observation, info = self._env.reset(options={"reset_mask": ended})
+            fresh = self._observed(observation, info, final=~ended)
             current = replace_rows(successor, rows, _rows(fresh, rows))
         return StepResult(successor, reward, terminated, truncated, valid, measures), current
 
@@ -102,23 +118,22 @@ class VectorGroup:
 
     def _measures(self, info: Any, ended: np.ndarray, valid: np.ndarray) -> np.ndarray:
         """The values of the info keys. What a reset put in the info belongs to no step."""
-        infos = [_row(info, row, self._info_keys) if valid[row] else {} for row in range(self.num_envs)]
+        infos = [info_row(info, row, self._info_keys) if valid[row] else {} for row in range(self.num_envs)]
         if self._same_step:
             for row in np.flatnonzero(ended):
                 infos[row] = infos[row].get("final_info", {})
         return step_values(infos, self._info_keys)
 
-    def _observed(self, observation: Any, info: Any) -> MaskedObservation:
-        batch = (self.num_envs,)
-        leaves = self.observations.arrays(self.observations.split(observation), batch)
-        masks = observation[MASK_KEY] if self.observations.holds_mask else _masks(info)
-        if masks is None:
-            return MaskedObservation(leaves, np.zeros((*batch, 0), bool))
-        if isinstance(masks, list):
-            rows = [None if each is None else flat_mask(each, self.action_space).ravel() for each in masks]
-            missing = np.zeros_like(next(each for each in rows if each is not None))
-            return MaskedObservation(leaves, np.stack([missing if each is None else each for each in rows]))
-        return MaskedObservation(leaves, flat_mask(masks, self.action_space, batch).reshape(*batch, -1))
+    def _observed(self, observation: Any, info: Any, *, final: np.ndarray) -> MaskedObservation:
+        """A batch as the environment gave it. Nobody will act on the rows that are `final`."""
+        leaves = self.observations.arrays(self.observations.split(observation), (self.num_envs,))
+        return MaskedObservation(leaves, self._masks.read(observation, info, final))
+
+    def _final(self, infos: Sequence[Any]) -> MaskedObservation:
+        """The final states that SAME_STEP keeps in the infos of the environments that have ended."""
+        leaves = stack_observations(self.observations, [each["final_obs"] for each in infos])
+        masks = [self._final_masks.read(each["final_obs"], each.get("final_info", {}), final=True) for each in infos]
+        return MaskedObservation(leaves, stack_masks(masks))
 
     @contextlib.contextmanager
     def _keeping_final_observations(self) -> Iterator[None]:
@@ -150,6 +165,9 @@ class _CopyFinal(gymnasium.Wrapper):
         observation, reward, terminated, truncated, info = self.env.step(action)
         if terminated or truncated:
             observation = copy.deepcopy(observation)
+            # After the reset that follows, the method would describe the next episode.
+            if (method := mask_method(self.env)) and (mask := ask_for_mask(method, final=True)) is not None:
+                info = {**info, MASK_METHOD: copy.deepcopy(mask)}
         return observation, reward, terminated, truncated, info
 
 
@@ -166,10 +184,10 @@ def objects_of(env: Any) -> list[Any]:
 
 
 def _reset_overwrites_observation(env: gymnasium.Env) -> bool:
+    masks = MaskReader.of(env)
     observation, info = env.reset(seed=0)
     for _ in range(_PROBE_STEPS):
-        mask = (observation if Observations(env.observation_space).holds_mask else info).get(MASK_KEY)
-        legal = None if mask is None else flat_mask(mask, env.action_space).ravel()
+        legal = masks.read(observation, info)
         observation, _, terminated, truncated, info = env.step(_legal_action(env.action_space, legal))
         if terminated or truncated:
             break
@@ -186,38 +204,6 @@ def _legal_action(space: Any, legal: np.ndarray | None) -> Any:
     return map_parts(
         lambda part, each: row_of(part, native_actions(part, each.numpy()), 0), space, actions.decode(choice)
     )
-
-
-def _masks(info: Any) -> Any:
-    """The masks in a batch of infos: None if there are none, an array if all have one, and otherwise a list."""
-    if isinstance(info, Mapping):
-        masks = info.get(MASK_KEY)
-        given = info.get(f"_{MASK_KEY}", True)
-        if isinstance(masks, Mapping) and np.ndim(given):
-            masks = np.array([_entry(masks, row) for row in range(len(given))], object)
-        if masks is None or (np.all(given) and getattr(masks, "dtype", None) != np.dtype(object)):
-            return np.asarray(masks) if isinstance(masks, list) else masks
-        masks = [mask if has else None for mask, has in zip(masks, np.broadcast_to(given, len(masks)), strict=True)]
-    else:
-        masks = [each.get(MASK_KEY) for each in info]
-    return None if all(each is None for each in masks) else masks
-
-
-def _row(info: Any, row: Any, wanted: Sequence[str]) -> Mapping[str, Any]:
-    """What tfrl reads of one environment's info, from a list of them or from Gymnasium's dict of arrays."""
-    if not isinstance(info, Mapping):
-        return info[row]
-    keys = [key for key in ("final_obs", "final_info", *wanted) if key in info]
-    given = [key for key in keys if f"_{key}" not in info or info[f"_{key}"][row]]
-    return {key: _row(info[key], row, wanted) if key == "final_info" else _entry(info[key], row) for key in given}
-
-
-def _entry(values: Any, row: Any) -> Any:
-    """One environment's value in Gymnasium's batch of them, where each key of a dict has a mask of its own."""
-    if not isinstance(values, Mapping):
-        return values[row]
-    keys = [key for key in values if not (str(key).startswith("_") and key[1:] in values)]
-    return {key: _entry(values[key], row) for key in keys if f"_{key}" not in values or values[f"_{key}"][row]}
 
 
 def _rows(observed: MaskedObservation, rows: np.ndarray) -> MaskedObservation:

@@ -12,9 +12,10 @@ from tensorflow import Tensor
 
 from tfrl.math.distributions import Distribution, Gaussian, Joint, MultiCategorical, gumbel, sample_with
 from tfrl.math.seeds import normal, split, uniform
+from tfrl.sizes import require_at_most
 from tfrl.spaces.bounds import center_and_unit, float32_bounds
 from tfrl.spaces.masks import branch_sizes
-from tfrl.spaces.nests import SIMPLE_SPACES, Path, export_name, map_parts, nested, parts_of
+from tfrl.spaces.nests import SIMPLE_SPACES, Path, export_name, map_parts, nested, parts_of, require_small_nest
 
 MAX_CHOICES = 2**20
 
@@ -256,6 +257,7 @@ class MixedActions(Actions):
 
 def actions_of(space: Space, bins: Bins = None, *, normalized: bool = False) -> Actions:
     """How to choose from `space`. A Box is continuous unless `bins` is given; other spaces have no use for it."""
+    require_small_nest(space, "action space")
     parts = dict(parts_of(space))
     for part in parts.values():
         if not isinstance(part, SIMPLE_SPACES):
@@ -265,6 +267,8 @@ def actions_of(space: Space, bins: Bins = None, *, normalized: bool = False) -> 
             )
     if not parts or any(0 in part.shape for part in parts.values()):
         raise ValueError(f"The action space {space} is empty, or has an empty part. Each needs at least one entry.")
+    entries = sum(math.prod(part.shape) for part in parts.values())
+    require_at_most("The number of entries in an action", entries, MAX_CHOICES, "Use a smaller action space.")
     names = [export_name("action", path) for path in parts]
     if len({name.lower() for name in names}) < len(names):
         raise ValueError(f"The keys of the action space give clashing output names, {names}. Rename one.")

@@ -1,5 +1,6 @@
 """Where environments keep their action masks, in the conventions of tfrl's peers. Nothing here needs TensorFlow."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
@@ -84,14 +85,19 @@ class MaskReader:
             return None
         agreed = None
         for source, given in self._given(observation, info, final).items():
-            self._require_some_choice(source, given, batch_shape)
-            mask = flat_mask(given, self._action_space, batch_shape)
+            if self._may_force_all and not np.all(final):
+                self._require_some_choice(source, given, batch_shape)
+            try:
+                mask = flat_mask(given, self._action_space, batch_shape)
+            except ValueError as error:
+                error.add_note(f"The mask is {source}.")
+                raise
             if mask.shape[: len(batch_shape)] == batch_shape:
-                mask = mask.reshape(*batch_shape, -1)
+                mask = mask.reshape(*batch_shape, mask.size // max(math.prod(batch_shape), 1))
             if agreed is None:
                 agreed = mask
                 first_source = source
-            elif mask.shape != agreed.shape or ((mask != agreed).any(axis=-1) & np.logical_not(final)).any():
+            elif (_differs(mask, agreed) & np.logical_not(final)).any():
                 raise ValueError(
                     f"The environment gives two action masks that disagree: {first_source} is {agreed.astype(int)}, "
                     f"but {source} is {mask.astype(int)}. Make them equal, or remove one."
@@ -108,13 +114,11 @@ class MaskReader:
             if key in info:
                 given[f"info[{key!r}]"] = info[key]
         if self._method:
-            given[f"{MASK_METHOD}()"] = ask_for_mask(self._method, final=bool(np.all(final)))
+            given[f"{MASK_METHOD}()"] = ask_for_mask(self._method, final=bool(final))
         return {source: mask for source, mask in given.items() if mask is not None}
 
     def _require_some_choice(self, source: str, given: Any, batch_shape: tuple[int, ...]) -> None:
         """One int8 mask without a 2 may well force every bit. If all do, their 1 was meant to allow a bit."""
-        if not self._may_force_all:
-            return
         in_gymnasium_form = (
             isinstance(given, np.ndarray)
             and given.dtype == np.int8
@@ -140,6 +144,10 @@ def ask_for_mask(method: Callable[[], Any], *, final: bool) -> Any:
         if final:
             return None
         raise
+
+
+def _differs(mask: np.ndarray, other: np.ndarray) -> np.ndarray | np.bool_:
+    return (mask != other).any(axis=-1) if mask.shape == other.shape else np.True_
 
 
 def _is_binary(space: Space) -> bool:

@@ -8,9 +8,29 @@ from typing import Any
 
 from gymnasium import Space, spaces
 
+from tfrl.sizes import require_at_most
+
 Path = tuple[Any, ...]
 
 SIMPLE_SPACES = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+MAX_DEPTH = 100
+MAX_PARTS = 10_000
+
+
+def require_small_nest(space: Space, name: str) -> None:
+    """Raises if Dicts and Tuples nest too deeply for the recursion that reads them, or hold too many parts."""
+    level = [space]
+    parts = 0
+    for _ in range(MAX_DEPTH + 1):
+        nests = [each.spaces for each in level if isinstance(each, spaces.Dict | spaces.Tuple)]
+        if not nests:
+            return
+        parts += sum(map(len, nests))
+        require_at_most(
+            f"The number of parts in the {name}", parts, MAX_PARTS, "Join parts of one kind into one array."
+        )
+        level = [member for nest in nests for member in (nest.values() if isinstance(nest, Mapping) else nest)]
+    raise ValueError(f"The {name} nests Dicts and Tuples deeper than the limit of {MAX_DEPTH}. Flatten it.")
 
 
 def parts_of(space: Space, path: Path = ()) -> Iterator[tuple[Path, Any]]:

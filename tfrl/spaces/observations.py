@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from tfrl.spaces.nests import SIMPLE_SPACES, export_name
+from tfrl.spaces.nests import SIMPLE_SPACES, export_name, require_small_nest
 
 MASK_KEY = "action_mask"
 MAX_FEATURES = 2**24
@@ -82,7 +82,7 @@ class Leaf:
     @functools.cached_property
     def size(self) -> int:
         """The number of features that the leaf is encoded as."""
-        return math.prod(self.shape) if self.categories is None else int(self.categories[1].sum())
+        return math.prod(self.shape) if self.categories is None else sum(self.categories[1].tolist())
 
     def array(self, value: Any, batch_shape: tuple[int, ...]) -> np.ndarray:
         """A checked copy of a value, or of a batch of them, in the dtype that tfrl stores."""
@@ -112,11 +112,13 @@ class Observations:
     """
 
     def __init__(self, space: Space, image_axes: Mapping[str, Sequence[int]] | None = None) -> None:
+        require_small_nest(space, "observation space")
         self.space = space
         self.holds_mask = isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
         leaves = list(_leaves(space, ()))
         chosen = image_axes or {}
         self.leaves = tuple(Leaf(leaf.path, leaf.space, tuple(chosen.get(leaf.name, ()))) for leaf in leaves)
+        self.measurements = [index for index, leaf in enumerate(self.leaves) if leaf.is_measurement]
         self.image_axes = {leaf.name: leaf.image_axes for leaf in self.leaves if leaf.image_axes}
         names = [leaf.name for leaf in self.leaves]
         size = sum(leaf.size for leaf in self.leaves)

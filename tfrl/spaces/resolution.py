@@ -4,6 +4,8 @@ Rounding always merges some values, and mostly no harm is done. It is harm when 
 of what there is to see, and are too large to be noise.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -18,8 +20,50 @@ _SMALLEST_SHARE_OF_FEW = 1e-11
 _SMALLEST_MOVE = 1e-2
 #: A range of fewer float32 steps than this is blurred.
 FEWEST_STEPS = 8
-#: Values in fewer rows than this share are rare events, whose size matters and not their last digits.
+#: A few values may lie close by chance. It takes this many, or half of all rows, to show a rule.
+_FEWEST_CASES = 8
+#: An entry that moves in fewer rows than this share mostly stands still, and is no clock.
 _RARE = 0.05
+
+_FIRST_ROWS = 1024
+_CHECKS = 6
+_MOST_NUMBERS = 2**22
+
+
+class ResolutionWatch:
+    """Keeps what a batch of environments gives in its first steps, and applies `require_resolved` as that doubles.
+
+    It ends early on purpose: a task that has trained for long is not refused because its values have settled.
+
+    Args:
+        names: What the user calls each of the values of a step.
+    """
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names = names
+        self._steps: list[list[np.ndarray]] = []
+        self._numbers = 0
+        self.checks = 0
+        self.active = bool(names)
+
+    def add(self, values: Sequence[ArrayLike]) -> None:
+        """Takes one step's values as they were given, each [batch, ...]."""
+        if not self.active:
+            return
+        arrays = [np.array(each) for each in values]
+        self._steps.append(arrays)
+        self._numbers += sum(each.size for each in arrays)
+        first_check = min(max(_FIRST_ROWS // len(arrays[0]), 8), 64)
+        is_full = self._numbers >= _MOST_NUMBERS
+        if len(self._steps) < first_check * 2**self.checks and not is_full:
+            return
+        for name, series in zip(self._names, zip(*self._steps, strict=True), strict=True):
+            # One environment after the other, so that neighbouring rows are steps in a row.
+            require_resolved(name, np.concatenate(np.stack(series, axis=1)))
+        self.checks += 1
+        if is_full or self.checks == _CHECKS:
+            self.active = False
+            self._steps.clear()
 
 
 def float32_step(values: ArrayLike) -> np.ndarray:
@@ -95,7 +139,7 @@ def _blurred_level(column: np.ndarray) -> tuple[float, float] | None:
     distortion = np.maximum.reduceat(errors, starts) - np.minimum.reduceat(errors, starts)
     noise = np.maximum(_SMALLEST_DIFFERENCE, _ROUNDING_NOISE * np.abs(low))
     blurred = (high - low > noise) & (distortion > (high - low) / FEWEST_STEPS)
-    if counts[blurred].sum() < max(len(values) / 2, _RARE * len(column)):
+    if counts[blurred].sum() < max(len(values) / 2, min(_FEWEST_CASES, len(column) / 2)):
         return None
     fullest = np.argmax(counts * blurred)
     return low[fullest], high[fullest]
