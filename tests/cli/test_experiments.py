@@ -156,6 +156,12 @@ def test_the_summary_agrees_with_scipy():
     np.testing.assert_allclose(summary(scores)[1:], interval.confidence_interval, rtol=0.06)
 
 
+@pytest.mark.parametrize("seeds", [2, 3, 5, 9])
+def test_the_interval_of_few_seeds_holds_the_truth_as_often_as_it_says(seeds):
+    _, low, high = np.transpose([summary(each) for each in np.random.default_rng(0).normal(size=(2000, seeds))])
+    assert np.mean((low < 0) & (high > 0)) == pytest.approx(0.95, abs=0.02)
+
+
 def test_a_study_survives_a_kill_and_ends_in_settings_that_train(run):
     Path("space.toml").write_text("[search]\nMax-KL = { low = 0.02, high = 0.1, log = true }\nactivation = ['tanh']")
     command = f"tune trpo dials:Dial --config space.toml --trials 2 --steps 30 --check-seeds 1 --run-dir study {TINY}"

@@ -1,4 +1,4 @@
-"""Summing up seeds: the interquartile mean, with a bootstrap interval (Agarwal et al. 2021)."""
+"""Summing up seeds: the interquartile mean, with an interval (Agarwal et al. 2021)."""
 
 import csv
 import functools
@@ -14,6 +14,8 @@ from tfrl.errors import missing_extra
 from tfrl.storage.files import atomic_file
 
 _RESAMPLES = 2_000
+#: With fewer seeds a bootstrap is too sure: of three, its 95% interval holds the truth three times in four.
+_BOOTSTRAP_SEEDS = 10
 
 
 class Row(NamedTuple):
@@ -30,8 +32,14 @@ def summary(scores: Any) -> tuple[float, float, float]:
     scores = np.sort(scores)
     count = len(scores)
     middle = slice(count // 4, count - count // 4)
+    mean = float(scores[middle].mean())
+    if count == 1:
+        return mean, np.nan, np.nan
+    if count < _BOOTSTRAP_SEEDS:
+        margin = _student_margin(scores, scores[middle])
+        return mean, mean - margin, mean + margin
     low, high = np.quantile(scores[_resamples(count)[:, middle]].mean(axis=1), [0.025, 0.975])
-    return float(scores[middle].mean()), *((float(low), float(high)) if count > 1 else (np.nan, np.nan))
+    return mean, float(low), float(high)
 
 
 def print_table(rows: Sequence[Row]) -> None:
@@ -77,6 +85,16 @@ def plot_table(rows: Sequence[Row], path: Path) -> None:
     axes.set_yticks(range(len(rows)), [row.name for row in rows], parse_math=False)
     axes.set(xlabel=f"{rows[0].metric}: interquartile mean, 95% interval and seeds", ylim=(len(rows) - 0.5, -0.5))
     save_figure(figure, path)
+
+
+def _student_margin(scores: np.ndarray, kept: np.ndarray) -> float:
+    """Half the 95% interval of the mean of `kept`, the sorted middle of the scores (Tukey and McLaughlin 1963)."""
+    from scipy.special import stdtrit
+
+    winsorized = np.clip(scores, kept[0], kept[-1])
+    squares = np.sum((winsorized - winsorized.mean()) ** 2)
+    freedom = len(kept) - 1
+    return float(stdtrit(freedom, 0.975) * np.sqrt(squares / (len(kept) * freedom)))
 
 
 @functools.cache

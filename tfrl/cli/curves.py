@@ -41,6 +41,7 @@ def plot_runs(folders: Sequence[Path], metric: str | None, output: Path, csv: Pa
     figure = Figure(figsize=(4.8 * columns, 3.4 * rows), layout="constrained")
     for number, panel in enumerate(panels, start=1):
         axes = figure.add_subplot(rows, columns, number)
+        bands = []
         for seeds in grouped(panel, lambda first, second: not unlikeness(first.settings, second.settings)):
             steps, values = _aligned(seeds)
             reached = [each[~np.isnan(each)] for each in values.T]
@@ -49,7 +50,8 @@ def plot_runs(folders: Sequence[Path], metric: str | None, output: Path, csv: Pa
             count = "(1 seed)" if len(seeds) == 1 else f"({len(seeds)} seeds)"
             shown = f"{label} {count}".replace("$", r"\$")
             (line,) = axes.plot(steps, middle, label=shown, marker="." * (len(steps) == 1))
-            axes.fill_between(steps, low, high, color=line.get_color(), alpha=0.2, lw=0)
+            bands.append((steps, low, high, line.get_color()))
+            axes.update_datalim([(steps[0], np.nanmin(values)), (steps[0], np.nanmax(values))])
             name = f"{seeds[0].settings['task']}: {label}"
             common = int(min(run.steps[-1] for run in seeds))
             at_common = [float(np.interp(common, run.steps, run.values)) for run in seeds]
@@ -60,6 +62,10 @@ def plot_runs(folders: Sequence[Path], metric: str | None, output: Path, csv: Pa
         axes.set(
             xlabel="steps", ylabel=panel[0].metric, yscale="log" if panel[0].metric == "exploitability" else "linear"
         )
+        # The seeds set the scale. The interval of two or three would flatten their curves.
+        axes.set_ylim(axes.get_ylim())
+        for steps, low, high, color in bands:
+            axes.fill_between(steps, low, high, color=color, alpha=0.2, lw=0)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.grid(alpha=0.3)
         axes.legend(fontsize="small")

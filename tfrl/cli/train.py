@@ -10,7 +10,7 @@ import tfrl
 from tfrl.cli.local_cluster import follow_launcher, run_local_cluster
 from tfrl.cli.overrides import make_plan
 from tfrl.cli.process import load_tensorflow
-from tfrl.cli.scores import print_score
+from tfrl.cli.scores import print_score, score_of
 from tfrl.cli.training import choose_kernels, new_agent, train
 
 
@@ -52,7 +52,9 @@ def run(arguments: argparse.Namespace) -> int:
         print_score(agent.policy, plan.scored_task(), plan.episodes, seed=plan.seed, info_keys=keys)
         print(f"Run:    {run_dir} ({agent.steps:,} steps)\nExport: {run_dir / 'export'}")
         if best is not None:
-            print(f"Best:   {run_dir / 'best'} (it scored {best:.5g} during training)")
+            # Its score during training is flattered, since that chose it.
+            name, score = score_of(tfrl.load_policy(run_dir / "best"), plan.scored_task(), plan.episodes, plan.seed)
+            print(f"Best:   {run_dir / 'best'} ({name} {score:.5g})")
         elif plan.eval_every:
             print(
                 f"tfrl: the run ended before an evaluation was due, every {plan.eval_every:,} steps.", file=sys.stderr
