@@ -15,6 +15,7 @@ from tfrl.spaces.descriptions import build_space, describe_space
 from tfrl.spaces.observations import MASK_KEY, Observations
 
 STATE_KEY = "state"
+VALUES_KEY = "values"
 # Masked choices get a very low logit, which any legal one must exceed.
 _LARGEST_LOGIT = 1e30
 
@@ -30,8 +31,7 @@ class Interface:
             logits, or as all three. If not, it gives flat values of which the best is taken, or the continuous choice
             itself.
         masked: Whether training had action masks.
-        players: The number of seats in a game. The model then takes the seat, int32 [batch], after the leaves, and the
-            policy samples by default.
+        players: The number of seats in a game. The model then takes the seat, int32 [batch], after the leaves.
         state_size: That of a recurrent model's state, or 0. It takes the state last, and gives a pair: its outputs and
             the next state.
     """
@@ -57,15 +57,19 @@ class Interface:
         return specs
 
     def decide(self, model: keras.Model, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        """The action's parts, with `probabilities`, `mean`, `std` and `state` where they apply.
+        """The action's parts, with `probabilities`, `mean`, `std`, `state` and the model's `values` where they apply.
 
         Without `noise`, the action is the most likely one. It is for checked inputs. `valid` is false where the model
         overflowed, and the action there means nothing.
         """
         outputs, state = self._outputs(model, inputs)
-        rows = (tf.reduce_all(_finite(each), list(range(1, each.shape.rank))) for each in tf.nest.flatten(outputs))
-        valid = functools.reduce(tf.logical_and, rows)
-        return self._decision(outputs, inputs.get(MASK_KEY), inputs.get("noise")) | state | {"valid": valid}
+        finite = (_finite(each, self._largest_output) for each in tf.nest.flatten(outputs))
+        rows = (tf.reduce_all(each, list(range(1, each.shape.rank))) for each in finite)
+        decision = self._decision(outputs, inputs.get(MASK_KEY), inputs.get("noise")) | state
+        decision["valid"] = functools.reduce(tf.logical_and, rows)
+        if self.actions.discrete and not self.stochastic:
+            decision[VALUES_KEY] = outputs
+        return decision
 
     def serve(self, model: keras.Model, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         """As `decide`, for any inputs. The action is always in its space, and `valid` is false where one was bad."""
@@ -91,7 +95,7 @@ class Interface:
             checks.append(tf.reduce_any(legal, axis=-1, keepdims=True))
             mask = branches.mask_of(legal | (~checks[-1] & (np.arange(branches.widest) == 0)))
         outputs, state = self._outputs(model, inputs)
-        limit = _LARGEST_LOGIT if branches else tf.float32.max
+        limit = self._largest_output
         checks += [_finite(each, limit) for each in tf.nest.flatten(outputs)]
         outputs = tf.nest.map_structure(lambda each: tf.where(_finite(each, limit), each, 0.0), outputs)
         valid = _each_row(checks)
@@ -107,6 +111,10 @@ class Interface:
             outputs.append(tf.where(probabilities > 0, tf.math.log(probabilities), -_LARGEST_LOGIT))
         decision = self._decision(outputs[0] if self.actions.discrete else outputs, None, noise)
         return served | {name: decision[name] for name in self.actions.names}
+
+    @property
+    def _largest_output(self) -> float:
+        return _LARGEST_LOGIT if self.actions.branches else tf.float32.max
 
     def _outputs(self, model: keras.Model, inputs: dict[str, Tensor]) -> tuple[Any, dict[str, Tensor]]:
         """What the model gives, and its next state by name, if it has one."""

@@ -36,6 +36,7 @@ class Policy:
     def __init__(self, interface: Interface, model: keras.Model | None, *, saved: Any = None) -> None:
         self.interface = interface
         self._model = model
+        self.shown_model: keras.Model | None = None  # For users: the same variables, with outputs in the task's units.
         self.saved = saved
         self._graphs: dict[tuple[Any, ...], Callable[..., list[np.ndarray]]] = {}
         self.writes_exports = True  # False on the workers of a cluster that are not its chief.
@@ -51,6 +52,11 @@ class Policy:
     @property
     def model(self) -> keras.Model:
         """The Keras model. Its weights include the normaliser's statistics."""
+        return self.acting_model if self.shown_model is None else self.shown_model
+
+    @property
+    def acting_model(self) -> keras.Model:
+        """The model whose outputs choose the actions. Only their units may differ from those of `model`."""
         if self._model is None:
             raise AttributeError("A loaded policy has no Keras model. Restore an agent from a checkpoint to get one.")
         return self._model
@@ -147,18 +153,22 @@ class Policy:
         if Path(path).suffix.lower() in SUFFIXES:
             self._export_file(Path(path), deterministic)
         elif self.saved is None:
-            write_export(path, self.interface, self.model, notes, deterministic)
+            write_export(path, self.interface, self.acting_model, notes, deterministic)
         else:
             rewrite_export(path, self.interface, self.saved, notes, deterministic)
 
     def _export_file(self, path: Path, deterministic: bool) -> None:
-        from tfrl.policies.portable import write_portable  # It imports the converters, which training does without.
+        # Here, since it imports tensorflow.lite, which training does without.
+        from tfrl.policies.portable.writing import Original, write_portable
 
         if self.saved is None:
-            serve = functools.partial(serve_model, self.interface, self.model, deterministic)
+            serve = functools.partial(serve_model, self.interface, self.acting_model, deterministic)
+            variables = [each.value for each in self.acting_model.weights]
         else:
             serve = functools.partial(serve_saved, self.interface, self.saved, deterministic)
-        write_portable(path, self.interface, serve, deterministic)
+            variables = list(self.saved.variables)
+        draws = self.interface.stochastic and not deterministic
+        write_portable(path, Original(self.interface, serve, functools.partial(_decide, self), variables, draws))
 
     def _step(
         self, observation: Any, state: Any, mask: Any, deterministic: bool | None, seed: Seed, player: Any
@@ -277,18 +287,24 @@ def decision_graph(policy: Policy, wanted: str | Sequence[str], names: list[str]
     specs = {spec.name: spec for spec in policy.interface.inputs("decide")}
 
     def decide(*tensors: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        given = dict(zip(names, tensors, strict=True))
-        if policy.saved is None:
-            outputs = policy.interface.decide(policy.model, given)
-        else:
-            count = tf.shape(tensors[0])[0]
-            for name in specs.keys() - given.keys():
-                given[name] = tf.fill([count, *specs[name].shape[1:]], True if name == MASK_KEY else 0.0)
-            outputs = policy.saved.decide(*(given[name] for name in specs))
+        outputs = _decide(policy, dict(zip(names, tensors, strict=True)))
         valid = outputs.get("valid", tf.constant(True))  # The first exports had no such output.
         return *(outputs[name] for name in tf.nest.flatten(wanted)), valid
 
     return graph_function(decide, xla=False).get_concrete_function(*(specs[name] for name in names))
+
+
+def _decide(policy: Policy, given: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+    """`Interface.decide`, for a live or a loaded policy."""
+    if policy.saved is None:
+        return policy.interface.decide(policy.acting_model, given)
+    count = tf.shape(next(iter(given.values())))[0]
+
+    def default(spec: tf.TensorSpec) -> tf.Tensor:
+        return tf.fill([count, *spec.shape[1:]], True if spec.name == MASK_KEY else 0.0)
+
+    specs = policy.interface.inputs("decide")
+    return policy.saved.decide(*(given[spec.name] if spec.name in given else default(spec) for spec in specs))
 
 
 def load_policy(path: PathLike) -> Policy:

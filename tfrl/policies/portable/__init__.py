@@ -1,0 +1,1 @@
+"""A policy as one file that runs without TensorFlow: ONNX, or LiteRT's TFLite. Only exporting imports this."""

@@ -1,0 +1,152 @@
+"""Whether a converted file acts as its policy does, and if not, which operation is to blame."""
+
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.errors import NonFiniteError
+from tfrl.policies.interface import VALUES_KEY, Interface
+from tfrl.policies.portable.converters import Arrays, Converter, Run
+from tfrl.policies.portable.frozen import FrozenGraph
+from tfrl.spaces.bounds import center_and_unit
+from tfrl.spaces.observations import MASK_KEY
+
+# Runtimes round differently. These shares of a value, and of how far it moves between inputs, are put down to that.
+_ROUNDING = 1e-5
+_SHARE_OF_RANGE = 1e-3
+# So is a few times what the policy's own output moves by when only the last bits of its input do.
+_NUDGE = 1e-6
+_NUDGES = 8
+_SENSITIVITY = 4
+
+
+class Mismatch(NamedTuple):
+    """An output on which a file and its policy differ: in which rows, and their values at the first such entry."""
+
+    output: str
+    rows: np.ndarray
+    found: float
+    expected: float
+
+
+class Expectation:
+    """What a policy gives for a batch of `inputs`, and how far from each value a faithful file may lie.
+
+    Args:
+        decide: The policy, as `Interface.decide` without noise.
+        drawn: Whether the file draws its actions. Only the distribution that it draws from is compared then.
+    """
+
+    def __init__(self, interface: Interface, decide: Run, inputs: Arrays, *, drawn: bool) -> None:
+        generator = np.random.default_rng(0)
+        outputs = decide(inputs)
+        nudged = [decide(_nudged(inputs, generator)) for _ in range(_NUDGES)]
+        # Where the policy itself overflows, it has no action to compare with.
+        valid = np.ones(len(outputs[interface.actions.names[0]]), bool)
+        for each in [outputs, *nudged]:
+            valid &= each.get("valid", True)
+        if not valid.any():
+            raise NonFiniteError("The network's output is NaN or infinite for every observation tried. Train it anew.")
+
+        def valid_rows(arrays: Arrays) -> Arrays:
+            return {name: _flat(each[valid]) for name, each in arrays.items()}
+
+        self.inputs = {name: each[valid] for name, each in inputs.items()}
+        self._outputs = valid_rows(outputs)
+        others = list(map(valid_rows, nudged))
+        units = _units(interface)
+        self._slack = {
+            name: _slack(values, [each[name] for each in others], units.get(name, 1.0))
+            for name, values in self._outputs.items()
+            if name != VALUES_KEY
+        }
+        self._excuse_choices(interface, drawn)
+
+    def mismatch(self, outputs: Arrays) -> Mismatch | None:
+        """The first output that is off, of a file's for the first rows of `inputs`. Actions come first."""
+        for name in sorted(self._slack.keys() & outputs.keys()):
+            found = _flat(outputs[name])
+            expected = self._outputs[name][: len(found)]
+            off = ~(abs(found - expected) <= self._slack[name][: len(found)])
+            if off.any():
+                return Mismatch(name, np.flatnonzero(off.any(axis=1)), found[off][0], expected[off][0])
+        return None
+
+    def _excuse_choices(self, interface: Interface, drawn: bool) -> None:
+        """Lets pass the actions that rounding or chance may well change."""
+        actions = interface.actions
+        if actions.branches:
+            scores = self._outputs.get(VALUES_KEY, self._outputs["probabilities"])
+            tied = _tied(interface, scores, self.inputs.get(MASK_KEY))
+            one_hot = [] if interface.stochastic else ["probabilities"]
+            for name in [*actions.branches.names, *one_hot]:
+                self._slack[name][tied] = np.inf
+        if actions.continuous:
+            for name, box in zip(actions.continuous.names, actions.continuous.parts.values(), strict=True):
+                if not np.issubdtype(box.dtype, np.floating):  # It may be rounded from either side of a half.
+                    self._slack[name] += 1
+        if drawn:
+            for name in actions.names:
+                self._slack[name][:] = np.inf
+
+
+def first_faulty_operation(graph: FrozenGraph, converter: Converter, inputs: Arrays) -> tf.Operation | None:
+    """The first operation whose result differs between TensorFlow and a file that gives out all its results."""
+    tensors = {f"result_{number}": each for number, each in enumerate(graph.intermediates())}
+    function = graph.function({name: each.name for name, each in tensors.items()})
+    with tf.device("CPU"):
+        results = function.get_concrete_function()(*(tf.constant(inputs[spec.name]) for spec in graph.specs))
+    converted = converter.open(converter.convert(function))(inputs)
+    for name, tensor in tensors.items():
+        expected = results[name].numpy().astype(np.float64)
+        found = converted[name].astype(np.float64)
+        size = abs(expected).max(where=abs(expected) < 1e30, initial=1)  # Masked logits are huge.
+        if found.shape != expected.shape or not np.allclose(found, expected, 1e-4, _ROUNDING * size, equal_nan=True):
+            return tensor.op
+    return None
+
+
+def _flat(values: np.ndarray) -> np.ndarray:
+    return values.reshape(len(values), -1).astype(np.float64)
+
+
+def _nudged(inputs: Arrays, generator: np.random.Generator) -> Arrays:
+    def nudge(values: np.ndarray) -> np.ndarray:
+        factors = 1 + _NUDGE * generator.choice([-1, 1], values.shape)
+        return np.clip(values * factors, tf.float32.min, tf.float32.max).astype(np.float32)
+
+    return {name: nudge(each) if each.dtype == np.float32 else each for name, each in inputs.items()}
+
+
+def _units(interface: Interface) -> dict[str, np.ndarray]:
+    """The size of each entry of the outputs that are in the task's units."""
+    actions = interface.actions
+    units = {
+        name: center_and_unit(part)[1]
+        for name, part in zip(actions.names, actions.parts.values(), strict=True)
+        if hasattr(part, "low")
+    }
+    if actions.continuous:
+        units["mean"] = units["std"] = np.concatenate([units[name] for name in actions.continuous.names])
+    return units
+
+
+def _slack(values: np.ndarray, nudged: list[np.ndarray], unit: np.ndarray | float) -> np.ndarray:
+    """How far each of `values`, [row, entry], may be off."""
+    distance = abs(values - np.median(values, axis=0))
+    # Medians, so that a few huge rows excuse nothing in the others.
+    moves = np.maximum(distance, np.median(distance, axis=0))
+    sensitivity = abs(np.array(nudged) - values).max(axis=0)
+    return _ROUNDING * (abs(values) + unit) + _SHARE_OF_RANGE * moves + _SENSITIVITY * sensitivity
+
+
+def _tied(interface: Interface, scores: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+    """For each row, whether some branch has two legal choices whose `scores` differ only by rounding."""
+    branches = interface.actions.branches
+    assert branches
+    padded = branches.pad(tf.constant(scores)).numpy()
+    legal = branches.legal(None if mask is None else tf.constant(mask)).numpy()
+    best = np.where(legal, padded, -np.inf).max(axis=-1, keepdims=True)
+    near_best = legal & (best - padded <= _ROUNDING * abs(padded).max(axis=-1, keepdims=True))
+    return (near_best.sum(axis=-1) > 1).any(axis=-1)

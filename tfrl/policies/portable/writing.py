@@ -1,0 +1,131 @@
+"""Converting a policy, and keeping the file only if it acts as the policy does."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+from tensorflow import Tensor
+
+from tfrl.policies.interface import STATE_KEY, Interface
+from tfrl.policies.portable.comparison import Expectation, Mismatch, first_faulty_operation
+from tfrl.policies.portable.converters import REMEDY, Arrays, Converter, LiteRT, Onnx
+from tfrl.policies.portable.frozen import FrozenGraph, Serve
+from tfrl.policies.portable.probes import probes
+from tfrl.storage.files import atomic_file
+
+_UNIFORM = tf.TensorSpec([None], tf.float32, "uniform")
+_NEXT_STATE = "next_state"
+_ROWS_TO_BLAME_BY = 8
+
+
+@dataclasses.dataclass(frozen=True)
+class Original:
+    """The policy that a file is made from.
+
+    Attributes:
+        serve: The signature to convert.
+        decide: What `act` runs, as `Interface.decide`.
+        variables: Its weights and statistics.
+        draws: Whether `serve` draws its actions.
+    """
+
+    interface: Interface
+    serve: Serve
+    decide: Callable[[dict[str, Tensor]], dict[str, Tensor]]
+    variables: Sequence[tf.Variable]
+    draws: bool
+
+
+def write_portable(path: Path, original: Original) -> None:
+    """Writes the format that the suffix of `path` names."""
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder, and this export is one file. Choose another name.")
+    if path.suffix.lower() == ".onnx":
+        converter: Converter = Onnx()
+        graph = _onnx_graph(original, converter)
+    else:
+        converter = LiteRT()
+        graph = FrozenGraph(original.serve, original.interface.inputs("serve"), converter.substitutes)
+    converted = converter.convert(graph.function(graph.outputs))
+    _require_faithful(converted, original, graph, converter)
+    with atomic_file(path) as file:
+        file.write(converted)
+
+
+def _onnx_graph(original: Original, converter: Converter) -> FrozenGraph:
+    """The signature as ONNX files have it. That of a game takes its random numbers from the caller."""
+    specs = original.interface.inputs("serve")
+    if original.interface.players and original.draws:
+        specs.append(_UNIFORM)
+
+    def serve(uniform: Tensor | None = None, **inputs: Tensor) -> dict[str, Tensor]:
+        outputs = dict(original.serve(**inputs))
+        if uniform is not None:
+            outputs["action"] = _drawn(outputs["probabilities"], uniform)
+            outputs["valid"] = outputs.get("valid", True) & (uniform >= 0) & (uniform < 1)
+        # In ONNX, an input and an output of the same name are the same value.
+        return {_NEXT_STATE if name == STATE_KEY else name: value for name, value in outputs.items()}
+
+    return FrozenGraph(serve, specs, converter.substitutes)
+
+
+def _drawn(probabilities: Tensor, uniform: Tensor) -> Tensor:
+    """The first action whose cumulative probability exceeds `uniform`. Rounding never picks an impossible one."""
+    possible = tf.cast(probabilities > 0, tf.float32)
+    exceeds = tf.cast(tf.cumsum(probabilities, axis=1) > uniform[:, None], tf.float32)
+    place = np.arange(probabilities.shape[1], dtype=np.float32)
+    # Of those that exceed it, the first scores highest. If none does, the last possible one wins.
+    score = possible * (1 + place + 2 * exceeds * (len(place) - place))
+    return tf.cast(tf.argmax(score, axis=1), tf.int32)
+
+
+def _require_faithful(file: bytes, original: Original, graph: FrozenGraph, converter: Converter) -> None:
+    def decide(inputs: Arrays) -> Arrays:
+        with tf.device("CPU"):  # A GPU multiplies with fewer bits.
+            outputs = original.decide({name: tf.constant(each) for name, each in inputs.items()})
+        return {name: each.numpy() for name, each in outputs.items()}
+
+    interface = original.interface
+    expectation = Expectation(interface, decide, probes(interface, original.variables), drawn=original.draws)
+    inputs = dict(expectation.inputs)
+    rows = len(next(iter(inputs.values())))
+    if any(spec is _UNIFORM for spec in graph.specs):
+        inputs[_UNIFORM.name] = np.zeros(rows, np.float32)
+
+    # A runtime may take other kernels for the single row that it will mostly be given.
+    for count in (rows, 1):
+        outputs = _run(file, converter, _rows(inputs, np.arange(count)))
+        if mismatch := expectation.mismatch(outputs):
+            culprit = _culprit(graph, converter, _rows(inputs, mismatch.rows[:_ROWS_TO_BLAME_BY]))
+            raise ValueError(f"{_describe(mismatch, converter, count)} {culprit} {REMEDY}")
+
+
+def _run(file: bytes, converter: Converter, inputs: Arrays) -> Arrays:
+    try:
+        outputs = converter.open(file)(inputs)
+    except Exception as error:  # ONNX Runtime's errors have no other base.
+        raise ValueError(f"The {converter.name} file does not run, so it is not kept: {error} {REMEDY}") from error
+    return {STATE_KEY if name == _NEXT_STATE else name: value for name, value in outputs.items()}
+
+
+def _rows(inputs: Arrays, rows: np.ndarray) -> Arrays:
+    return {name: each[rows] for name, each in inputs.items()}
+
+
+def _describe(mismatch: Mismatch, converter: Converter, count: int) -> str:
+    return (
+        f"The {converter.name} file does not act as the policy does, so it is not kept: for {len(mismatch.rows)} of "
+        f"{count} observations its {mismatch.output!r} differs, such as {mismatch.found:.6g} for "
+        f"{mismatch.expected:.6g}."
+    )
+
+
+def _culprit(graph: FrozenGraph, converter: Converter, inputs: Arrays) -> str:
+    # The search converts a graph of its own. If that fails, the mismatch is still the error to report.
+    with contextlib.suppress(Exception):
+        if operation := first_faulty_operation(graph, converter, inputs):
+            return f"The likely cause is the converter's version of {operation.type}, at {operation.name}."
+    return "No one operation was found to be wrong: the converter may join several wrongly, or float32 is too coarse."
