@@ -68,3 +68,23 @@ def test_a_training_mode_is_found_at_any_depth_without_changing_the_layer(make, 
 def test_an_absurd_network_is_refused_before_it_is_built(make, settings):
     with pytest.raises(ValueError, match="limit"):
         make(Sampler(BOX, spaces.Discrete(2)), **settings)
+
+
+@pytest.mark.filterwarnings("ignore:.*start new episodes")
+@pytest.mark.parametrize("make", [tiny_trpo, tiny_bdq])
+def test_such_a_layer_is_refused_before_any_work_but_its_stored_agent_opens(make, tmp_path, eager):
+    def agent(**options):
+        network = lambda: keras.Sequential([layers.Dense(3), layers.BatchNormalization(**options)])  # noqa: E731
+        return make(Sampler(BOX, spaces.Discrete(2)), network=network)
+
+    idle = agent()
+    with pytest.raises(ValueError, match=r"BatchNormalization.*LayerNormalization.*momentum=1\.0"):
+        idle.learn(10, run_dir=tmp_path / "run")
+    assert not list(tmp_path.iterdir())
+
+    idle.save(tmp_path / "saved")
+    agent().restore(tmp_path / "saved")
+    frozen = agent(momentum=1.0)
+    frozen.restore(tmp_path / "saved")
+    frozen.learn(1)
+    assert frozen.steps

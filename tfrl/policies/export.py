@@ -83,16 +83,10 @@ def require_folder_name(path: PathLike) -> None:
 
 
 def write_export(
-    path: PathLike,
-    interface: Interface,
-    model: keras.Model,
-    notes: dict[str, Any],
-    deterministic: bool | None = None,
+    path: PathLike, interface: Interface, model: keras.Model, notes: dict[str, Any], deterministic: bool
 ) -> None:
     """Writes the export. `notes` is JSON data that is kept in its manifest."""
     specs = interface.inputs("serve")
-    if deterministic is None:
-        deterministic = not interface.players
 
     def serve(*tensors: Tensor) -> dict[str, Tensor]:
         return serve_model(interface, model, deterministic, **_by_name(specs, tensors))

@@ -16,6 +16,7 @@ from tfrl.policies.export import EXPORT, SUFFIXES, rewrite_export, serve_model, 
 from tfrl.policies.interface import STATE_KEY, Interface
 from tfrl.settings import Natural, checked
 from tfrl.spaces.actions import native_actions
+from tfrl.spaces.bounds import float32_bounds
 from tfrl.spaces.checks import is_finite
 from tfrl.spaces.mask_sources import MaskReader
 from tfrl.spaces.masks import check_mask_width, flat_mask, without_legal_action
@@ -264,6 +265,22 @@ class Policy:
 def require_spaces(policy: Policy, observation_space: gymnasium.Space, action_space: gymnasium.Space) -> None:
     """Raises unless `policy` can play a task with these spaces."""
     require_layout(policy, observation_space, action_space)
+    for (_, own), (_, allowed) in zip(parts_of(policy.action_space), parts_of(action_space), strict=True):
+        if isinstance(own, gymnasium.spaces.Box) and not _lies_within(own, allowed):
+            raise ValueError(
+                f"The policy acts in {own}, but this task takes only {allowed}. Wrap the task in Gymnasium's "
+                "ClipAction or RescaleAction, or train for it: start_from gives a new agent this policy's weights."
+            )
+
+
+def _lies_within(own: gymnasium.spaces.Box, allowed: gymnasium.spaces.Box) -> bool:
+    """Whether `allowed` holds every action of `own`, as closely as float32 can tell."""
+    gives_fractions = np.issubdtype(own.dtype, np.floating) and not np.issubdtype(allowed.dtype, np.floating)
+    low, high = float32_bounds(own)
+    least, greatest = float32_bounds(allowed)
+    # Those are rounded inwards, so a float32 bound of 0.1 lies one step outside a float64 one.
+    within = (np.nextafter(low, high) >= least) & (np.nextafter(high, low) <= greatest)
+    return bool(within.all()) and not gives_fractions
 
 
 def require_layout(policy: Policy, observation_space: gymnasium.Space, action_space: gymnasium.Space) -> None:

@@ -7,6 +7,7 @@ import re
 import tempfile
 import warnings
 from collections.abc import Callable
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,6 +26,20 @@ REMEDY = "Change the network, or export a SavedModel."
 
 Arrays = dict[str, np.ndarray]
 Run = Callable[[Arrays], Arrays]
+
+
+def _softplus(x: Tensor) -> Tensor:
+    """LiteRT's own, log(1 + exp(x)), overflows from 89 on."""
+    return tf.maximum(x, 0.0) + tf.math.log(1 + tf.exp(-tf.abs(x)))
+
+
+def _erfc(x: Tensor) -> Tensor:
+    """Part of gelu."""
+    return 1 - tf.math.erf(x)
+
+
+def _expm1(x: Tensor) -> Tensor:
+    return tf.exp(x) - 1
 
 
 class Converter(abc.ABC):
@@ -46,11 +61,11 @@ class Onnx(Converter):
     """By tf2onnx and ONNX Runtime."""
 
     name = "ONNX"
+    substitutes = MappingProxyType({"Erfc": _erfc, "Expm1": _expm1})
 
     def __init__(self) -> None:
         if not all(map(importlib.util.find_spec, ["tf2onnx", "onnxruntime"])):
             raise missing_extra("Exporting to ONNX", "onnx")
-        self.substitutes = {"Erfc": lambda x: 1 - tf.math.erf(x), "Expm1": _expm1}
 
     def convert(self, function: tf.types.experimental.PolymorphicFunction) -> bytes:
         import onnx
@@ -79,9 +94,7 @@ class LiteRT(Converter):
     """By TensorFlow's own converter and interpreter."""
 
     name = "LiteRT"
-
-    def __init__(self) -> None:
-        self.substitutes = {"Softplus": _softplus, "Expm1": _expm1}
+    substitutes = MappingProxyType({"Softplus": _softplus, "Expm1": _expm1})
 
     def convert(self, function: tf.types.experimental.PolymorphicFunction) -> bytes:
         module = tf.Module()
@@ -111,15 +124,6 @@ def _lacking(report: str) -> str:
     if operations:
         return f"LiteRT has no {', '.join(operations)}. {REMEDY}"
     return f"LiteRT cannot convert this policy. {REMEDY} Its converter says: {report[:500]}"
-
-
-def _softplus(x: Tensor) -> Tensor:
-    """LiteRT's own, log(1 + exp(x)), overflows from 89 on."""
-    return tf.maximum(x, 0.0) + tf.math.log(1 + tf.exp(-tf.abs(x)))
-
-
-def _expm1(x: Tensor) -> Tensor:
-    return tf.exp(x) - 1
 
 
 def _keep_selections(graph: Any, nodes: list[Any]) -> list[Any]:
