@@ -4,6 +4,7 @@ import functools
 import types
 
 import gymnasium
+import psutil
 import pytest
 from gymnasium import spaces
 from support.rollouts import collect, rollout_of
@@ -65,6 +66,21 @@ def test_an_absurd_space_is_refused(name):
             read(ABSURD[name]())
     with pytest.raises(ValueError, match="limit"):
         rollout_of(lambda: Sampler(BIT, ABSURD[name]()))
+
+
+def test_more_environments_than_memory_holds_are_refused_after_a_few(monkeypatch):
+    made = []
+
+    def make():
+        assert len(made) < 100
+        made.append(Counter())
+        made[-1].ballast = b"x" * 2**21
+        return made[-1]
+
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: types.SimpleNamespace(available=2**28))
+    with pytest.raises(ValueError, match="Lower num_envs"):
+        rollout_of(make, num_envs=65_536)
+    assert made[-1].closed
 
 
 def test_the_deepest_space_is_read_and_stored():

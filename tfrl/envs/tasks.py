@@ -12,6 +12,7 @@ from gymnasium.vector import VectorEnv
 from tfrl.envs import sharing
 from tfrl.envs.batches import CompiledBatch, EnvBatch, PythonBatch
 from tfrl.envs.compiled import CompiledEnv, advising
+from tfrl.envs.copies import make_copies
 from tfrl.envs.diagnosis import require_env
 from tfrl.envs.groups import EnvList, Group, SelfBatching
 from tfrl.envs.vector import VectorGroup, objects_of
@@ -56,7 +57,7 @@ def open_batch(
         env.close()
         group = WorkerGroup(make, count, num_workers, worker_timeout, info_keys)
     else:
-        copies += [make() for _ in range(count - 1)]
+        copies += make_copies(make, count - 1)
         group = EnvList(copies, owned=True, info_keys=info_keys)
     with closed_on_error(group):
         if num_envs not in (None, group.num_envs):

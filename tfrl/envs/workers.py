@@ -22,6 +22,7 @@ import cloudpickle
 import gymnasium
 import numpy as np
 
+from tfrl.envs.copies import make_copies
 from tfrl.envs.groups import EnvList, MaskedObservation, Snapshot, StepResult, widen
 from tfrl.spaces.nests import row_of
 from tfrl.spaces.observations import Observations
@@ -150,7 +151,7 @@ def serve(descriptor: int, parent: int) -> None:
         try:
             make = cloudpickle.loads(make)
             _register(registered)
-            envs = [make() for _ in range(share.start, share.stop)]
+            envs = make_copies(make, share.stop - share.start)
             group = EnvList(envs, owned=True, first=share.start, info_keys=info_keys)
         except Exception as error:
             return connection.send(_portable(error))
