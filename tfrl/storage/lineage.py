@@ -87,7 +87,7 @@ def checkpoint_supersedes(new: Mapping[str, Any], old: Mapping[str, Any]) -> boo
 
 def export_supersedes(new: Mapping[str, Any], old: Mapping[str, Any]) -> bool:
     """Whether the export with one manifest may take the place of that with another."""
-    if SCORE in old["notes"] and SCORE not in new["notes"]:
+    if (SCORE in old["notes"]) != (SCORE in new["notes"]):  # One is a run's best, and the user wrote the other.
         return False
     same_weights = new["files"].get(_EXPORTED_WEIGHTS) == old["files"].get(_EXPORTED_WEIGHTS)
     return same_weights or exported_by(new["notes"].get("trained_by", {}), old["notes"])
