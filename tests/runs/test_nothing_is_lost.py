@@ -17,7 +17,7 @@ from support.tasks import Lever
 import tfrl
 
 TINY = {"trunk_sizes": (3,), "head_sizes": (), "activation": "tanh", "batch_size": 2, "memory_capacity": 999}
-PACE = {"num_envs": 1, "rollout_length": 2, "learning_starts": 0, "updates_per_step": 0.5, "target_period": 0}
+PACE = {"num_envs": 1, "rollout_length": 2, "learning_starts": 0, "updates_per_step": 0.5, "target_period": None}
 
 
 class Numbered(Lever):
