@@ -12,6 +12,7 @@ import tensorflow as tf
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+from support.logs import memory_of
 from support.tasks import Lever
 
 import tfrl
@@ -118,7 +119,7 @@ class Folders(RuleBasedStateMachine):
         ends = {"terminated": np.ones(2, bool), "truncated": np.zeros(2, bool)}
         rewards = np.float32([next(self.numbers), next(self.numbers)])
         log = {"observation": seen, "action": np.arange(2), "reward": rewards, "next_observation": seen + 1}
-        self.agent.preload(log | ends)
+        self.agent.preload(memory_of(**log, **ends))
 
     @rule()
     def save(self):

@@ -90,4 +90,4 @@ class PeriodicEvaluation:
             EXPORT.set_aside(self._best_path, "held the best policy of another run or task")
             self._best_is_of_other_task = False
         notes = {"trained_by": policy.trained_by, **notes}
-        write_export(self._best_path, policy.interface, policy.model, notes, policy.deterministic)
+        write_export(self._best_path, policy.interface, policy.acting_model, notes, policy.deterministic)
