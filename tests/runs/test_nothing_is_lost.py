@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import tensorflow as tf
-from hypothesis import HealthCheck, Phase, settings
+from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 from support.logs import memory_of
@@ -17,6 +17,7 @@ from support.tasks import Lever
 
 import tfrl
 
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 TINY = {"trunk_sizes": (3,), "head_sizes": (), "activation": "tanh", "batch_size": 2, "memory_capacity": 999}
 PACE = {"num_envs": 1, "rollout_length": 2, "learning_starts": 0, "updates_per_step": 0.5, "target_period": None}
 
@@ -83,6 +84,7 @@ class Folders(RuleBasedStateMachine):
         self.agent = self.new_agent()
         self.learn("run", with_best=True)
         self.save()
+        self.export("export")
 
     @rule(folder=st.sampled_from(["run", "other"]), with_best=st.booleans())
     def learn(self, folder, with_best):
@@ -112,6 +114,7 @@ class Folders(RuleBasedStateMachine):
         self.agent = self.new_agent()
         self.agent.learn(min(steps, 8))
         self.learn(folder, with_best=True)
+        self.export("export")
 
     @rule()
     def preload(self):
@@ -163,9 +166,33 @@ class Folders(RuleBasedStateMachine):
         return weights
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
-def test_no_stored_row_or_weight_is_gone(eager, monkeypatch):
+@pytest.fixture(autouse=True)
+def short_iterations(eager, monkeypatch):
     monkeypatch.setattr(tfrl.BDQ, "iteration_steps", 1)
+
+
+def test_no_stored_row_or_weight_is_gone():
     # Shrinking would take many minutes, and Hypothesis prints the steps without it.
     quick = {"max_examples": 4, "stateful_step_count": 12, "phases": [Phase.generate]}
-    run_state_machine_as_test(Folders, settings=settings(**quick, suppress_health_check=list(HealthCheck)))
+    run_state_machine_as_test(seed(8)(Folders), settings=settings(**quick, suppress_health_check=list(HealthCheck)))
+
+
+def test_nor_on_a_walk_through_every_rule():
+    folders = Folders()
+    walk = [
+        ("begin",),
+        ("preload",),
+        ("learn", "run", False),
+        ("resume", 0.5, 500),
+        ("restore", "run", False),
+        ("save",),
+        ("second_agent", "run"),
+        ("save",),
+        ("rename", "run"),
+        ("learn", "run", True),
+        ("export", "best"),
+    ]
+    for name, *arguments in walk:
+        getattr(folders, name)(*arguments)
+        folders.nothing_is_gone()
+    folders.teardown()
