@@ -32,7 +32,7 @@ class Numbered(Lever):
 
     def step(self, action):
         observation, _, *rest = super().step(action)
-        return observation, float(self.next_number()), *rest
+        return observation, np.sin(self.next_number() ** 2), *rest
 
 
 class Stored(NamedTuple):
@@ -120,7 +120,7 @@ class Folders(RuleBasedStateMachine):
     def preload(self):
         seen = np.zeros((2, 1), np.float32)
         ends = {"terminated": np.ones(2, bool), "truncated": np.zeros(2, bool)}
-        rewards = np.float32([next(self.numbers), next(self.numbers)])
+        rewards = np.sin(np.square([next(self.numbers), next(self.numbers)])).astype(np.float32)
         log = {"observation": seen, "action": np.arange(2), "reward": rewards, "next_observation": seen + 1}
         self.agent.preload(memory_of(**log, **ends))
 
@@ -149,8 +149,9 @@ class Folders(RuleBasedStateMachine):
 
     def stands_for(self, new, old):
         history = self.histories[new.weights]
-        if old.kind == "export":  # One path holds a run's one export.
-            return new.kind == "export" and history[0] == self.histories[old.weights][0]
+        if old.kind == "export":
+            # Any of the same run. Adam's first step has one size, so it takes two to tell runs apart.
+            return new.kind == "export" and history[:2] == self.histories[old.weights][:2]
         return new.kind == "checkpoint" and old.weights in history and old.rows <= new.rows
 
     def stored(self):
