@@ -170,6 +170,17 @@ def test_a_best_that_is_still_better_on_a_changed_task_stays(tmp_path):
     assert tfrl.load_policy(tmp_path / "best").act([0]) == 1
 
 
+def test_a_policy_that_draws_does_so_from_its_best_export_and_its_checkpoint(tmp_path):
+    agent = tiny_trpo(Lever())
+    agent.policy.own_way = lambda: False
+    evaluation = tfrl.PeriodicEvaluation(Lever, every=1, episodes=5, best_path=tmp_path / "best")
+    agent.learn(6, run_dir=tmp_path, callbacks=[evaluation])
+    for folder in (tmp_path / "best", tmp_path):
+        policy = open_policy(folder, None, None, {})
+        assert not policy.deterministic
+        assert tfrl.evaluate(policy, Lever, episodes=5).mean == evaluation.best_score
+
+
 def test_a_finished_run_keeps_the_settings_that_trained_it(tmp_path):
     tiny_trpo(Counter(), discount=0.9).learn(6, run_dir=tmp_path / "run")
     agent = tiny_trpo(Counter(), discount=0.5)

@@ -125,7 +125,6 @@ class Checkpointer:
     def restore(self, folder: Path, manifest: dict[str, Any], replay: bool | None = None) -> None:
         """Takes on the state in an opened checkpoint, or raises and changes nothing. `replay` is `Agent.restore`'s."""
         self.require_fit(folder, manifest)
-        engine = self.engine
         same_replicas = manifest["replicas"] == self.replicas.count
         same_name = manifest["task"] == self.task
         if replay and not same_replicas:
@@ -133,23 +132,8 @@ class Checkpointer:
         takes_replay = same_replicas and (same_name if replay is None else replay)
         sure, possible = self.task_changes(manifest)
         takes_episodes = takes_replay and same_name and not sure and not self._gained_masks(manifest)
-        with engine.busy, plain_path(folder) as plain, self.adapted(manifest, self._config_for(manifest)):
-            shared = Bundle(plain / "shared", folder, engine.shared, self.added_later)
-            bundles = [
-                (local, self._local_bundle(plain / f"replica-{number}", folder, manifest, local, takes_episodes))
-                for number, local in zip(self.replicas.ids, engine.local.values, strict=True)
-                if takes_replay
-            ]
-            # The environments go first, since only they can fail.
-            engine.episodes_lost = True
-            resumed = takes_episodes and all(
-                local.source is None or bundle.resume(local.source) for local, bundle in bundles
-            )
-            for bundle in [shared, *(bundle for _, bundle in bundles)]:
-                bundle.assign()
-            for local in () if takes_replay else engine.local.values:
-                local.clear()
-            engine.episodes_lost = not resumed
+        with self.engine.busy, self.adapted(manifest, self._config_for(manifest)):
+            resumed = self._assign(folder, manifest, takes_replay=takes_replay, takes_episodes=takes_episodes)
         self.stop_metrics = manifest.get("stop_metrics") if takes_episodes and not possible else None
         self.inherited = self.inherited_from(manifest)
         self.lineage = Lineage.restored_from(manifest, with_memories=takes_replay)
@@ -162,7 +146,7 @@ class Checkpointer:
             notes.append(self._why_left_behind(manifest))
         elif replay is None and (changes := sure + possible):
             notes.append(f"{task_differs(changes)}.")
-            notes.append("All is kept. If its replay is out of date, call agent.restore(folder, replay=False) first.")
+            notes.append("Any replay is kept. If it is out of date, call agent.restore(folder, replay=False) first.")
         if takes_replay and not resumed:
             notes.append(f"The checkpoint lacks the state of this {self.task}, so its environments start new episodes.")
         if notes:
@@ -173,8 +157,10 @@ class Checkpointer:
         own = self.describe()
         stored_config = completed(type(self.config), manifest["config"])
         config = self._config_for(manifest).to_dict()
-        pairs = [(name.replace("_", " "), manifest.get(name), own[name]) for name in self.identity]
-        pairs = [each for each in pairs if not (each[0] == "masked" and self._gained_masks(manifest))]
+        excused = ["masked"] if self._gained_masks(manifest) else []
+        pairs = [
+            (name.replace("_", " "), manifest.get(name), own[name]) for name in self.identity if name not in excused
+        ]
         pairs += [(name, stored_config[name], config[name]) for name in self.config.fixed_settings]
         for name, stored, current in pairs:
             if stored != current:
@@ -213,6 +199,28 @@ class Checkpointer:
         current = self._config_for(manifest).to_dict().items()
         changes = [f"{name}={value} (it was {stored[name]})" for name, value in current if stored[name] != value]
         return [f"Training goes on with changed settings: {', '.join(changes)}."] if changes else []
+
+    def _assign(self, folder: Path, manifest: dict[str, Any], *, takes_replay: bool, takes_episodes: bool) -> bool:
+        """Sets the variables, once all are found to fit. Returns whether the episodes under way go on."""
+        engine = self.engine
+        with plain_path(folder) as plain:
+            shared = Bundle(plain / "shared", folder, engine.shared, self.added_later)
+            bundles = [
+                (local, self._local_bundle(plain / f"replica-{number}", folder, manifest, local, takes_episodes))
+                for number, local in zip(self.replicas.ids, engine.local.values, strict=True)
+                if takes_replay
+            ]
+            # The environments go first, since only they can fail.
+            engine.episodes_lost = True
+            resumed = takes_episodes and all(bundle.resume(local.source) for local, bundle in bundles if local.source)
+            shared.assign()
+            for _, bundle in bundles:
+                bundle.assign()
+        if not takes_replay:
+            for local in engine.local.values:
+                local.clear()
+        engine.episodes_lost = not resumed
+        return resumed
 
     def _gained_masks(self, manifest: dict[str, Any]) -> bool:
         """Whether the task gives masks, and the run had none."""
