@@ -50,7 +50,7 @@ class EnvConfig(Config):
         rollout_length: The steps of each environment between updates. None leaves it to the agent.
         image_channels: Where an image has its channels, if its shape leaves that open.
         observation_epsilon: Added to each variance of the normaliser, to quiet entries that hold only rounding noise.
-        info_keys: Keys of `info` whose values at the ends of episodes become metrics.
+        info_keys: Keys of `info` whose last values and totals in each episode become metrics.
     """
 
     num_envs: EnvCount | None = None

@@ -12,24 +12,28 @@ from tensorflow import Tensor
 from tfrl.agent.base import Agent
 from tfrl.agent.config import EnvConfig
 from tfrl.agent.logged import logged_rollouts
+from tfrl.agent.own_way import OwnWay, Returns
 from tfrl.agent.task_spec import TaskSpec
 from tfrl.agent.trainer import Trainer
-from tfrl.collection.rollout import Rollout, Transition
-from tfrl.engine.reports import Report
-from tfrl.engine.rounds import Update
-from tfrl.engine.state import Local
+from tfrl.collection.rollout import Greedy, Rollout, Transition
+from tfrl.engine.replicas import Distributed
+from tfrl.engine.reports import Metrics, Report, counted_if
+from tfrl.engine.rounds import Round, Update
+from tfrl.engine.state import Local, named_variables
 from tfrl.envs.compiled import advising
 from tfrl.envs.infos import warn_of_missing
 from tfrl.envs.tasks import open_batch
 from tfrl.envs.vector import all_wrappers
 from tfrl.graph.functions import Deferred, compiled
-from tfrl.math.distributions import sample_with
+from tfrl.math.distributions import Distribution, mode, sample_with
 from tfrl.math.seeds import fold
 from tfrl.policies.recurrence import Recurrence
 from tfrl.spaces.actions import Bins, actions_of
 from tfrl.spaces.images import read_images
 
 ConfigT = TypeVar("ConfigT", bound=EnvConfig)
+
+_OWN_WAY = "own_way"
 
 
 class EnvAgent(Agent[ConfigT]):
@@ -42,11 +46,14 @@ class EnvAgent(Agent[ConfigT]):
         default_num_envs: Applies when the config's `num_envs` is None.
         default_rollout_steps: The steps of a rollout over all its environments, when `rollout_length` is None.
         iteration_steps: Shorter rollouts, with their updates, are joined into iterations of up to so many steps.
+        greedy_share: If the policy is stochastic, the share of the steps that go to greedy trials, which decide
+            `policy.deterministic`. With 0 there are none, and it stays true.
     """
 
     default_num_envs: ClassVar[int] = 16
     default_rollout_steps: ClassVar[int] = 2048
     iteration_steps: ClassVar[int] = 1
+    greedy_share: ClassVar[float] = 1 / 16
 
     @property
     def bins(self) -> Bins:
@@ -65,14 +72,29 @@ class EnvAgent(Agent[ConfigT]):
         self, observation: tuple[Tensor, ...], action_mask: Tensor, first: Tensor, noise: Any, local: Any
     ) -> Tensor:
         """The choices in training, by default drawn from a stochastic policy. `first` is true where episodes start."""
-        interface = self.policy.interface
-        if not interface.stochastic:
+        if not self.policy.interface.stochastic:
             raise TypeError(f"The policy of {type(self).__name__} is not stochastic. Define draw_noise and act.")
+        return sample_with(self._policy_distribution(observation, action_mask), noise)
+
+    @property
+    def _holds_trials(self) -> bool:
+        return self.policy.interface.stochastic and self.greedy_share > 0
+
+    @property
+    def _first_rollout(self) -> Rollout:
+        return self._engine.local.values[0].source
+
+    def _policy_distribution(self, observation: tuple[Tensor, ...], action_mask: Tensor) -> Distribution:
+        interface = self.policy.interface
         if size := interface.state_size:
             outputs, _ = self.policy.model([*observation[:-1], observation[-1][:, :size]], training=False)
         else:
             outputs = self.policy.model(list(observation) if len(observation) > 1 else observation[0], training=False)
-        return sample_with(interface.actions.distribution(outputs, action_mask), noise)
+        return interface.actions.distribution(outputs, action_mask)
+
+    def _most_likely(self, observation: tuple[Tensor, ...], action_mask: Tensor) -> Tensor:
+        # XLA merges this call of the model with that of `act`.
+        return mode(self._policy_distribution(observation, action_mask))
 
     def _study(self, update: Update, log: Any = (), *, room: int | None = None) -> dict[str, float]:
         """Runs `update` once with no real step, and returns its metrics.
@@ -113,8 +135,58 @@ class EnvAgent(Agent[ConfigT]):
         return TaskSpec(read_images(envs.observations, self.config.image_channels, stacks), envs.actions, source.masked)
 
     def _iterate(self) -> dict[str, float]:
-        with advising(self._engine.local.values[0].source.envs.copies[0]):
-            return super()._iterate()
+        with advising(self._first_rollout.envs.copies[0]):
+            metrics = super()._iterate()
+        if self._holds_trials:
+            self._judge_trials(metrics)
+        return metrics
+
+    def _judge_trials(self, metrics: dict[str, float]) -> None:
+        """Shows an iteration's episodes to the policy's own way, and takes out the metrics that only serve that."""
+        drawn = Returns.of(
+            count=metrics.pop("trials/drawn_count"),
+            mean=metrics["episode_return"],
+            mean_square=metrics.pop("trials/drawn_square"),
+            length=metrics["episode_length"],
+        )
+        greedy = Returns.of(
+            count=metrics.pop("trials/greedy_count"),
+            mean=metrics["greedy_return"],
+            mean_square=metrics.pop("trials/greedy_square"),
+        )
+        self._own_way.observe(drawn, greedy, metrics["steps"], metrics["new_steps"])
+
+    def _shared_state(self) -> dict[str, Any]:
+        if not self.policy.interface.stochastic:
+            return {}
+        self._own_way = own_way = OwnWay()
+        self.policy.own_way = lambda: not own_way.draws
+        return {_OWN_WAY: own_way}
+
+    def _added_later(self) -> tuple[str, ...]:
+        if not self.policy.interface.stochastic:
+            return ()
+        return tuple(named_variables({_OWN_WAY: self._own_way}))
+
+    def _restored(self) -> None:
+        if self.policy.interface.stochastic:
+            self._own_way.reload()
+
+    def _inherit_way(self, deterministic: bool) -> None:
+        if self.policy.interface.stochastic:
+            self._own_way.decide(not deterministic)
+
+    def _learn(self, data: Distributed[Transition], round: Round) -> Metrics:
+        if not self._holds_trials or self._first_rollout.envs.num_envs > 1:
+            return self.update(data, round)
+        # A lone environment may spend a whole rollout on a trial. An update from no steps is undone, NaN and all.
+        variables = named_variables(self._shared_parts).values()
+        before = [variable.read_value() for variable in variables]
+        metrics = self.update(data, round)
+        has_steps = data.mean(lambda steps: tf.reduce_sum(tf.cast(steps.valid, tf.float32))) > 0
+        for variable, earlier in zip(variables, before, strict=True):
+            variable.assign(tf.where(has_steps, variable.read_value(), earlier))
+        return counted_if(has_steps, metrics)
 
     def _configured(self, spec: TaskSpec) -> TaskSpec:
         config = self.config
@@ -148,17 +220,21 @@ class EnvAgent(Agent[ConfigT]):
         # A policy's noise is drawn outside XLA if the task is: XLA rounds it differently, which would change old runs.
         noise = draw(compiled(seed)) if self.policy.interface.stochastic else lambda: draw(seed())
         spec = self._task_spec
+        greedy = None
+        if self._holds_trials:
+            greedy = Greedy(self._most_likely, self.greedy_share, self._own_way.step_limit.read_value())
         return rollout.collect(
             lambda observation, mask, first, own: self.act(observation, mask, first, own, local.state),
             noise,
             lambda: fold(seed(), 1),
             actions=spec.actions,
             next_state=spec.recurrence.step if spec.recurrence else None,
+            greedy=greedy,
         )
 
     def _task_metrics(self, metrics: dict[str, float], report: Report) -> dict[str, float]:
         if report.episodes:
-            warn_of_missing([key for key in self._unseen_keys if math.isnan(metrics[f"info/{key}"])])
+            without_last = [key for key in self._unseen_keys if math.isnan(metrics[f"info/{key}"])]
+            warn_of_missing([key for key in without_last if math.isnan(metrics[f"total/{key}"])])
             self._unseen_keys = ()
-        count = report.episodes or math.nan
-        return {"episode_return": report.total_return / count, "episode_length": report.total_length / count}
+        return {}

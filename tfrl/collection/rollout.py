@@ -1,12 +1,17 @@
 """Playing a batch of environments for some steps."""
 
+import json
+import math
+import zlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl.engine.reports import Fault, Mean, Report
+from tfrl.collection.ledger import Sample, Sums, episode_metrics, sum_where
+from tfrl.collection.trials import Trials
+from tfrl.engine.reports import Fault, Mean, Metrics, Report, Total
 from tfrl.engine.state import Source, StoredNest
 from tfrl.envs import sharing
 from tfrl.envs.batches import BatchState, Decision, EnvBatch, Unroll
@@ -14,11 +19,12 @@ from tfrl.envs.groups import Snapshot
 from tfrl.errors import Flaw, closed_on_error
 from tfrl.graph.functions import Deferred, compiled
 from tfrl.spaces.actions import Actions
-from tfrl.spaces.checks import non_finite
+from tfrl.spaces.checks import non_finite, outside_space
 from tfrl.task_record import TaskRecord
 
 MAX_ROLLOUT_NUMBERS = 2**30
 _STATE = "recurrent_state"
+_OWN = "rollout/"  # In a snapshot, before the names of all that is not the environments' own.
 
 
 class Transition(NamedTuple):
@@ -36,7 +42,7 @@ class Transition(NamedTuple):
     next_action_mask: Tensor
     terminated: Tensor
     truncated: Tensor
-    valid: Tensor  # False where there is nothing to learn from: a step spent on a reset, or a rollout with a fault.
+    valid: Tensor  # False where there is nothing to learn from: a reset, a greedy trial, or a rollout with a fault.
 
     def rows(self) -> "Transition":
         """These steps of [time, batch, ...] as [time * batch, ...]."""
@@ -46,6 +52,35 @@ class Transition(NamedTuple):
 
 #: Gives a choice for each environment, from the observation, the mask, where an episode starts, and this step's noise.
 Act = Callable[[tuple[Tensor, ...], Tensor, Tensor, Any], Tensor]
+
+
+class Greedy(NamedTuple):
+    """How a rollout holds greedy trials.
+
+    Attributes:
+        act: Gives the most likely choices, from the observation and the mask.
+        share: Of all steps, how many are greedy in the long run.
+        step_limit: The most steps of a new trial. At 0, none begins.
+    """
+
+    act: Callable[[tuple[Tensor, ...], Tensor], Tensor]
+    share: float
+    step_limit: Tensor
+
+
+class _Carried(NamedTuple):
+    """What the choices carry from one step to the next. Each is () if it does not apply."""
+
+    recurrent: Any
+    trials: Any
+
+
+class _Accounts(NamedTuple):
+    """What is kept of the episodes besides `_Running`. Its shapes depend on the info keys, which a run may change."""
+
+    info: Tensor
+    info_counts: Tensor
+    sample: Sample
 
 
 class _Running(NamedTuple):
@@ -72,6 +107,8 @@ class Rollout(Source):
         self.masked = start.current.observed.action_mask.shape[1] > 0
         self._running = StoredNest(start)
         self.variables = dict(self._running.variables)
+        self._trials = StoredNest(Trials.none(envs.num_envs))
+        self._accounts = StoredNest(self._new_accounts(0.0))
         if not envs.compiled:
             sharing.hold(envs)
 
@@ -95,6 +132,7 @@ class Rollout(Source):
         *,
         actions: Actions | None = None,
         next_state: Callable[[tuple[Tensor, ...]], Tensor] | None = None,
+        greedy: Greedy | None = None,
     ) -> Deferred[tuple[Transition, Report]]:
         """Plays the next steps. The result, which must be called once, gives their transitions, [time, batch, ...].
 
@@ -103,14 +141,18 @@ class Rollout(Source):
                 be deferred.
             actions: What the choices stand for, by default in the task's own units.
             next_state: A recurrent agent's state after an observation.
+            greedy: With it, some episodes are greedy trials. Their steps are not `valid`, and they have metrics of
+                their own.
         """
         running = self._running.read()
-        state = self.variables[_STATE].read_value() if next_state else ()
+        recurrent = self.variables[_STATE].read_value() if next_state else ()
+        start = _Carried(recurrent, self._trials.read() if greedy else ())
         decode = (actions or self.envs.actions).decode_parts
         if callable(noise) and self.length > 1:
             noise = compiled(noise)
 
-        def choose(current: BatchState, state: Any, time: Tensor) -> tuple[Decision, list[Tensor]]:
+        def choose(current: BatchState, carried: _Carried, time: Tensor) -> tuple[Decision, list[Tensor]]:
+            state, trials = carried
             observation, mask = current.observed
             if next_state:
                 observation = (*observation, _restarted(state, current.first))
@@ -121,25 +163,41 @@ class Rollout(Source):
                 observation, mask, current.first, tf.nest.map_structure(lambda each: tf.gather(each, time), drawn)
             )
             _check_choice(choice, self.envs)
-            return Decision(choice, state), decode(choice)
+            if greedy:
+                trials = trials.advance(current.first, greedy.share, greedy.step_limit)
+                choice = tf.where(trials.greedy[:, None], greedy.act(observation, mask), choice)
+            return Decision(choice, _Carried(state, trials)), decode(choice)
 
-        play = self.envs.play(running.current, state, choose, self.length, seed)
+        play = self.envs.play(running.current, start, choose, self.length, seed)
 
         def result() -> tuple[Transition, Report]:
             unroll = play()
             steps, report = self._conclude(running, unroll)
-            return (self._with_states(steps, state, running.current.first, unroll) if next_state else steps), report
+            if next_state:
+                steps = self._with_states(steps, recurrent, running.current.first, unroll)
+            return steps, report
 
         return result
 
     def restart(self, seed: Tensor) -> None:
         self._running.write(self._start(seed))
+        # The trials keep their credit, or each restart would begin with one.
+        self._accounts.write(self._new_accounts(0.0))
 
     def snapshot(self) -> Snapshot | None:
-        return self.envs.snapshot()
+        snapshot = self.envs.snapshot()
+        if snapshot is None:
+            return None
+        return snapshot | {name: variable.numpy() for name, variable in self._snapshot_variables().items()}
 
     def resume(self, snapshot: Snapshot) -> bool:
-        return self.envs.resume(snapshot)
+        # These stay if the snapshot lacks them. Then the totals of the episodes under way are unknown.
+        self._trials.write(Trials.none(self.envs.num_envs))
+        self._accounts.write(self._new_accounts(math.nan))
+        for name, variable in self._snapshot_variables().items():
+            if name in snapshot:
+                variable.assign(snapshot[name])
+        return self.envs.resume({name: array for name, array in snapshot.items() if not name.startswith(_OWN)})
 
     def close(self) -> None:
         self.envs.close()
@@ -148,32 +206,67 @@ class Rollout(Source):
         zeros = tf.zeros([self.envs.num_envs], tf.float64)
         return _Running(self.envs.reset(seed), zeros, zeros)
 
+    def _new_accounts(self, info_total: float) -> _Accounts:
+        keys = self.envs.info_keys
+        counts = tf.zeros([self.envs.num_envs, len(keys)], tf.float64)
+        return _Accounts(counts + info_total, counts, Sample.empty(self.envs.num_envs, keys))
+
+    def _snapshot_variables(self) -> dict[str, tf.Variable]:
+        """Accounts that were kept for other info keys have other names."""
+        keys = zlib.crc32(json.dumps(list(self.envs.info_keys)).encode())
+        nests = {"trials": self._trials, f"accounts-{keys}": self._accounts}
+        return {
+            f"{_OWN}{name}/{place}": variable
+            for name, nest in nests.items()
+            for place, variable in nest.variables.items()
+        }
+
     def _conclude(self, before: _Running, play: Unroll) -> tuple[Transition, Report]:
         result = play.result
         steps = Transition._make([*play.observed, play.decision.choice, result.reward, *result.observed, *result[2:-1]])
         # A Python environment's values were checked as they came.
         fault = self._first_fault(steps, before.current.clock) if self.compiled else Fault.when(False, 0)
-        ended = tf.cast(steps.terminated | steps.truncated, tf.int32)
-        times = tf.range(1, ended.shape[0] + 1)[:, None]
-        last_end = tf.reduce_max(times * ended, axis=0)
+        valid = steps.valid & (fault.code == 0)
+        if trials := play.decision.state.trials:
+            self._trials.write(tf.nest.map_structure(lambda each: each[-1], trials))
+            valid &= ~trials.greedy
+        return steps._replace(valid=valid), self._account(before, play)._replace(fault=fault)
 
-        def account(carried: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-            """The total over the episodes that ended, and each environment's sum over the one under way."""
-            values = tf.cast(values, tf.float64)
-            closed = tf.reduce_sum(values * tf.cast(times <= last_end, tf.float64), axis=0)
-            closed += carried * tf.cast(last_end > 0, tf.float64)
-            return tf.reduce_sum(closed), carried + tf.reduce_sum(values, axis=0) - closed
+    def _account(self, before: _Running, play: Unroll) -> Report:
+        """Carries the sums of the episodes through a rollout, and reports those that ended, apart from any trials."""
+        result = play.result
+        trials = play.decision.state.trials
+        keys = self.envs.info_keys
+        ended = result.terminated | result.truncated
+        ordinary = ~trials.began if trials else tf.ones_like(ended)
+        info = result.info if keys else tf.zeros([*ended.shape, 0])
 
-        total_return, returns = account(before.returns, steps.reward)
-        total_length, lengths = account(before.lengths, steps.valid)
-        self._running.write(_Running(play.end, returns, lengths))
-        totals = {"episodes": tf.reduce_sum(ended), "total_return": total_return, "total_length": total_length}
-        report = Report.of(ended.shape.num_elements(), **totals, fault=fault)
-        report = report._replace(metrics=self._measures(result.info))
-        return steps._replace(valid=steps.valid & (fault.code == 0)), report
+        accounts = self._accounts.read()
+        # An episode that has taken no step has nothing uncounted.
+        begun = before.lengths > 0
+        info_totals = tf.where(begun[:, None], accounts.info, tf.zeros_like(accounts.info))
+        carried = Sums(before.returns, before.lengths, info_totals, accounts.info_counts)
+        sums = carried.after_each_step(result.reward, result.valid, info, ended)
+        after = sums.under_way(ended)
+        measures = sums.measures(info)
+        sample, sampled = accounts.sample.extended(measures, ended, ordinary, begun, after.lengths > 0)
+        self._running.write(_Running(play.end, after.returns, after.lengths))
+        self._accounts.write(_Accounts(after.info, after.info_counts, sample))
+
+        finished = sum_where(ended & ordinary, measures)
+        metrics: Metrics = episode_metrics(keys, finished, sampled)
+        if trials:
+            metrics |= _trial_metrics(sums.returns, ended & ordinary, trials.concluded(ended))
+        report = Report.of(
+            ended.shape.num_elements(),
+            episodes=finished.count[0],
+            total_return=finished.total[0],
+            total_length=finished.total[1],
+        )
+        return report._replace(metrics=metrics)
 
     def _with_states(self, steps: Transition, start: Tensor, first: Tensor, play: Unroll) -> Transition:
-        after = play.decision.state
+        after = play.decision.state.recurrent
         self.variables[_STATE].assign(after[-1])
         result = play.result
         first = tf.concat([first[None], (result.terminated | result.truncated | ~result.valid)[:-1]], axis=0)
@@ -182,21 +275,15 @@ class Rollout(Source):
             observation=(*steps.observation, before), next_observation=(*steps.next_observation, after)
         )
 
-    def _measures(self, info: Tensor) -> dict[str, Mean]:
-        measures = {}
-        for column, key in enumerate(self.envs.info_keys):
-            values = tf.cast(info[..., column], tf.float64)
-            given = ~tf.math.is_nan(values)
-            total = tf.reduce_sum(tf.where(given, values, 0))
-            measures[f"info/{key}"] = Mean(total, tf.reduce_sum(tf.cast(given, tf.float64)))
-        return measures
-
     def _first_fault(self, steps: Transition, clock: Tensor) -> Fault:
         """The earliest flaw: later ones are mostly its consequences."""
+        observations = self.envs.observations
         flaws = [
             (Flaw.OBSERVATION, 0, non_finite(steps.observation, batch_axes=2)),
+            (Flaw.OUTSIDE, 0, outside_space(observations, steps.observation, batch_axes=2)),
             (Flaw.MASK, 0, self._stuck(steps)),
             (Flaw.OBSERVATION, 1, non_finite(steps.next_observation, batch_axes=2)),
+            (Flaw.OUTSIDE, 1, outside_space(observations, steps.next_observation, batch_axes=2)),
             (Flaw.REWARD, 1, ~tf.math.is_finite(steps.reward)),
         ]
         codes, delays, found = zip(*flaws, strict=True)
@@ -214,6 +301,20 @@ class Rollout(Source):
             return tf.zeros_like(steps.valid)
         legal = branches.legal(tf.reshape(steps.action_mask, [-1, steps.action_mask.shape[-1]]))
         return tf.reshape(~tf.reduce_all(tf.reduce_any(legal, axis=-1), axis=-1), steps.valid.shape)
+
+
+def _trial_metrics(returns: Tensor, drawn: Tensor, concluded: Tensor) -> Metrics:
+    """What it takes to compare the trials that concluded with the drawn episodes that ended. All are [time, batch]."""
+    powers = tf.stack([returns, tf.square(returns)], axis=-1)
+    drawn_sums = sum_where(drawn, powers)
+    greedy_sums = sum_where(concluded, powers)
+    return {
+        "greedy_return": Mean(greedy_sums.total[0], greedy_sums.count[0]),
+        "trials/greedy_square": Mean(greedy_sums.total[1], greedy_sums.count[1]),
+        "trials/greedy_count": Total(greedy_sums.count[0]),
+        "trials/drawn_square": Mean(drawn_sums.total[1], drawn_sums.count[1]),
+        "trials/drawn_count": Total(drawn_sums.count[0]),
+    }
 
 
 def _restarted(state: Tensor, first: Tensor) -> Tensor:

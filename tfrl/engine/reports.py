@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 from tensorflow import Tensor
 
+#: Before the name of a mean over episodes, it names the same mean over a sample that does not favour short ones.
+UNBIASED = "unbiased/"
+
 
 class Fault(NamedTuple):
     """What went wrong and where, as float64 scalars. Code 0 means nothing; the source of the data explains the rest."""
@@ -53,6 +56,10 @@ class Mean(NamedTuple):
     total: Tensor
     count: Tensor
 
+    def only_if(self, condition: Tensor) -> "Mean":
+        """This, or else a mean of nothing."""
+        return Mean(*(_or_zero(condition, each) for each in self))
+
 
 class Total(NamedTuple):
     """A metric that counts, and so is added up over the rounds of an iteration."""
@@ -61,6 +68,18 @@ class Total(NamedTuple):
 
 
 Metrics = dict[str, Any]
+
+
+def counted_if(condition: Tensor, metrics: Metrics) -> Metrics:
+    """The metrics, which count for nothing unless `condition` holds."""
+
+    def counted(metric: Any) -> Mean | Total:
+        if isinstance(metric, Total):
+            return Total(_or_zero(condition, metric.total))
+        mean = metric if isinstance(metric, Mean) else Mean(metric, 1)
+        return mean.only_if(condition)
+
+    return {name: counted(metric) for name, metric in metrics.items()}
 
 
 class ScalarVector:
@@ -89,6 +108,11 @@ class ScalarVector:
     def unpack(self, vector: Any) -> dict[Any, Any]:
         """The inverse of `pack`, for a tensor or a list."""
         return {name: vector[index] for index, name in enumerate(self._names)}
+
+
+def _or_zero(condition: Tensor, value: Any) -> Tensor:
+    value = _float64(value)
+    return tf.where(condition, value, tf.zeros_like(value))
 
 
 def _float64(value: Any) -> Tensor:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from tfrl.engine.reports import UNBIASED
 from tfrl.errors import suggestion
 from tfrl.settings import checked
 
@@ -12,7 +13,8 @@ class StopAtScore:
     """Stops the run once a metric is at least `score`. In a run folder, it stays stopped while that score is asked for.
 
     The metric is by default `evaluation_return` if a `PeriodicEvaluation` comes earlier in the list of callbacks, and
-    otherwise `episode_return`.
+    otherwise `episode_return`. The training episodes that end in an iteration favour short ones, so a mean over them is
+    judged by its twin, `unbiased/<metric>`.
     """
 
     def __init__(self, score: float, *, metric: str | None = None) -> None:
@@ -41,4 +43,5 @@ def storable(metrics: Mapping[str, float]) -> dict[str, float | None]:
 
 
 def _metric_name(callback: StopAtScore, metrics: Mapping[str, Any]) -> str:
-    return callback.metric or ("evaluation_return" if "evaluation_return" in metrics else "episode_return")
+    name = callback.metric or ("evaluation_return" if "evaluation_return" in metrics else "episode_return")
+    return UNBIASED + name if UNBIASED + name in metrics else name

@@ -1,0 +1,110 @@
+"""Finding out in training whether a stochastic policy relies on its draws."""
+
+import math
+from typing import NamedTuple
+
+import tensorflow as tf
+
+#: No trial begins before so many steps of the run.
+_FIRST_STEPS = 1_000
+#: A trial is cut short at this multiple of a drawn episode's length, though not before so many steps.
+_LENGTH_MULTIPLE = 10
+_LEAST_STEP_LIMIT = 100
+#: An episode's weight grows with this power of its time in the run, and fades over so many later trials.
+_RECENCY = 6
+_TRIALS_REMEMBERED = 64
+#: By how many standard errors greedy returns must fall short for the policy to take up drawing, and to keep to it.
+_TO_DRAW = 2.5
+_TO_KEEP_DRAWING = 1.5
+#: Below this share of the returns' size, a difference is float64's rounding.
+_ROUNDING = 1e-9
+
+
+class Returns(NamedTuple):
+    """Weighted sums over episodes."""
+
+    weight: float
+    squared_weight: float
+    total: float
+    squares: float
+    steps: float
+
+    @classmethod
+    def of(cls, count: float, mean: float, mean_square: float, length: float = 0.0) -> "Returns":
+        """So many episodes, each of weight 1. If there are none, their means may be NaN."""
+        if not count:
+            return cls(0.0, 0.0, 0.0, 0.0, 0.0)
+        return cls(count, count, count * mean, count * mean_square, count * length)
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.weight
+
+    @property
+    def effective_count(self) -> float:
+        """The number of equal episodes whose mean is as precise (Kish 1965)."""
+        return self.weight**2 / self.squared_weight
+
+    def faded(self, factor: float) -> "Returns":
+        """The same episodes, with each weight multiplied."""
+        return Returns(*(factor * each for each in self))._replace(squared_weight=factor**2 * self.squared_weight)
+
+    def joined(self, other: "Returns") -> "Returns":
+        return Returns(*(own + others for own, others in zip(self, other, strict=True)))
+
+
+class OwnWay:
+    """Compares recent greedy trials with recent drawn episodes. The policy draws while they clearly score less.
+
+    Attributes:
+        draws: The verdict.
+        variables: All zero before training, and in a checkpoint that lacks them.
+    """
+
+    def __init__(self) -> None:
+        self.draws = False
+        sums = [0.0] * len(Returns._fields)
+        start = {"draws": 0.0, "step_limit": 0.0, "drawn": sums, "greedy": sums}
+        self.variables = {name: tf.Variable(each, dtype=tf.float64, trainable=False) for name, each in start.items()}
+
+    @property
+    def step_limit(self) -> tf.Variable:
+        """The most steps that a new trial may take. It is 0 while there is nothing to compare one with."""
+        return self.variables["step_limit"]
+
+    def decide(self, draws: bool) -> None:
+        """Sets the verdict, which stands until the next trial ends."""
+        self.draws = draws
+        self.variables["draws"].assign(float(draws))
+
+    def reload(self) -> None:
+        """Takes the verdict from variables that were restored."""
+        self.draws = bool(self.variables["draws"].numpy())
+
+    def observe(self, new_drawn: Returns, new_greedy: Returns, steps: float, new_steps: float) -> None:
+        """Counts the episodes and trials that ended in the last `new_steps` of a run's `steps`."""
+        kept = (1 - new_steps / steps) ** _RECENCY * math.exp(-new_greedy.weight / _TRIALS_REMEMBERED)
+        drawn = self._remember("drawn", kept, new_drawn)
+        greedy = self._remember("greedy", kept, new_greedy)
+        if not drawn.squared_weight:
+            return
+        if steps >= _FIRST_STEPS:
+            limit = max(_LEAST_STEP_LIMIT, round(_LENGTH_MULTIPLE * drawn.steps / drawn.weight))
+            self.step_limit.assign(float(limit))
+        # Between trials the policy goes on learning, so drawn episodes would be compared with an older policy's.
+        if new_greedy.weight:
+            self.decide(_falls_short(greedy, drawn, _TO_KEEP_DRAWING if self.draws else _TO_DRAW))
+
+    def _remember(self, name: str, kept: float, new: Returns) -> Returns:
+        variable = self.variables[name]
+        returns = Returns(*variable.numpy().tolist()).faded(kept).joined(new)
+        variable.assign(list(returns))
+        return returns
+
+
+def _falls_short(greedy: Returns, drawn: Returns, standard_errors: float) -> bool:
+    """A test of two means. The variance is that of all episodes together, so that a single trial can decide it."""
+    both = greedy.joined(drawn)
+    variance = max(both.squares / both.weight - both.mean**2, 0.0)
+    error = math.sqrt(variance * (1 / greedy.effective_count + 1 / drawn.effective_count))
+    return drawn.mean - greedy.mean > standard_errors * error + _ROUNDING * abs(both.mean)
