@@ -13,7 +13,7 @@ import tfrl
 from tfrl.collection.ledger import Sample
 
 
-@pytest.mark.parametrize(("num_envs", "length"), [(16, 2), (1, 8)])
+@pytest.mark.parametrize(("num_envs", "length"), [(16, 8), (1, 32)])
 def test_the_first_episodes_to_end_do_not_stop_a_run(num_envs, length):
     agent = tiny_trpo(Lottery, num_envs=num_envs, rollout_length=length, info_keys=("is_success", "cost"))
     callbacks = [tfrl.StopAtScore(0.9), tfrl.StopAtScore(0.9, metric="info/is_success")]

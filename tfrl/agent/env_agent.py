@@ -103,7 +103,7 @@ class EnvAgent(Agent[ConfigT]):
             log: A memory of logged steps. Once it is checked, each device gets its share as one rollout.
             room: The most steps that a device can take.
         """
-        self._require_open()
+        self._require_trainable()
         replicas = self._replicas
         parts: list[Any] = [()] * replicas.count
         if log != ():

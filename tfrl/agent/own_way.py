@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 #: No trial begins before so many steps of the run.
@@ -62,9 +63,10 @@ class OwnWay:
     """
 
     def __init__(self) -> None:
+        # The state is worked on in Python, where it costs least, and written through to the variables.
         self.draws = False
-        sums = [0.0] * len(Returns._fields)
-        start = {"draws": 0.0, "step_limit": 0.0, "drawn": sums, "greedy": sums}
+        self._drawn = self._greedy = Returns.of(0, math.nan, math.nan)
+        start = {"draws": 0.0, "step_limit": 0.0, "returns": np.array([self._drawn, self._greedy])}
         self.variables = {name: tf.Variable(each, dtype=tf.float64, trainable=False) for name, each in start.items()}
 
     @property
@@ -74,32 +76,29 @@ class OwnWay:
 
     def decide(self, draws: bool) -> None:
         """Sets the verdict, which stands until the next trial ends."""
-        self.draws = draws
-        self.variables["draws"].assign(float(draws))
+        if draws != self.draws:
+            self.draws = draws
+            self.variables["draws"].assign(float(draws))
 
     def reload(self) -> None:
-        """Takes the verdict from variables that were restored."""
+        """Takes on what the variables were restored to."""
         self.draws = bool(self.variables["draws"].numpy())
+        self._drawn, self._greedy = map(Returns._make, self.variables["returns"].numpy().tolist())
 
     def observe(self, new_drawn: Returns, new_greedy: Returns, steps: float, new_steps: float) -> None:
         """Counts the episodes and trials that ended in the last `new_steps` of a run's `steps`."""
         kept = (1 - new_steps / steps) ** _RECENCY * math.exp(-new_greedy.weight / _TRIALS_REMEMBERED)
-        drawn = self._remember("drawn", kept, new_drawn)
-        greedy = self._remember("greedy", kept, new_greedy)
+        self._drawn = drawn = self._drawn.faded(kept).joined(new_drawn)
+        self._greedy = greedy = self._greedy.faded(kept).joined(new_greedy)
+        self.variables["returns"].assign(np.array([drawn, greedy], np.float64))
         if not drawn.squared_weight:
             return
         if steps >= _FIRST_STEPS:
             limit = max(_LEAST_STEP_LIMIT, round(_LENGTH_MULTIPLE * drawn.steps / drawn.weight))
-            self.step_limit.assign(float(limit))
+            self.step_limit.assign(np.float64(limit))
         # Between trials the policy goes on learning, so drawn episodes would be compared with an older policy's.
         if new_greedy.weight:
             self.decide(_falls_short(greedy, drawn, _TO_KEEP_DRAWING if self.draws else _TO_DRAW))
-
-    def _remember(self, name: str, kept: float, new: Returns) -> Returns:
-        variable = self.variables[name]
-        returns = Returns(*variable.numpy().tolist()).faded(kept).joined(new)
-        variable.assign(list(returns))
-        return returns
 
 
 def _falls_short(greedy: Returns, drawn: Returns, standard_errors: float) -> bool:
