@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from support.agents import assert_identical, tiny_ppo, tiny_trpo, whole_state
-from support.draws import Corridor
+from support.draws import CompiledCorridor, Corridor
 from support.tasks import Counter
 
 import tfrl
@@ -28,13 +28,17 @@ def test_a_policy_whose_greedy_action_loops_without_end_draws_within_the_budget(
     assert tfrl.evaluate(agent.policy, Corridor, episodes=100).mean > -16
 
     restored = tiny_trpo(Corridor(), rollout_length=64)
-    restored.restore(tmp_path)
+    restored.start_from(tmp_path)
+    assert not restored.policy.deterministic
+    restored = tiny_trpo(Corridor(), rollout_length=64)
+    with pytest.warns(UserWarning, match="new episodes"):
+        restored.restore(tmp_path)
     assert not restored.policy.deterministic
 
 
 def test_a_users_recurrent_agent_finds_its_way_and_resumes_exactly(tmp_path):
     def make():
-        return tiny_ppo(Corridor, num_envs=2, rollout_length=50, recurrent_size=2, learning_rate=1e-9)
+        return tiny_ppo(CompiledCorridor, num_envs=2, rollout_length=50, recurrent_size=2, learning_rate=1e-9)
 
     whole = make()
     whole.learn(1_100)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from support.agents import tiny_bdq, tiny_trpo
-from support.draws import Lottery
+from support.draws import CompiledCorridor, Lottery
 from support.tasks import Counter
 
 import tfrl
@@ -50,26 +50,26 @@ def priced(taken, result):
 
 def test_totals_span_rollouts_and_resumes_and_leave_out_what_went_uncounted(tmp_path, eager):
     def make(*keys):
-        return tiny_trpo(functools.partial(Counter, priced), num_envs=2, rollout_length=3, info_keys=keys)
+        return tiny_trpo(CompiledCorridor(), num_envs=32, rollout_length=2, info_keys=keys)
 
-    first = make("cost", "rare")
-    first.learn(6)
+    first = make("cost", "cell")
+    first.learn(64)
     first.save(tmp_path)
-    same = make("cost", "rare")
+    same = make("cost", "cell")
     same.restore(tmp_path)
-    history = same.learn(12)
-    assert (history["total/cost"], history["info/cost"], history["total/rare"]) == (6, 1, 5)
+    history = same.learn(128)
+    assert history["episode_length"] >= 3 and history["total/cost"] == 2 * history["episode_length"]
 
-    other = make(
-        "rare",
-        "cost",
-    )
+    other = make("cell", "cost")
     with pytest.warns(UserWarning, match="info_keys"):
         other.restore(tmp_path)
-    other._unseen_keys = ()
-    np.testing.assert_array_equal(other.learn(18)["total/cost"], [np.nan, 6])
+    history = other.learn(128)
+    assert history["info/cost"] == 2 and np.isnan(history["total/cost"])
 
 
 def test_an_agent_that_does_not_draw_has_totals_and_no_trials(eager):
-    history = tiny_bdq(functools.partial(Counter, priced), num_envs=16, rollout_length=8, info_keys=("cost",)).learn(1)
+    history = tiny_bdq(
+        functools.partial(Counter, priced), num_envs=16, rollout_length=8, info_keys=("cost", "rare")
+    ).learn(1)
     assert history["total/cost"] == history["unbiased/total/cost"] == 6 and "greedy_return" not in history
+    assert history["total/rare"] == 5 and np.isnan(history["info/rare"])

@@ -23,7 +23,9 @@ def paid_by_action():
 def test_a_function_is_scored_on_the_policys_episodes(task):
     policy = tiny_trpo("Pendulum-v1").policy
     expected = tfrl.evaluate(policy, task, episodes=2, seed=3).returns
-    np.testing.assert_allclose(tfrl.evaluate(policy.act, task, episodes=2, seed=3).returns, expected, rtol=1e-4)
+    np.testing.assert_allclose(
+        tfrl.evaluate(lambda seen: policy.act(seen), task, episodes=2, seed=3).returns, expected, rtol=1e-4
+    )
 
 
 def test_the_starts_of_a_batch_do_not_depend_on_how_long_earlier_episodes_took():
@@ -82,8 +84,8 @@ def test_a_mask_method_is_obeyed():
         def action_masks(self):
             return [False, False, True]
 
-    env = Guarded(spaces.Box(0, 1), spaces.Discrete(3))
-    tfrl.evaluate(tiny_trpo(env).policy, env, episodes=3, deterministic=False)
+    env, other = (Guarded(spaces.Box(0, 1), spaces.Discrete(3)) for _ in range(2))
+    tfrl.evaluate(tiny_trpo(other).policy, env, episodes=3, deterministic=False)
     assert set(map(int, env.actions)) == {2}
 
 

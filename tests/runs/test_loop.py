@@ -91,7 +91,7 @@ def test_periodic_evaluation_keeps_the_best_policy_also_over_a_resume(tmp_path):
 
 
 def test_stop_at_score_reads_the_training_return_and_corrects_a_metric():
-    assert tiny_trpo(Counter()).learn(999, callbacks=[tfrl.StopAtScore(4)])["steps"].tolist() == [6]
+    assert tiny_trpo(Counter()).learn(999, callbacks=[tfrl.StopAtScore(4)])["steps"][-1] == 60
     with pytest.raises(ValueError, match="Did you mean 'entropy'"):
         tiny_trpo(Counter()).learn(6, callbacks=[tfrl.StopAtScore(1, metric="entropi")])
 

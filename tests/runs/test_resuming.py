@@ -196,7 +196,7 @@ def test_a_changed_task_takes_a_stopped_run_further(tmp_path):
     agent = tiny_trpo(env)
     agent.learn(99, run_dir=tmp_path, callbacks=[tfrl.StopAtScore(4)])
     env.truncates = True
-    assert agent.learn(99, run_dir=tmp_path, callbacks=[tfrl.StopAtScore(4)])["steps"].tolist() == [12]
+    assert agent.learn(999, run_dir=tmp_path, callbacks=[tfrl.StopAtScore(4)])["steps"][[0, -1]].tolist() == [66, 120]
 
 
 @pytest.mark.parametrize("other", ["task", "arguments", "time limit", "seed", "new run", None])

@@ -2,7 +2,10 @@
 
 import gymnasium
 import numpy as np
+import tensorflow as tf
 from gymnasium import spaces
+
+import tfrl
 
 
 class Corridor(gymnasium.Env):
@@ -26,6 +29,24 @@ class Corridor(gymnasium.Env):
         self.taken += 1
         self.cell = max(self.cell + (1 if (action == 1) != (self.cell == 1) else -1), 0)
         return np.ones(1, np.float32), -1.0, self.cell == 3, False, {}
+
+
+class CompiledCorridor(tfrl.envs.CompiledEnv):
+    observation_space = Corridor.observation_space
+    action_space = Corridor.action_space
+
+    def reset(self, count, seed):
+        return tf.zeros([count], tf.int32)
+
+    def observe(self, cell):
+        return tf.ones([cell.shape[0], 1])
+
+    def step(self, cell, action, seed):
+        cell = tf.maximum(cell + tf.where(tf.not_equal(action == 1, cell == 1), 1, -1), 0)
+        return tfrl.envs.Step(cell, -tf.ones(cell.shape), cell == 3)
+
+    def info(self, cell):
+        return {"cost": 2 * tf.ones(cell.shape), "cell": cell}
 
 
 class Lottery(gymnasium.Env):
