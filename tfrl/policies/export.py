@@ -17,9 +17,10 @@ from tfrl.policies.interface import Interface
 from tfrl.spaces.actions import Actions
 from tfrl.storage.files import PathLike, plain_path
 from tfrl.storage.folders import FolderFormat
+from tfrl.storage.lineage import export_supersedes
 from tfrl.version import __version__
 
-EXPORT = FolderFormat("export", version=1)
+EXPORT = FolderFormat("export", version=1, supersedes=export_supersedes)
 #: Those of the exports that are one file.
 SUFFIXES = (".onnx", ".tflite")
 # A list, since a folder may well be called policy.v2 or lr-0.01.
@@ -75,7 +76,7 @@ def require_folder_name(path: PathLike) -> None:
     """Raises if the name of a new SavedModel folder would pass for a file of some other format."""
     suffix = Path(path).suffix.lower()
     misspelt = difflib.get_close_matches(suffix, SUFFIXES, cutoff=0.75)
-    if (misspelt or _OTHER_FORMATS.fullmatch(suffix)) and not Path(path).is_dir():
+    if (misspelt or _OTHER_FORMATS.fullmatch(suffix)) and not Path(path).exists():
         raise ValueError(
             f"{path} would be a SavedModel folder, not a {suffix} file. Leave out the suffix. For one file, give "
             "policy.export or tfrl export a name that ends in .onnx or .tflite."

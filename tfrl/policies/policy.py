@@ -41,7 +41,6 @@ class Policy:
         self.saved = saved
         self._graphs: dict[tuple[Any, ...], Callable[..., list[np.ndarray]]] = {}
         self.writes_exports = True  # False on the workers of a cluster that are not its chief.
-        self.origin: Callable[[], dict[str, Any]] = dict  # Tells the run that trains it from others.
         self.trained_by: dict[str, Any] = {}  # The agent, its network and its config, as JSON data.
         self.own_way: Callable[[], bool] = lambda: not interface.players  # Whether it is best played without draws.
 
@@ -139,7 +138,8 @@ class Policy:
     def export(self, path: PathLike, *, deterministic: bool | None = None) -> None:
         """Writes one file if `path` ends in .onnx or .tflite, and otherwise a SavedModel that needs only TensorFlow.
 
-        That replaces an earlier export, but no other folder. A file is kept only if it acts as this policy does.
+        A folder replaces an earlier export of the same run. That of another run, or a run's best, is first copied to
+        `path`-earlier-N, and any other folder is refused. A file is kept only if it acts as this policy does.
 
         Args:
             path: Where to write.

@@ -65,7 +65,7 @@ class FrozenGraph:
         with tf.Graph().as_default() as graph:
             tf.graph_util.import_graph_def(self._graph, name="")
         drawn = set()
-        found = []
+        found: list[Tensor] = []
         for operation in graph.get_operations():
             if operation.type.startswith("Random") or any(each.op in drawn for each in operation.inputs):
                 drawn.add(operation)
