@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces, wrappers
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
-from support.agents import tiny_bdq
+from support.agents import tiny_bdq, tiny_trpo
 from support.masked_tasks import Turns, TurnsByMethod
 from support.rollouts import collect, rollout_of
 from support.tasks import Sampler
@@ -192,6 +192,15 @@ class CompiledTurn(tfrl.envs.CompiledEnv):
 
 def test_a_compiled_environment_follows_the_same_keys():
     assert (collect(rollout_of(CompiledTurn([0.0, 0.0, 1.0]), length=1))[0].action == 2).all()
+
+
+def test_a_compiled_observation_outside_its_discrete_space_is_refused():
+    class Outside(CompiledTurn):
+        def step(self, state, action, seed):
+            return super().step(state, action, seed)._replace(state=state + 1)
+
+    with pytest.raises(ValueError, match="environment 0 at step 1 is outside"):
+        tiny_trpo(Outside([1.0, 1.0, 1.0])).learn(1)
 
 
 def test_a_compiled_mask_for_adding_to_logits_is_refused():

@@ -118,6 +118,15 @@ def test_a_compiled_environment_is_refused_before_its_first_step(offsets, name):
     assert agent.steps == 0
 
 
+def test_a_float64_problem_is_checked_as_an_environment():
+    def start(count, seed):
+        return tf.fill([count, 1], tf.constant(1e9, tf.float64))
+
+    problem = tfrl.problems.ControlProblem(lambda t, x, u: u, lambda t, x, u: t, start, 5.0, 1, dtype="float64")
+    with pytest.raises(ValueError, match=r"observation\[0\] takes values"):
+        tiny_trpo(problem.as_env(1.0, action_bounds=(-1, 1))).learn(1)
+
+
 @pytest.mark.parametrize("replicas", [1, 2])
 def test_a_compiled_environment_in_float64_trains(replicas, mirrored):
     agent = tiny_trpo(Wide(1e3, 1e3), strategy=mirrored if replicas == 2 else None)

@@ -15,7 +15,7 @@ class Step(NamedTuple):
     """What one step of a batch of environments gives."""
 
     state: Any
-    reward: Tensor  # [batch], float32
+    reward: Tensor  # [batch]
     terminated: Tensor  # [batch], bool. A time limit is no termination: set `max_episode_steps` for that.
 
 

@@ -20,11 +20,11 @@ def step_values(infos: Sequence[Mapping[str, Any]], keys: Sequence[str]) -> np.n
 
 
 def warn_of_missing(keys: Sequence[str]) -> None:
-    """Says that episodes have ended, and none with a value for these keys."""
+    """Says that episodes have ended, and no step of theirs had a value for these keys."""
     if keys:
         warnings.warn(
-            f"No episode so far has ended with {' or '.join(map(repr, keys))} in its info, so that measure is NaN. "
-            "Check info_keys, and that step() gives it on an episode's last step.",
+            f"No step so far has had {' or '.join(map(repr, keys))} in its info, so that measure is NaN. "
+            "Check info_keys, and that step() gives it.",
             stacklevel=3,
         )
 

@@ -57,7 +57,8 @@ class ProblemEnv(CompiledEnv):
         return ProblemState(draw_states(self._problem, count, seed), tf.zeros([count], tf.int32))
 
     def observe(self, state: ProblemState) -> Tensor:
-        return tf.cast(with_time(self._time(state.steps), state.x) if self._observe_time else state.x, tf.float32)
+        # In the problem's dtype, as the reward is: the batch rounds both, once it has seen that nothing is lost.
+        return with_time(self._time(state.steps), state.x) if self._observe_time else state.x
 
     def step(self, state: ProblemState, action: Tensor, seed: Tensor) -> Step:
         problem = self._problem
@@ -68,7 +69,7 @@ class ProblemEnv(CompiledEnv):
         x, cost, ended = (self._adaptive if self._adapts else self._fixed)(state.x, u, start, end)
         terminated = ended | ((steps >= self.max_episode_steps) & (problem.terminal_cost is not None))
         cost = tf.where(terminated, cost + final_cost(problem, x), cost)
-        return Step(ProblemState(x, steps), -tf.cast(cost, tf.float32), terminated)
+        return Step(ProblemState(x, steps), -cost, terminated)
 
     def _adaptive(self, x: Tensor, u: Tensor, start: Tensor, end: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The state, the cost and whether an event ended the episode. The first two are NaN after a failure."""
