@@ -1,23 +1,30 @@
 """Measuring a policy on a control problem, in continuous time."""
 
 import functools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+import gymnasium
 import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl.errors import SolverError
+from tfrl.gradients.constraints import worst_values
 from tfrl.math.seeds import make_seed
+from tfrl.ode.capacity import capacity_for, first_capacity
 from tfrl.ode.diagnostics import Diagnostics, solver_error
 from tfrl.ode.forward import compiles, solve
 from tfrl.ode.methods import Quadrature
 from tfrl.ode.precision import full_precision
 from tfrl.ode.solution import Status, epsilon
 from tfrl.ode.steppers import MAX_BDF_STATES
+from tfrl.policies.plain_function import PlainFunction
 from tfrl.policies.policy import Policy, decision_graph
-from tfrl.problems.problem import ControlProblem, draw_states, final_cost, with_time
+from tfrl.problems.problem import ControlProblem, constraint_values, draw_states, final_cost, with_time
 from tfrl.problems.system import closed_system
+from tfrl.spaces.actions import ContinuousActions
+from tfrl.spaces.observations import Observations
 
 _EXPLICIT = Quadrature(rtol=1e-6, atol=1e-6, max_steps=5_000)
 _STIFF = Quadrature(solver="bdf")
@@ -25,50 +32,100 @@ _LARGEST_BATCH = 1024
 MAX_EPISODES = 10_000_000
 
 
-def problem_returns(policy: Policy, problem: ControlProblem, episodes: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Minus the cost from each of `episodes` start states, and the steps that the solver took for it."""
-    _require_fit(policy, problem)
+class _Episodes(NamedTuple):
+    cost: Tensor
+    steps: Tensor
+    violation: Tensor  # Zeros if the problem has no constraints.
+
+
+def problem_returns(
+    policy: Policy | Callable[..., Any], problem: ControlProblem, episodes: int, seed: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """From each of `episodes` start states: minus the cost, the solver's steps, and the constraints' largest value."""
     if episodes > MAX_EPISODES:
         raise ValueError(f"episodes must be at most {MAX_EPISODES:,} on a problem, not {episodes:,}.")
-    act = decision_graph(policy, "action", ["observation"])
+    is_plain = not isinstance(policy, Policy)
+    act = _feedback_of_policy(policy, problem) if isinstance(policy, Policy) else _feedback_of_function(policy, problem)
+    system = closed_system(problem, act)
 
-    timed = policy.observation_space.shape != (problem.state_size,)
-    system = closed_system(
-        problem, lambda t, x: tf.cast(act(tf.cast(with_time(t, x) if timed else x, tf.float32))[0], x.dtype)
-    )
-
-    def costs(x0: Tensor, method: Quadrature) -> tuple[Tensor, Tensor, Diagnostics]:
-        path = solve(system, x0, method, capacity=0, input_epsilon=epsilon(tf.float32))
+    def play(x0: Tensor, method: Quadrature, capacity: int) -> tuple[_Episodes, Diagnostics]:
+        path = solve(system, x0, method, capacity, input_epsilon=epsilon(tf.float32))
         state = path.solution.state
-        return state[:, -1] + final_cost(problem, state[:, :-1]), path.solution.steps, path.diagnostics
+        cost = state[:, -1] + final_cost(problem, state[:, :-1])
+        violation = tf.zeros_like(cost)
+        if problem.constraints is not None:
+            worst = worst_values(lambda t, x: constraint_values(problem, t, x, act(t, x)), system, path)
+            violation = tf.reduce_max(worst, axis=1)
+        return _Episodes(cost, path.solution.steps, violation), path.diagnostics
 
     @functools.cache
-    def graph(count: int, method: Quadrature) -> Any:
+    def graph(spec: tf.TensorSpec, method: Quadrature, capacity: int) -> Any:
         """XLA would take longer to compile Dormand-Prince than a plain graph takes to run it."""
-        spec = tf.TensorSpec([count, problem.state_size], problem.dtype)
         xla = method is _STIFF and compiles(system, problem.state_size, method)
-        return tf.function(lambda x0: costs(x0, method), autograph=False, jit_compile=xla).get_concrete_function(spec)
+        traced = tf.function(lambda x0: play(x0, method, capacity), autograph=False, jit_compile=xla)
+        return traced.get_concrete_function(spec)
 
     x0 = draw_states(problem, episodes, make_seed(seed))
-    returns = np.zeros(episodes)
-    lengths = np.zeros(episodes, int)
+    # BDF needs the policy's derivatives.
+    may_be_stiff = not is_plain and problem.state_size < MAX_BDF_STATES
     method = _EXPLICIT
-    done = 0
-    while done < episodes:
-        rows = slice(done, done + _LARGEST_BATCH)
+    needed = 0
+    batches: list[_Episodes] = []
+    while (done := len(batches) * _LARGEST_BATCH) < episodes:
+        starts = x0[done : done + _LARGEST_BATCH]
+        spec = tf.TensorSpec.from_tensor(starts)
+        capacity = 0 if problem.constraints is None else max(needed, first_capacity(spec, method, problem.horizon))
         with full_precision():
-            cost, steps, diagnostics = graph(len(returns[rows]), method)(x0[rows])
-        if diagnostics.status == Status.TOO_MANY_STEPS and method is _EXPLICIT and problem.state_size < MAX_BDF_STATES:
+            played, diagnostics = graph(spec, method, capacity)(starts)
+        if diagnostics.status == Status.FULL:
+            needed = capacity_for(int(diagnostics.steps), spec, method)
+        elif diagnostics.status == Status.TOO_MANY_STEPS and method is _EXPLICIT and may_be_stiff:
             method = _STIFF
-            continue
-        if not diagnostics.ok:
-            raise solver_error(diagnostics, method, problem.horizon, problem.events)
-        if not np.isfinite(cost).all():
+        elif not diagnostics.ok:
+            error = solver_error(diagnostics, method, problem.horizon, problem.events)
+            if is_plain:
+                error.add_note("If the function switches to and fro, give it a time step: pass problem.as_env(step).")
+            raise error
+        elif not np.isfinite(played.cost).all():
             raise SolverError(f"The terminal cost at t = {problem.horizon:g} is NaN or infinite. Check terminal_cost.")
-        returns[rows] = -cost.numpy()
-        lengths[rows] = steps.numpy()
-        done = rows.stop
-    return returns, lengths
+        else:
+            batches.append(played)
+    cost, steps, violation = map(np.concatenate, zip(*batches, strict=True))
+    return -cost.astype(float), steps.astype(int), None if problem.constraints is None else violation.astype(float)
+
+
+def _feedback_of_policy(policy: Policy, problem: ControlProblem) -> Callable[[Tensor, Tensor], Tensor]:
+    _require_fit(policy, problem)
+    decide = decision_graph(policy, "action", ["observation"])
+    timed = policy.observation_space.shape != (problem.state_size,)
+
+    def act(t: Tensor, x: Tensor) -> Tensor:
+        observation = with_time(t, x) if timed else x
+        return tf.cast(decide(tf.cast(observation, tf.float32))[0], x.dtype)
+
+    return act
+
+
+def _feedback_of_function(function: Callable[..., Any], problem: ControlProblem) -> Callable[[Tensor, Tensor], Tensor]:
+    """The function sees one state at a time, in NumPy, as it would in `problem.as_env`."""
+    states = gymnasium.spaces.Box(-np.inf, np.inf, (problem.state_size,), np.float32)
+    actions = gymnasium.spaces.Box(-np.inf, np.inf, (problem.action_size,), np.float32)
+    rule = PlainFunction(function, Observations(states), ContinuousActions(actions))
+    no_mask = np.zeros([0], bool)
+
+    def actions_at(x: np.ndarray) -> np.ndarray:
+        u = np.full([len(x), problem.action_size], np.nan, x.dtype)
+        for row in np.flatnonzero(np.isfinite(x).all(axis=1)):  # A trial step may have overflowed.
+            u[row] = rule.act_once([x[row]], no_mask)[0]
+        return u
+
+    actions_at(draw_states(problem, 1, make_seed(0)).numpy())  # Names a faulty function with a plain traceback.
+
+    def act(t: Tensor, x: Tensor) -> Tensor:
+        u = tf.numpy_function(actions_at, [x], x.dtype, stateful=False)
+        return tf.ensure_shape(u, [x.shape[0], problem.action_size])
+
+    return act
 
 
 def _require_fit(policy: Policy, problem: ControlProblem) -> None:
