@@ -14,7 +14,6 @@ from tfrl.errors import missing_extra, suggestion
 from tfrl.games.openspiel_trial import require_harmless
 from tfrl.games.sizes import require_room
 from tfrl.games.survey import NoTreeError
-from tfrl.games.tree import Tree
 from tfrl.games.tree_game import TreeGame
 from tfrl.settings import Range, checked
 from tfrl.spaces.observations import MAX_FEATURES, Observations
@@ -71,7 +70,7 @@ def playable(game: Any) -> Any:
 
 def enumerated(game: Any) -> TreeGame:
     """`game` as arrays. Raises `NoTreeError` if it has none. The last few answers are kept."""
-    result = _enumerate(_Identity(playable(game)))
+    result = _enumerate(_Identity(game))
     if isinstance(result, str):
         raise NoTreeError(result)
     return result
@@ -157,16 +156,19 @@ def _in_turns(key: _Identity) -> Any:
 @functools.lru_cache(maxsize=4)
 def _enumerate(key: _Identity) -> TreeGame | str:
     """The enumerated game, or the reason why there is none."""
-    if key.game.get_type().chance_mode.name == "SAMPLED_STOCHASTIC":
+    game = OpenSpielGame(key.game).game  # In turns, and of a size that can be played.
+    if game.get_type().chance_mode.name == "SAMPLED_STOCHASTIC":
         return "it samples chance itself and hides the probabilities"
-    OpenSpielGame(key.game)  # Refuses absurd sizes before any state is made.
     try:
-        return _OpenSpielTree(key.game)
+        return _OpenSpielTree(game)
     except NoTreeError as error:
         return error.reason
 
 
 class _OpenSpielTree(TreeGame):
+    # Users cannot mend OpenSpiel's keys, and training does not read them. Only exploitability is refused.
+    _refuses_contradictions = False
+
     def __init__(self, game: Any) -> None:
         kind = game.get_type()
         self.registered_name = _name(game)
@@ -177,9 +179,6 @@ class _OpenSpielTree(TreeGame):
         super().__init__(
             game.new_initial_state(), num_players=game.num_players(), num_actions=game.num_distinct_actions()
         )
-
-    def _require_consistent(self, tree: Tree) -> None:
-        """The user cannot mend OpenSpiel's keys, and training does not read them. Exploitability is refused."""
 
 
 def tensor_size(game: Any) -> int:

@@ -35,7 +35,6 @@ class Tree:
     seats: np.ndarray  # [view]
     observations: np.ndarray  # [view, feature]
     masks: np.ndarray  # [view, action]
-    contradiction: str | None  # how two states of one information state look different to their player, if any do
 
     def levels(self) -> list[slice]:
         """The nodes at each depth."""
@@ -43,8 +42,13 @@ class Tree:
         return [slice(start, stop) for start, stop in itertools.pairwise(bounds)]
 
 
-def enumerate_tree(root: State, num_players: int, num_actions: int, observe: Reader, identify: Reader | None) -> Tree:
-    """The tree below `root`. `observe` gives a state's observation, and `identify` the key of its information set."""
+def enumerate_tree(
+    root: State, num_players: int, num_actions: int, observe: Reader, identify: Reader | None
+) -> tuple[Tree, str | None]:
+    """The tree below `root`, and in words, any case of one information state that has two views.
+
+    `observe` gives a state's observation, and `identify` the key of its information set.
+    """
     survey = Survey(root, observe, MAX_STATES)
     survey.run()
     views = _Views(num_players, num_actions, observe)
@@ -62,7 +66,7 @@ def enumerate_tree(root: State, num_players: int, num_actions: int, observe: Rea
                 player = state.current_player()
                 legal = tuple(sorted(state.legal_actions()))
                 view = views.number(state, player, legal)
-                information_set = information_sets.number(state, player, view)
+                information_set = information_sets.number(state, player, legal, view)
                 below += [(len(rows), each, *stop) for each in legal for stop in _after_chance(state.child(each))]
             elif depth == 0:
                 raise ValueError("The game can end before any player has moved. Give every hand a decision.")
@@ -70,9 +74,9 @@ def enumerate_tree(root: State, num_players: int, num_actions: int, observe: Rea
         level = below
         depth = depth + 1
     *columns, returns = zip(*rows, strict=True)
-    tables = (*map(np.array, columns), _returns_table(returns, num_players), *views.tables())
+    tree = Tree(*map(np.array, columns), _returns_table(returns, num_players), *views.tables())  # type: ignore[call-arg]
     survey.require_resolved()
-    return Tree(*tables, information_sets.contradiction)  # type: ignore[call-arg, arg-type]
+    return tree, information_sets.contradiction
 
 
 def _after_chance(state: State) -> Iterator[tuple[float, State]]:
@@ -101,20 +105,21 @@ class _InformationSets:
 
     def __init__(self, identify: Reader | None) -> None:
         self._identify = identify
-        self._first: dict[Hashable, tuple[int, int]] = {}  # the number and the view
+        self._numbers: dict[Hashable, int] = {}
+        self._views: dict[Hashable, int] = {}
         self.contradiction: str | None = None
 
-    def number(self, state: State, player: int, view: int) -> int:
+    def number(self, state: State, player: int, legal: tuple[int, ...], view: int) -> int:
         if self._identify is None:
             return 0
         key = self._identify(state)
-        number, first_view = self._first.setdefault((player, key), (len(self._first), view))
+        first_view = self._views.setdefault((player, key), view)
         if view != first_view and not self.contradiction:
             self.contradiction = (
                 f"player {player} has the information state {key!r} in two positions that differ in its observation "
                 f"or its legal actions. One of them is: {state}"
             )
-        return number
+        return self._numbers.setdefault((player, legal, key), len(self._numbers))
 
 
 class _Views:

@@ -44,19 +44,27 @@ class TreeGame(Game):
 
     _observe: Reader = operator.methodcaller("information_state_tensor")
     _identify: Reader | None = operator.methodcaller("information_state_string")
+    _refuses_contradictions = True
 
     def __init__(self, initial_state: State, *, num_players: int, num_actions: int) -> None:
         self.num_players = checked("num_players", num_players, PlayerCount)
         self.num_actions = checked("num_actions", num_actions, ActionCount)
-        tree = enumerate_tree(initial_state, self.num_players, self.num_actions, self._observe, self._identify)
-        self._require_consistent(tree)
+        tree, contradiction = enumerate_tree(
+            initial_state, self.num_players, self.num_actions, self._observe, self._identify
+        )
+        if contradiction and self._refuses_contradictions:
+            raise ValueError(
+                f"The game contradicts itself: {contradiction}. Put all that the player sees into "
+                "information_state_string(), or take what it must not know out of its observation and legal actions."
+            )
         self.initial_state = initial_state
         self.tree = tree
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, tree.observations.shape[1:], np.float32)
         self.max_turns = int(tree.depth[-1])
         tables = _tabulate(tree)
         self._search_steps = int(np.diff(tables.first_child).max() - 1).bit_length()
-        self.best_responses = functools.cache(functools.partial(_best_responses, tree, self._identify is not None))
+        identified = self._identify is not None
+        self.best_responses = functools.cache(functools.partial(_best_responses, tree, identified, contradiction))
         with tf.init_scope():
             self.tables = tf.nest.map_structure(tf.constant, tables)
 
@@ -75,13 +83,6 @@ class TreeGame(Game):
         node = self._follow(edge, seed)
         return Outcome(node, tf.gather(tables.rewards, node), tf.gather(tables.terminal, node))
 
-    def _require_consistent(self, tree: Tree) -> None:
-        if tree.contradiction:
-            raise ValueError(
-                f"The game contradicts itself: {tree.contradiction}. Put all that the player sees into "
-                "information_state_string(), or take what it must not know out of its observation and legal actions."
-            )
-
     def _follow(self, edge: Tensor, seed: Tensor) -> Tensor:
         """Draws one of each edge's outcomes, by binary search of their thresholds."""
         draw = uniform(tf.shape(edge), seed)
@@ -93,12 +94,13 @@ class TreeGame(Game):
         return node
 
 
-def _best_responses(tree: Tree, identified: bool) -> BestResponses:
+def _best_responses(tree: Tree, identified: bool, contradiction: str | None) -> BestResponses:
     if not identified:
         raise NoBestResponseError("it does not tell what its players know (no information-state string)")
-    if tree.contradiction:
-        raise NoBestResponseError(f"it contradicts itself, since {tree.contradiction}")
-    return BestResponses(tree)
+    responses = BestResponses(tree)
+    if contradiction:
+        raise NoBestResponseError(f"it contradicts itself, since {contradiction}")
+    return responses
 
 
 def _tabulate(tree: Tree) -> _Tables:
