@@ -107,3 +107,21 @@ def test_a_long_hand_is_played_to_its_end_and_an_endless_one_is_refused(monkeypa
 def test_mistakes_are_named(changes, message):
     with pytest.raises((TypeError, ValueError), match=message):
         returns(changed(Bids, **changes))
+
+
+def test_observations_that_float32_would_merge_are_refused():
+    def shown(self, keys):
+        return dict.fromkeys(keys, np.float64([1.7e9 + self.time])), Bids.shown(self, keys)[1]
+
+    with pytest.raises(ValueError, match=r"observation.*float32"):
+        match_returns(player_of(None), changed(Bids, shown=shown), 128 * 10, 0, player_of(None))
+
+
+def test_so_are_such_rewards_in_training(eager):
+    def step(self, actions):
+        observations, rewards, *others = Bids.step(self, actions)
+        return observations, {key: 1e9 + bid for key, bid in rewards.items()}, *others
+
+    config = tfrl.NFSPConfig(num_envs=128, hidden_sizes=(4,), memory_capacity=1000, reservoir_capacity=1000)
+    with pytest.raises(ValueError, match=r"reward.*float32"):
+        tfrl.NFSP(changed(Bids, step=step), config).learn(512, progress=False)

@@ -19,6 +19,7 @@ from tfrl.math.seeds import python_seeds
 from tfrl.math.tensors import select
 from tfrl.spaces.checks import require_finite
 from tfrl.spaces.observations import Observations
+from tfrl.spaces.resolution import ResolutionWatch
 
 
 class PythonGame(Protocol):
@@ -194,6 +195,7 @@ class PythonGameBatch(GameBatch):
         self.num_actions = first.num_actions
         self.observations = first.observations
         self.hands = PythonHands(self, tables)
+        self._watch = ResolutionWatch(["reward"])
         self._specs = tf.nest.map_structure(
             lambda spec: tf.TensorSpec([self.num_envs, *spec.shape], spec.dtype), self.record_specs()
         )
@@ -221,7 +223,9 @@ class PythonGameBatch(GameBatch):
         hands = self.hands
         before = hands.returns.copy()
         hands.play(np.flatnonzero(hands.live), actions[hands.live], seed)
-        return Outcome(hands.turn, hands.returns - before, ~hands.live)
+        rewards = hands.returns - before
+        self._watch.add([rewards])
+        return Outcome(hands.turn, rewards, ~hands.live)
 
 
 def hands_of(games: GameBatch) -> Hands:

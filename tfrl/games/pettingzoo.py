@@ -10,6 +10,7 @@ from gymnasium import spaces
 from tfrl.spaces.mask_sources import MaskReader
 from tfrl.spaces.masks import check_mask_width
 from tfrl.spaces.observations import Observations
+from tfrl.spaces.resolution import ResolutionWatch
 
 MAX_DECISIONS = 100_000
 
@@ -23,11 +24,14 @@ class PettingZooGame(abc.ABC):
     """Plays one episode at a time. Seats follow `possible_agents`, and a truncation ends a hand as a result does.
 
     An environment's dicts may have keys that are no agent's, such as "common". Those are not read.
+
+    Args:
+        watched: Whether to refuse observations that float32 would merge. One game of a batch is enough.
     """
 
     max_turns = 2**31 - 1
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Any, watched: bool) -> None:
         self.name = str(env)
         if not hasattr(env, "possible_agents"):
             raise ValueError(f"{env} has no possible_agents, but tfrl needs a fixed set of players.")
@@ -42,6 +46,7 @@ class PettingZooGame(abc.ABC):
         self.num_actions = int(actions.n)
         self.observations = Observations(self._shared("observation", env.observation_space))
         self._masks = MaskReader(self.observations.space, actions)
+        self._watch = ResolutionWatch([leaf.name for leaf in self.observations.leaves if watched])
 
     def deal(self, seed: int) -> None:
         self._returns = np.zeros(self.num_players)
@@ -54,7 +59,9 @@ class PettingZooGame(abc.ABC):
         agent, observation, info = decision
         if agent not in self._seats:
             raise ValueError(f"{agent!r} is to move in {self.name}, but is not among its possible_agents. Add it.")
-        leaves = self.observations.arrays(self.observations.split(observation), ())
+        given = self.observations.split(observation)
+        leaves = self.observations.arrays(given, ())
+        self._watch.add([[each] for each in given])
         mask = self._masks.read(observation, info)
         if mask is None:
             mask = np.ones(self.num_actions, bool)
@@ -166,6 +173,7 @@ class _AtOnce(PettingZooGame):
         self._chosen: list[int] = []
 
 
-def pettingzoo_game(env: Any) -> PettingZooGame:
+def pettingzoo_game(env: Any, *, watched: bool = False) -> PettingZooGame:
     """An environment of either of PettingZoo's kinds as a game."""
-    return _AtOnce(env) if is_pettingzoo(env, ("ParallelEnv",)) else _InTurns(env)
+    kind = _AtOnce if is_pettingzoo(env, ("ParallelEnv",)) else _InTurns
+    return kind(env, watched)

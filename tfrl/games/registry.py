@@ -52,7 +52,7 @@ def open_games(task: GameTask, num_envs: int, *, at_most: bool = False) -> GameB
     if is_pettingzoo(game):
         if game is task:
             raise TypeError("Pass a function that returns the PettingZoo environment: each hand of a batch needs one.")
-        tables = _tables(pettingzoo_game(game), lambda: pettingzoo_game(task()), num_envs, at_most)
+        tables = _tables(pettingzoo_game(game, watched=True), lambda: pettingzoo_game(task()), num_envs, at_most)
         if len({id(each.env.unwrapped) for each in tables}) < len(tables):
             raise ValueError("The task must return a new PettingZoo environment each time that it is called.")
         return PythonGameBatch(game, tables)

@@ -25,6 +25,9 @@ from tfrl.nfsp.players import AnticipatoryPlayers
 
 MOMENTUM = 0.9
 _MOST_VIEWS = 1_000
+#: An inherited average policy goes into the reservoir as so many rows for each view, and no fewer than these in all.
+_INHERITED_ROWS_PER_VIEW = 200
+_FEWEST_INHERITED_ROWS = 20_000
 
 
 @dataclasses.dataclass
@@ -75,7 +78,9 @@ class NFSP(GameAgent[NFSPConfig]):
         self._averages = [learner(_optimizer("adam"), has_target=False) for _ in owners]
         self._epsilon = Schedule("inverse_sqrt", config.epsilon, config.epsilon_decay_steps)
         policy = spec.policy(joint_network([each.network for each in self._averages]), stochastic=True)
-        return Parts(policy, {"best_response": self._best_responses, "average_policy": self._averages})
+        self._inherits = tf.Variable(0, dtype=tf.int64, trainable=False)  # 1 after start_from
+        state = {"best_response": self._best_responses, "average_policy": self._averages, "inherits": self._inherits}
+        return Parts(policy, state, added_later=("inherits",))
 
     def build_local(self, games: GameBatch) -> _Local:
         return _Local(games, [Memories(games.record_specs(), self.config) for _ in self._averages])
@@ -89,6 +94,7 @@ class NFSP(GameAgent[NFSPConfig]):
             anticipation=self.config.anticipation,
             epsilon=self._epsilon(steps),
             seed=seed,
+            inherited_rows=self._inherited_rows(local),
         )
 
     def update(self, data: Distributed[Any], round: Round) -> dict[str, Any]:
@@ -98,6 +104,14 @@ class NFSP(GameAgent[NFSPConfig]):
         sizes = {"memory_size": best.pop("rows"), "reservoir_size": average.pop("rows")}
         average = {f"average_{name}": value for name, value in average.items()}
         return best | average | sizes | {"epsilon": self._epsilon(round.steps)}
+
+    def _starts_skilled(self) -> None:
+        self._inherits.assign(1)
+
+    def _inherited_rows(self, local: _Local) -> Tensor:
+        """The rows that stand for an inherited average policy. Fitted to an empty reservoir, it would be forgotten."""
+        rows = max(_INHERITED_ROWS_PER_VIEW * _views(local.games), _FEWEST_INHERITED_ROWS)
+        return self._inherits * min(rows, local.memories[0].reservoir.capacity)
 
     def _fit_best_response(self, owner: int, round: Round) -> dict[str, Any]:
         config = self.config
@@ -117,7 +131,9 @@ class NFSP(GameAgent[NFSPConfig]):
             return tf.reduce_mean(tf.square(entries(values, batch.action) - targets))
 
         rate = Schedule("inverse", config.learning_rate, config.learning_rate_decay_steps)(round.steps)
-        updates, rows = _updates(round, config.updates_per_step, config.learning_starts, lambda own: own[owner].memory)
+        updates, rows = _updates(
+            round, config.updates_per_step, lambda _: config.learning_starts, lambda own: own[owner].memory
+        )
         seed = fold(fold(round.seed, 0), owner)
         return learner.optimizer.fit(loss, round.local, updates=updates, seed=seed, learning_rate=rate) | {"rows": rows}
 
@@ -125,8 +141,7 @@ class NFSP(GameAgent[NFSPConfig]):
         """The mean age of replayed rows. Too low an age gives noisy values, and too high a stale opponent."""
         if self.config.replay_growth is None:
             return None
-        views = min(games.num_views or _MOST_VIEWS, _MOST_VIEWS)
-        return self.config.replay_growth * tf.sqrt(views * tf.cast(steps, tf.float64))
+        return self.config.replay_growth * tf.sqrt(_views(games) * tf.cast(steps, tf.float64))
 
     def _fit_average(self, owner: int, round: Round) -> dict[str, Any]:
         config = self.config
@@ -140,12 +155,17 @@ class NFSP(GameAgent[NFSPConfig]):
             batch = local.memories[owner].choices(size, seed)
             return -tf.reduce_mean(entries(local.games.of_records(log_policy, size)(batch.record), batch.action))
 
+        def starts(local: _Local) -> Tensor:
+            return tf.maximum(self._inherited_rows(local), config.average_learning_starts)
+
         rate = Schedule("inverse", config.average_learning_rate, config.average_learning_rate_decay_steps)(round.steps)
-        updates, rows = _updates(
-            round, config.average_updates_per_step, config.average_learning_starts, lambda own: own[owner].reservoir
-        )
+        updates, rows = _updates(round, config.average_updates_per_step, starts, lambda own: own[owner].reservoir)
         seed = fold(fold(round.seed, 1), owner)
         return learner.optimizer.fit(loss, round.local, updates=updates, seed=seed, learning_rate=rate) | {"rows": rows}
+
+
+def _views(games: GameBatch) -> int:
+    return min(games.num_views or _MOST_VIEWS, _MOST_VIEWS)
 
 
 def _optimizer(name: str) -> keras.Optimizer:
@@ -153,13 +173,13 @@ def _optimizer(name: str) -> keras.Optimizer:
 
 
 def _updates(
-    round: Round, per_step: float, starts: int, pick: Callable[[list[Memories]], Any]
+    round: Round, per_step: float, starts: Callable[[_Local], Tensor | int], pick: Callable[[list[Memories]], Any]
 ) -> tuple[Tensor, Tensor]:
     """The gradient steps that are due, which are none until a memory has `starts` rows, and its rows."""
 
     def fill(local: _Local) -> tuple[Tensor, Tensor]:
         memory = pick(local.memories)
-        needed = min(max(starts, 1), memory.capacity)
+        needed = tf.clip_by_value(tf.cast(starts(local), tf.int64), 1, memory.capacity)
         return tf.cast(memory.size, tf.float32), tf.cast(memory.size < needed, tf.float32)
 
     rows, lacking = round.local.mean(fill)

@@ -17,7 +17,10 @@ from tfrl.nfsp.networks import of_own_seat, outputs
 
 
 class AnticipatoryPlayers:
-    """The players of one batch of hands. The sequences have one entry for each seat, or one that all seats share."""
+    """The players of one batch of hands. The sequences have one entry for each seat, or one that all seats share.
+
+    Until a reservoir has `inherited_rows`, it is filled with the average policy's own draws.
+    """
 
     def __init__(
         self,
@@ -29,6 +32,7 @@ class AnticipatoryPlayers:
         anticipation: float,
         epsilon: Tensor,
         seed: Tensor,
+        inherited_rows: Tensor | int = 0,
     ) -> None:
         def advice(turn: Turn) -> tuple[Tensor, Tensor]:
             values = of_own_seat([outputs(each, turn) for each in best_responses], turn.player)
@@ -39,16 +43,20 @@ class AnticipatoryPlayers:
         self._responds = uniform([games.num_envs, games.num_players], seed) < anticipation
         self._memories = memories
         self._epsilon = epsilon
+        self._inheriting = [each.reservoir.seen < inherited_rows for each in memories]
 
     def act(self, record: Any, turn: Turn, live: Tensor, seed: Tensor) -> Tensor:
         draw_seed, explore_seed, reservoir_seed = split(seed, 3)
         best, logits = self._advice(record)
         responds = tf.gather(self._responds, turn.player, batch_dims=1)
+        noise = gumbel(uniform(logits.shape, draw_seed))
+        usual = sample_with(Categorical(logits, turn.action_mask), noise)
         # The reservoir gets the best action also when a random one is played, so exploring does not blur the average.
         for index, (memories, own) in enumerate(self._owners(turn.player)):
-            memories.add_choices(Choice(record, best), live & responds & own, fold(reservoir_seed, index))
-        distribution = Categorical(tf.where(responds[:, None], 0.0, logits), turn.action_mask)
-        drawn = sample_with(distribution, gumbel(uniform(logits.shape, draw_seed)))
+            inheriting = self._inheriting[index]
+            choice = Choice(record, tf.where(inheriting, usual, best))
+            memories.add_choices(choice, live & own & (responds | inheriting), fold(reservoir_seed, index))
+        drawn = sample_with(Categorical(tf.where(responds[:, None], 0.0, logits), turn.action_mask), noise)
         return tf.where(responds & (uniform(best.shape, explore_seed) >= self._epsilon), best, drawn)
 
     def observe(self, transitions: GameTransition, seat: Tensor, real: Tensor) -> None:
