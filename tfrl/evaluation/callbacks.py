@@ -1,5 +1,6 @@
 """Evaluating during training."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -77,10 +78,12 @@ class PeriodicEvaluation:
             return None
         same = {name: notes.get(name, trial[name]) == trial[name] for name in ("task", "episodes", "seed")}
         changes = differences(notes.get("task_parameters"), trial["task_parameters"])
-        self._best_is_of_other_task = not same["task"] or any(changes.values())
-        if all(same.values()) and not self._best_is_of_other_task:
+        if all(same.values()) and not any(changes.values()):
             return notes[SCORE]
         rescored = evaluate_and_describe(load_policy(self._best_path), self._task, self._episodes, self._seed)[0].mean
+        if math.isclose(rescored, notes[SCORE], rel_tol=1e-6):  # Whatever has changed is harmless.
+            return notes[SCORE]
+        self._best_is_of_other_task = not same["task"] or any(changes.values())
         return rescored if rescored > score else None
 
     def _export(self, policy: Policy, notes: dict[str, Any]) -> None:
