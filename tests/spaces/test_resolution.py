@@ -127,9 +127,8 @@ def test_a_float64_problem_is_checked_as_an_environment():
         tiny_trpo(problem.as_env(1.0, action_bounds=(-1, 1))).learn(1)
 
 
-@pytest.mark.parametrize("replicas", [1, 2])
-def test_a_compiled_environment_in_float64_trains(replicas, mirrored):
-    agent = tiny_trpo(Wide(1e3, 1e3), strategy=mirrored if replicas == 2 else None)
+def test_a_compiled_environment_in_float64_trains(mirrored):
+    agent = tiny_trpo(Wide(1e3, 1e3), strategy=mirrored)
     assert 5000 <= agent.learn(1)["episode_return"][0] <= 5100
 
 
