@@ -73,9 +73,9 @@ def test_a_version_1_study_goes_on_under_another_name():
 def test_a_study_scores_all_its_trials_alike():
     shutil.copytree(TESTS / "fixtures/study_v1", "old")
     with opened("old") as old, opened("new", f"{TINY} --seed 4") as new:
-        assert old.is_greedy and not new.is_greedy
+        assert old.deterministic is True and new.deterministic is None
     with opened("new", f"{TINY} --seed 5") as again:
-        assert again.evaluation_seed == 4 and not again.is_greedy
+        assert again.evaluation_seed == 4 and again.deterministic is None
 
 
 @pytest.mark.parametrize("url", [None, SHARED])

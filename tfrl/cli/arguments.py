@@ -58,7 +58,9 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     _add_task_args(evaluate.add_argument)
     _add_scoring(evaluate)
     evaluate.add_argument("--seed", type=int, default=0)
-    evaluate.add_argument("--info-keys", nargs="+", default=(), metavar="KEY", help="also print the means of these")
+    evaluate.add_argument(
+        "--info-keys", nargs="+", default=(), metavar="KEY", help="also print their last values and totals"
+    )
     evaluate.add_argument("--opponent", type=Path, help="in a game, the policy to play against (default: random play)")
     evaluate.add_argument("--video", type=Path, metavar="FOLDER", help="record the episodes of a Gymnasium task")
     evaluate.add_argument(
@@ -76,8 +78,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     export.add_argument("source", type=Path, help=_SOURCE)
     export.add_argument("target", type=Path, help="a folder, or a file that ends in .onnx or .tflite")
     export.add_argument("--task", help="module:factory, if a checkpoint asks for its control problem")
-    _add_acting(export)
     for each in (evaluate, export):
+        _add_acting(each)
         each.add_argument("--network", help="module:function, if a checkpoint asks for its layer")
 
     plot = _command(commands, "plot", "draw learning curves, with the spread over seeds")

@@ -27,12 +27,19 @@ class Row(NamedTuple):
     steps: int | None
 
 
+def rows_of(name: str, seeds: Sequence[dict[str, float]], steps: int | None) -> list[Row]:
+    """A row for each of the seeds' measures, of which the first is their score."""
+    return [Row(name, metric, [each[metric] for each in seeds], steps) for metric in seeds[0]]
+
+
 def summary(scores: Any) -> tuple[float, float, float]:
     """The interquartile mean and the ends of its 95% interval, which one score lacks."""
     scores = np.sort(scores)
     count = len(scores)
     middle = slice(count // 4, count - count // 4)
     mean = float(scores[middle].mean())
+    if np.isnan(scores).any():  # Sorting has put them last, where they would be trimmed.
+        return np.nan, np.nan, np.nan
     if count == 1:
         return mean, np.nan, np.nan
     if count < _BOOTSTRAP_SEEDS:

@@ -12,6 +12,7 @@ from matplotlib.ticker import EngFormatter
 
 from tfrl.cli.comparison import Row, print_table, save_figure, summary, write_csv
 from tfrl.cli.experiments import described, grouped, runs_in, unlikeness
+from tfrl.engine.reports import UNBIASED
 from tfrl.errors import suggestion
 from tfrl.runs.events import read_curves
 from tfrl.runs.progress import HEADLINES
@@ -28,6 +29,7 @@ class _Run:
     metric: str
     steps: np.ndarray
     values: np.ndarray
+    unbiased: dict[int, float]  # the metric by step on a sample that does not favour short episodes, if it has one
 
 
 def plot_runs(folders: Sequence[Path], metric: str | None, output: Path, csv: Path | None) -> None:
@@ -53,9 +55,7 @@ def plot_runs(folders: Sequence[Path], metric: str | None, output: Path, csv: Pa
             bands.append((steps, low, high, line.get_color()))
             axes.update_datalim([(steps[0], np.nanmin(values)), (steps[0], np.nanmax(values))])
             name = f"{seeds[0].settings['task']}: {label}"
-            common = int(min(run.steps[-1] for run in seeds))
-            at_common = [float(np.interp(common, run.steps, run.values)) for run in seeds]
-            table.append(Row(name, seeds[0].metric, at_common, common))
+            table.append(_last_row(name, seeds))
             columns_of_line = zip(steps, map(len, reached), middle, low, high, strict=True)
             points += [[name, seeds[0].metric, *each] for each in columns_of_line]
         axes.set_title(panel[0].settings["task"], parse_math=False)
@@ -86,7 +86,19 @@ def _read(folder: Path, metric: str | None) -> _Run:
     metric = metric or next((name for name in HEADLINES if name in curves), HEADLINES[0])
     if metric not in curves:
         raise ValueError(f"{folder} has not logged {metric!r}. {suggestion(metric, curves) if curves else ''}")
-    return _Run(folder, described(folder), metric, np.array(list(curves[metric])), np.array([*curves[metric].values()]))
+    steps, values = map(np.array, zip(*curves[metric].items(), strict=True))
+    return _Run(folder, described(folder), metric, steps, values, curves.get(UNBIASED + metric, {}))
+
+
+def _last_row(name: str, seeds: list[_Run]) -> Row:
+    """The seeds' values at the last step that all have reached."""
+    metric = seeds[0].metric
+    curves = [dict(zip(run.steps, run.values, strict=True)) for run in seeds]
+    if all(run.unbiased for run in seeds):
+        metric = UNBIASED + metric
+        curves = [run.unbiased for run in seeds]
+    step = int(min(map(max, curves)))
+    return Row(name, metric, [float(np.interp(step, list(each), list(each.values()))) for each in curves], step)
 
 
 def _same_panel(first: _Run, second: _Run) -> bool:

@@ -9,8 +9,8 @@ from typing import Any
 
 import tfrl
 from tfrl.cli.catalog import find_task, task_kind
-from tfrl.cli.comparison import Row, plot_table, print_table, require_plotting, summary, write_csv
-from tfrl.cli.scores import episode_count, print_score, score_of
+from tfrl.cli.comparison import plot_table, print_table, require_plotting, rows_of, summary, write_csv
+from tfrl.cli.scores import episode_count, measure, print_score
 from tfrl.cli.settings_files import recorded_task_args
 from tfrl.cli.stored import open_policy
 from tfrl.errors import missing_extra
@@ -26,8 +26,9 @@ def run(arguments: argparse.Namespace) -> None:
     hands = arguments.approximate_exploitability
     if hands and not policy.interface.players:
         raise ValueError("--approximate-exploitability is for policies that play games. Leave it out.")
-    keys = [key for word in arguments.info_keys for key in word.replace(",", " ").split()]
-    options = {"seed": arguments.seed, "opponent": _opponent(arguments), "info_keys": keys}
+    if hands and arguments.deterministic:
+        raise ValueError("--approximate-exploitability measures a policy that draws. Leave out --deterministic.")
+    options = _scoring(arguments)
     if arguments.video:
         with _recorder(task, arguments.video) as env:
             print_score(policy, env, episodes, **options)
@@ -46,8 +47,14 @@ def _open(source: Path, arguments: argparse.Namespace, for_gymnasium: dict[str, 
     return policy, task, episode_count(arguments.episodes, kind)
 
 
-def _opponent(arguments: argparse.Namespace) -> Any:
-    return arguments.opponent and open_policy(arguments.opponent, arguments.task, None, {})
+def _scoring(arguments: argparse.Namespace) -> dict[str, Any]:
+    """What the flags ask of `tfrl.evaluate`."""
+    return {
+        "seed": arguments.seed,
+        "opponent": arguments.opponent and open_policy(arguments.opponent, arguments.task, None, {}),
+        "info_keys": [key for word in arguments.info_keys for key in word.replace(",", " ").split()],
+        "deterministic": arguments.deterministic,
+    }
 
 
 def _holds_runs(source: Path) -> bool:
@@ -57,18 +64,22 @@ def _holds_runs(source: Path) -> bool:
 
 
 def _compare(arguments: argparse.Namespace) -> None:
-    for name in ("video", "info_keys", "approximate_exploitability"):
+    for name in ("video", "approximate_exploitability"):
         if getattr(arguments, name):
             raise ValueError(f"--{name.replace('_', '-')} is for one policy. Name one run, or leave it out.")
     if arguments.plot:
         require_plotting()
     experiments = _experiments(list(dict.fromkeys(arguments.sources)))
-    opponent = _opponent(arguments)
-    rows = []
+    options = _scoring(arguments)
+    scores = []
+    others = []
     for name, members in experiments.items():
-        scored = [score_of(*_open(each, arguments, {}), arguments.seed, opponent) for each in members]
+        measures = [measure(*_open(each, arguments, {}), **options) for each in members]
         steps = [settings["steps"] for settings in members.values() if "steps" in settings]
-        rows.append(Row(name, scored[0][0], [value for _, value in scored], min(steps, default=None)))
+        score, *rest = rows_of(name, measures, min(steps, default=None))
+        scores.append(score)
+        others += rest
+    rows = scores + others
     print_table(rows)
     if arguments.csv:
         lines = [
@@ -78,7 +89,7 @@ def _compare(arguments: argparse.Namespace) -> None:
         write_csv(arguments.csv, ["name", "seeds", "steps", "metric", "iqm", "low", "high", "scores"], lines)
         print(f"CSV:  {arguments.csv}")
     if arguments.plot:
-        plot_table(rows, arguments.plot)
+        plot_table(scores, arguments.plot)
         print(f"Plot: {arguments.plot}")
 
 

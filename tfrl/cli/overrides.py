@@ -49,6 +49,11 @@ class Plan:
         """Whether a higher return is what makes a policy better, which in a game it is not."""
         return not isinstance(self.config, GameConfig)
 
+    @property
+    def info_keys(self) -> tuple[str, ...]:
+        """The user's own measures, which only an environment has."""
+        return getattr(self.config, "info_keys", ())
+
     def scored_task(self) -> Any:
         """The task to evaluate on, which for a compiled twin is Gymnasium's."""
         return find_task(type(self.config), self.task, self.task_args)

@@ -1,14 +1,19 @@
-"""Scoring a policy, in words or as one number."""
+"""Scoring a policy, in words or as numbers."""
 
 import contextlib
 import math
 import statistics
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 import tfrl
 from tfrl.agent.config import Config, GameConfig
 from tfrl.settings import Count, checked
+
+if TYPE_CHECKING:
+    from tfrl.evaluation.episodes import Evaluation
 
 
 def episode_count(given: int | None, kind: type[Config]) -> int:
@@ -16,33 +21,83 @@ def episode_count(given: int | None, kind: type[Config]) -> int:
     return (2000 if issubclass(kind, GameConfig) else 20) if given is None else checked("--episodes", given, Count)
 
 
-def score_of(policy: Any, task: Any, episodes: int, seed: int, opponent: Any = None) -> tuple[str, float]:
-    """The name and the value of a score: the exploitability if it can be worked out, and else the mean return."""
-    if opponent is None and (exact := _exploitability(policy, task)) is not None:
-        return "exploitability", exact
-    return "return", tfrl.evaluate(policy, task, episodes=episodes, seed=seed, opponent=opponent).mean
+def measure(
+    policy: Any,
+    task: Any,
+    episodes: int,
+    seed: int,
+    *,
+    opponent: Any = None,
+    info_keys: Sequence[str] = (),
+    deterministic: bool | None = None,
+) -> dict[str, float]:
+    """A policy's means by name. The first is its score: the exploitability if that is known, and else the return."""
+    if opponent is None and not info_keys and (exact := _exploitability(policy, task, deterministic)) is not None:
+        return {"exploitability": exact}
+    result = tfrl.evaluate(
+        policy, task, episodes=episodes, seed=seed, opponent=opponent, info_keys=info_keys, deterministic=deterministic
+    )
+    measures = {"return": result.mean}
+    if result.violation is not None:
+        measures["violation"] = float(result.violation.mean())
+    for name, values in _info_values(result).items():
+        measures[name] = statistics.fmean(values or [math.nan])
+    return measures
+
+
+def in_words(measures: dict[str, float]) -> str:
+    """What `measure` gave, on one line."""
+    return ", ".join(f"{name} {value:.5g}" for name, value in measures.items())
 
 
 def print_score(
-    policy: Any, task: Any, episodes: int, *, seed: int, opponent: Any = None, info_keys: Sequence[str] = ()
+    policy: Any,
+    task: Any,
+    episodes: int,
+    *,
+    seed: int,
+    opponent: Any = None,
+    info_keys: Sequence[str] = (),
+    deterministic: bool | None = None,
 ) -> None:
     """Evaluates a policy, in a game also by its exploitability if the game is small enough."""
-    result = tfrl.evaluate(policy, task, episodes=episodes, seed=seed, opponent=opponent, info_keys=info_keys)
+    result = tfrl.evaluate(
+        policy, task, episodes=episodes, seed=seed, opponent=opponent, info_keys=info_keys, deterministic=deterministic
+    )
     if not policy.interface.players:
-        print(f"Score:  {result.mean:.5g} (standard deviation {result.std:.3g} over {episodes} episodes)")
-        for key, values in result.info.items():
-            given = [each for each in values if not math.isnan(each)]
-            print(f"info/{key}: {statistics.fmean(given or [math.nan]):.5g} (mean over {len(given)} episodes)")
+        is_greedy = policy.deterministic if deterministic is None else deterministic
+        way = ", with drawn actions" if policy.interface.stochastic and not is_greedy else ""
+        print(f"Score:  {result.mean:.5g} (standard deviation {result.std:.3g} over {episodes} episodes{way})")
+        _print_measures(result)
         return
     low, high = result.confidence_interval
     rival = "the opponent" if opponent else "random play"
     print(f"Score:  {result.mean:.4g} a hand against {rival} (95% interval {low:.3g} to {high:.3g}, {episodes} hands)")
-    if (exact := _exploitability(policy, task)) is not None:
+    if (exact := _exploitability(policy, task, deterministic)) is not None:
         print(f"Exploitability: {exact:.4g}")
 
 
-def _exploitability(policy: Any, task: Any) -> float | None:
-    if policy.interface.players:
+def _print_measures(result: "Evaluation") -> None:
+    if result.violation is not None:
+        violation = result.violation
+        broken = f"above 0 in {np.count_nonzero(violation > 0)} of {len(violation)} episodes"
+        print(f"Violation: {violation.mean():.5g} (at most {violation.max():.5g}, {broken})")
+    for name, values in _info_values(result).items():
+        print(f"{name}: {statistics.fmean(values or [math.nan]):.5g} (mean over {len(values)} episodes)")
+
+
+def _info_values(result: "Evaluation") -> dict[str, list[float]]:
+    """Each info key's last values and totals, of the episodes that have one."""
+    arrays = {}
+    for key in result.info:
+        arrays[f"info/{key}"] = result.info[key]
+        arrays[f"total/{key}"] = result.totals[key]
+    return {name: values[~np.isnan(values)].tolist() for name, values in arrays.items()}
+
+
+def _exploitability(policy: Any, task: Any, deterministic: bool | None) -> float | None:
+    """It is worked out from the policy's probabilities, so it says nothing of greedy play."""
+    if policy.interface.players and not deterministic:
         with contextlib.suppress(ValueError, TypeError):  # The game is too large, or cannot be enumerated.
             return tfrl.exploitability(policy, task)
     return None

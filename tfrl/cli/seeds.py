@@ -4,15 +4,14 @@ import argparse
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from tqdm.auto import tqdm
 
-from tfrl.cli.comparison import Row, print_table
+from tfrl.cli.comparison import Row, print_table, rows_of
 from tfrl.cli.jobs import News, open_jobs
 from tfrl.cli.overrides import Plan, make_plan
 from tfrl.cli.process import load_tensorflow
-from tfrl.cli.scores import score_of
+from tfrl.cli.scores import in_words, measure
 from tfrl.cli.training import new_agent, train
 
 
@@ -32,7 +31,7 @@ def run_seeds(arguments: argparse.Namespace) -> int:
         if not plan.resumes:
             print(f"Seed {seed} starts from {plan.origin}.")
     steps = dict.fromkeys(seeds, 0)
-    scores: dict[int, tuple[str, float]] = {}
+    scores: dict[int, dict[str, float]] = {}
     total = sum(plan.steps for plan in plans.values())
     with (
         open_jobs(arguments.jobs, tracebacks=arguments.traceback) as jobs,
@@ -43,8 +42,8 @@ def run_seeds(arguments: argparse.Namespace) -> int:
                 steps[seed] = value
                 bar.update(sum(min(steps[each], plans[each].steps) for each in seeds) - bar.n)
             elif kind is News.DONE:
-                *scores[seed], devices = value
-                bar.write(f"Seed {seed}: {value[0]} {value[1]:.5g} after {steps[seed]:,} steps on {devices}")
+                scores[seed], devices = value
+                bar.write(f"Seed {seed}: {in_words(scores[seed])} after {steps[seed]:,} steps on {devices}")
             elif kind is News.FAILED:
                 bar.write(f"tfrl: seed {seed} failed. {value}", sys.stderr)
         code = jobs.interruption_code
@@ -59,24 +58,25 @@ def run_seeds(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _rows(folder: Path, scores: dict[Path, tuple[str, float]]) -> list[Row]:
-    """One row, unless earlier commands have left the runs unlike."""
+def _rows(folder: Path, scores: dict[Path, dict[str, float]]) -> list[Row]:
+    """The runs are pooled, unless earlier commands have left them unlike."""
     load_tensorflow()
     from tfrl.cli.experiments import described, pools
 
     runs = {run: described(run) for run in scores}
     rows = []
     for name, members in pools(runs, folder).items():
-        metrics, values = zip(*(scores[run] for run in members), strict=True)
-        rows.append(Row(name, metrics[0], values, min(runs[run].get("steps", 0) for run in members)))
+        steps = min(runs[run].get("steps", 0) for run in members)
+        rows += rows_of(name, [scores[run] for run in members], steps)
     return rows
 
 
-def _train_seed(report: Callable[[int], None], plan: Plan) -> tuple[Any, ...]:
+def _train_seed(report: Callable[[int], None], plan: Plan) -> tuple[dict[str, float], str]:
     from tfrl.agent.access import devices_of
 
     with new_agent(plan) as agent:
         train(agent, plan, [lambda _, metrics: report(int(metrics["steps"]))], progress=False)
     report(agent.steps)
     agent.policy.export(plan.run_dir / "export")
-    return *score_of(agent.policy, plan.scored_task(), plan.episodes, plan.seed), devices_of(agent)
+    measures = measure(agent.policy, plan.scored_task(), plan.episodes, plan.seed, info_keys=plan.info_keys)
+    return measures, devices_of(agent)

@@ -55,7 +55,7 @@ class Study:
     Attributes:
         config: The settings that are not tuned.
         evaluation_seed: Chooses the episodes on which all trials are scored.
-        is_greedy: Whether its scores are of greedy actions, and not of each policy's own way. All must be alike.
+        deterministic: For `evaluate`. A study that began by scoring greedy actions goes on so, to compare like trials.
     """
 
     def __init__(self, plan: Plan, agent: str, url: str | None) -> None:
@@ -75,7 +75,8 @@ class Study:
             if self.recall(_EVALUATION_SEED) is None:
                 self.keep(_EVALUATION_SEED, plan.seed)
             self.evaluation_seed: int = self.recall(_EVALUATION_SEED)
-            self.is_greedy = plan.returns_score and not self.recall(_OWN_WAY)
+            is_greedy = plan.returns_score and not self.recall(_OWN_WAY)
+            self.deterministic = True if is_greedy else None
 
     def ended(self) -> list[FrozenTrial]:
         """The trials that came to an end by themselves, or were pruned."""

@@ -8,10 +8,11 @@ from typing import Any
 
 import tfrl
 from tfrl.cli.local_cluster import follow_launcher, run_local_cluster
-from tfrl.cli.overrides import make_plan
+from tfrl.cli.overrides import Plan, make_plan
 from tfrl.cli.process import load_tensorflow
-from tfrl.cli.scores import print_score, score_of
+from tfrl.cli.scores import in_words, measure, print_score
 from tfrl.cli.training import choose_kernels, new_agent, train
+from tfrl.storage.folders import stored_format
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -42,24 +43,31 @@ def run(arguments: argparse.Namespace) -> int:
             watch = shlex.join(["tensorboard", "--logdir", str(run_dir)])
             print(f"Compiling for {devices_of(agent)} first. Watch the run with: {watch}", flush=True)
         try:
-            best = train(agent, plan)
+            train(agent, plan)
         except (KeyboardInterrupt, SystemExit):
             print(f"Stopped at step {agent.steps:,}. The same command resumes the run.", file=sys.stderr)
             raise
     if chief:
         agent.policy.export(run_dir / "export")
-        keys = getattr(plan.config, "info_keys", ())
-        print_score(agent.policy, plan.scored_task(), plan.episodes, seed=plan.seed, info_keys=keys)
+        print_score(agent.policy, plan.scored_task(), plan.episodes, seed=plan.seed, info_keys=plan.info_keys)
         print(f"Run:    {run_dir} ({agent.steps:,} steps)\nExport: {run_dir / 'export'}")
-        if best is not None:
-            # Its score during training is flattered, since that chose it.
-            name, score = score_of(tfrl.load_policy(run_dir / "best"), plan.scored_task(), plan.episodes, plan.seed)
-            print(f"Best:   {run_dir / 'best'} ({name} {score:.5g})")
-        elif plan.eval_every:
-            print(
-                f"tfrl: the run ended before an evaluation was due, every {plan.eval_every:,} steps.", file=sys.stderr
-            )
+        if plan.eval_every:
+            _print_best(agent.policy.trained_by, plan)
     return 0
+
+
+def _print_best(trained_by: dict[str, Any], plan: Plan) -> None:
+    from tfrl.policies.export import EXPORT
+    from tfrl.storage.lineage import SCORE, exported_by
+
+    path = plan.run_dir / "best"
+    notes = EXPORT.open(path)[1]["notes"] if stored_format(path) == EXPORT.name else {}
+    if not (SCORE in notes and exported_by(trained_by, notes)):
+        print(f"tfrl: the run ended before an evaluation was due, every {plan.eval_every:,} steps.", file=sys.stderr)
+        return
+    # Its score during training is flattered, since that chose it.
+    measures = measure(tfrl.load_policy(path), plan.scored_task(), plan.episodes, plan.seed, info_keys=plan.info_keys)
+    print(f"Best:   {path} ({in_words(measures)})")
 
 
 def _saved_steps(run_dir: Path) -> int:

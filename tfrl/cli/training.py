@@ -35,18 +35,15 @@ def new_agent(plan: Plan, strategy: Any = None) -> Any:
     return agent
 
 
-def train(agent: Any, plan: Plan, callbacks: Sequence[Any] = (), *, progress: bool | None = None) -> float | None:
-    """Trains or resumes in the plan's folder. If it evaluates on the way, it returns the best score."""
+def train(agent: Any, plan: Plan, callbacks: Sequence[Any] = (), *, progress: bool | None = None) -> None:
+    """Trains or resumes in the plan's folder."""
     callbacks = [functools.partial(_note_inherited, plan.config), *callbacks]
-    evaluation = None
     if plan.eval_every:
         options: dict[str, Any] = {"episodes": plan.episodes, "seed": _EVALUATION_SEED, "every": plan.eval_every}
-        evaluation = tfrl.PeriodicEvaluation(plan.scored_task(), best_path=plan.run_dir / "best", **options)
-        callbacks.append(evaluation)
+        callbacks.append(tfrl.PeriodicEvaluation(plan.scored_task(), best_path=plan.run_dir / "best", **options))
     if plan.stop_at is not None:
         callbacks.append(tfrl.StopAtScore(plan.stop_at))
     agent.learn(plan.steps, run_dir=plan.run_dir, callbacks=callbacks, progress=progress)
-    return evaluation.best_score if evaluation else None
 
 
 def _note_inherited(asked: Any, agent: Any, metrics: dict[str, float]) -> None:

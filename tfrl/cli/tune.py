@@ -13,7 +13,7 @@ import tfrl
 from tfrl.cli.comparison import Row, print_table, summary
 from tfrl.cli.jobs import Jobs, News, open_jobs
 from tfrl.cli.overrides import Plan, make_plan
-from tfrl.cli.scores import score_of
+from tfrl.cli.scores import measure
 from tfrl.cli.settings_files import as_toml
 from tfrl.cli.training import new_agent
 from tfrl.errors import missing_extra
@@ -94,7 +94,7 @@ def _search(study: "Study", space: "SearchSpace", jobs: Jobs, plan: Plan, wanted
         if jobs.has_room and (trial := study.ask(wanted, space.distributions)):
             try:
                 own = dataclasses.replace(plan, config=space.config(trial.params), seed=plan.seed + trial.number)
-                jobs.start(trial, _train, own, study.evaluation_seed, _STAGES)
+                jobs.start(trial, _train, own, study.evaluation_seed, study.deterministic, _STAGES)
             except ValueError as error:
                 end(trial, TrialState.FAIL, f"failed. {error}")
         elif not jobs.running:
@@ -124,7 +124,7 @@ def _measure(study: "Study", jobs: Jobs, name: str, plan: Plan, count: int) -> R
     for key, seed in lacking.items():
         # Episode i starts from the evaluation's seed plus i, so these share no episode.
         evaluation_seed = seed * plan.episodes % _SEED_RANGE
-        work[key] = (_train, dataclasses.replace(plan, seed=seed), evaluation_seed, 1)
+        work[key] = (_train, dataclasses.replace(plan, seed=seed), evaluation_seed, study.deterministic, 1)
     _results(jobs, work, study.keep)
     return Row(name, "return" if plan.returns_score else "-exploitability", list(map(study.recall, seeds)), plan.steps)
 
@@ -144,17 +144,26 @@ def _try_out(report: Any, plan: Plan) -> None:
     new_agent(plan).close()
 
 
-def _train(report: Callable[[tuple[float, int]], None], plan: Plan, evaluation_seed: int, stages: int) -> float:
+def _train(
+    report: Callable[[tuple[float, int]], None],
+    plan: Plan,
+    evaluation_seed: int,
+    deterministic: bool | None,
+    stages: int,
+) -> float:
     """The final score, of which more is better. Those after the earlier stages are reported."""
     task = plan.scored_task()
     with new_agent(plan) as agent:
         for stage in range(1, stages + 1):
             if (steps := -(-plan.steps * stage // stages)) > agent.steps:
                 agent.learn(steps, progress=False)
-            name, score = score_of(agent.policy, task, plan.episodes, evaluation_seed)
-            if not plan.returns_score:
-                exact = name == "exploitability"
-                score = -(score if exact else tfrl.approximate_exploitability(agent.policy, task).mean)
+            measures = measure(agent.policy, task, plan.episodes, evaluation_seed, deterministic=deterministic)
+            if plan.returns_score:
+                score = measures["return"]
+            elif "exploitability" in measures:
+                score = -measures["exploitability"]
+            else:
+                score = -tfrl.approximate_exploitability(agent.policy, task).mean
             if stage < stages:
                 report((score, stage))
     return score
