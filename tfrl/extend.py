@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tfrl.agent.env_agent import EnvAgent
     from tfrl.agent.game_agent import GameAgent
     from tfrl.agent.problem_agent import ProblemAgent
+    from tfrl.agent.replay_agent import ReplayAgent
     from tfrl.agent.task_spec import TaskSpec
     from tfrl.agent.trainer import TargetNetwork, Trainer
     from tfrl.collection.rollout import Transition
@@ -38,6 +39,7 @@ __all__ = [
     "ProblemAgent",
     "ProblemConfig",
     "Range",
+    "ReplayAgent",
     "RewardNormalizer",
     "Round",
     "Schedule",
@@ -55,6 +57,7 @@ __getattr__ = lazy_attributes(
         "tfrl.agent.env_agent": ["EnvAgent"],
         "tfrl.agent.game_agent": ["GameAgent"],
         "tfrl.agent.problem_agent": ["ProblemAgent"],
+        "tfrl.agent.replay_agent": ["ReplayAgent"],
         "tfrl.agent.task_spec": ["TaskSpec"],
         "tfrl.agent.trainer": ["TargetNetwork", "Trainer"],
         "tfrl.collection.rollout": ["Transition"],

@@ -59,7 +59,7 @@ def test_a_mean_of_nothing_is_nan_and_fractions_of_updates_carry_over(eager):
     [
         (lambda: reporting(lambda _: None), "must return a dict"),
         (lambda: reporting(lambda _: {"pair": tf.ones(2)}), r"pair.*shape \(2,\)"),
-        (lambda: reporting(lambda _: dict.fromkeys(map(str, range(200)), 1.0)), "too many metrics"),
+        (lambda: reporting(lambda _: dict.fromkeys(map(str, range(600)), 1.0)), "too many metrics"),
         (lambda: reporting(dict, {}), "would lack variables of the policy's model"),
         (lambda: reporting(dict, choices=tf.constant([0])), r"must return int32 \[1, 1\], not int32 \(1,\)"),
         (lambda: reporting(dict, {"rate": 0.1}), "rate is a float"),

@@ -1,8 +1,11 @@
+import gc
 import sys
+import tracemalloc
 
 import gymnasium
 import numpy as np
 import pytest
+from gymnasium import spaces
 from support.agents import tiny_trpo
 from support.tasks import ORDER_MASK, Counter, Shop, at_step
 
@@ -87,3 +90,58 @@ def test_a_minari_dataset_is_read_row_for_row(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "minari", None)
     with pytest.raises(ImportError, match=r"\.\[minari\]"):
         tfrl.from_minari(dataset)
+
+
+class Mission(gymnasium.Env):
+    observation_space = spaces.Dict({"image": spaces.Box(0, 255, (32, 32, 3), np.uint8), "mission": spaces.Text(9)})
+    action_space = spaces.MultiDiscrete([2, 3])
+
+    def reset(self, *, seed=None, options=None):
+        return self.step(None)[::4]
+
+    def step(self, action):
+        observation = {"image": np.full((32, 32, 3), 7, np.uint8), "mission": "go"}
+        return observation, 1.0, True, False, {"action_mask": (np.int8([1, 0]), np.int8([1, 1, 0]))}
+
+
+@pytest.mark.filterwarnings("ignore:.*set to None", "ignore:.*env_spec")
+@pytest.mark.parametrize("jpeg", [True, False])
+def test_a_minari_dataset_with_text_tuples_of_masks_and_jpeg(tmp_path, monkeypatch, recwarn, jpeg):
+    import minari
+
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    env = minari.DataCollector(Mission(), record_infos=True, jpeg_encoding=jpeg)
+    env.reset()
+    env.step(np.array([0, 1]))
+    dataset = env.create_dataset("mission/test-v0")
+    with pytest.raises(TypeError, match=r"leave_out=\['mission'\]"):
+        tfrl.from_minari(dataset)
+    with pytest.raises(ValueError, match="'mision', which is no key"):
+        tfrl.from_minari(dataset, leave_out=["mision"])
+    log = tfrl.from_minari(dataset, leave_out=["mission"])
+    assert log["action_mask"].tolist() == [[True, False, True, True, False]]
+    assert any("observation_image as JPEG" in str(each.message) for each in recwarn) == jpeg
+
+
+def test_a_policys_draws_follow_the_seed():
+    policy = tiny_trpo(Counter).policy
+    policy.own_way = lambda: False
+    first, again, other = (tfrl.collect(Counter, policy, steps=30, seed=seed)["action"] for seed in (0, 0, 1))
+    assert (first == again).all() and (first != other).any()
+
+
+def test_a_step_takes_little_more_memory_than_its_row():
+    held = []
+
+    def rule(observation):
+        if len(held) in (199, 399):
+            gc.collect()
+        held.append(tracemalloc.get_traced_memory()[0])
+        return 0
+
+    tracemalloc.start()
+    try:
+        tfrl.collect(Counter, rule, steps=400)
+    finally:
+        tracemalloc.stop()
+    assert held[399] - held[199] < 200 * 1000

@@ -100,14 +100,29 @@ def test_every_truncation_is_detected(saved, tmp_path):
             Memory.load(tmp_path / "cut.npz")
 
 
+def first_rows(path):
+    with memory_file.reading(path, 2) as file:
+        return file.header, list(file.chunks()), file.masses
+
+
+def test_a_file_is_read_a_chunk_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(memory_file, "_CHUNK_BYTES", 12)
+    for kind in (Memory, PrioritizedMemory, Reservoir):
+        memory = filled(kind)
+        memory.save(tmp_path / "rows.npz")
+        np.testing.assert_equal(kind.load(tmp_path / "rows.npz")[:], memory[:])
+    with memory_file.reading(tmp_path / "rows.npz", None) as file:
+        assert [len(each["number"]) for each in file.chunks()] == [2, 2, 1]
+
+
 def test_no_flipped_bit_changes_what_is_read(saved, tmp_path):
-    data, original, refused = saved.read_bytes(), memory_file.read(saved, 2), 0
+    data, original, refused = saved.read_bytes(), first_rows(saved), 0
     for position in range(len(data)):
         damaged = bytearray(data)
         damaged[position] ^= 1 << position % 8
         (tmp_path / "flipped.npz").write_bytes(damaged)
         try:  # Some bytes of a zip file, such as its dates, mean nothing.
-            np.testing.assert_equal(tuple(memory_file.read(tmp_path / "flipped.npz", 2)), tuple(original))
+            np.testing.assert_equal(first_rows(tmp_path / "flipped.npz"), original)
         except CheckpointError:
             refused += 1
     assert refused > len(data) / 2

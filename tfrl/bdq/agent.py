@@ -7,18 +7,19 @@ import warnings
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl import Memory, RunningNormalizer
 from tfrl.bdq.config import BDQConfig
 from tfrl.bdq.exploration import Explorer, Noise, epsilon
-from tfrl.bdq.network import q_network
+from tfrl.bdq.network import q_network, with_values_mapped
 from tfrl.bdq.replay import Replay, Sample, SequenceReplay, n_step_transitions, prioritize
 from tfrl.extend import (
     Distributed,
-    EnvAgent,
     Parts,
+    ReplayAgent,
     RewardNormalizer,
     Round,
     Schedule,
@@ -29,19 +30,31 @@ from tfrl.extend import (
 )
 from tfrl.math.q_learning import greedy_value, td_target
 from tfrl.math.tensors import entries
+from tfrl.replay.preloaded import PreloadedRows
 from tfrl.settings import Count, checked
 
 _IMITATION_RATE = 2e-3
-_ADDED_LATER = ("experience/rows/extra_return_steps", "experience/rows/demonstrated", "logged_steps", "imitated_steps")
+_ADDED_LATER = (
+    "experience/rows/extra_return_steps",
+    "experience/rows/demonstrated",
+    "experience/rows/action_mask",
+    "logged_steps",
+    "imitated_steps",
+)
 
 
 @dataclasses.dataclass
 class _Local:
     explorer: Explorer
     experience: Any  # a Replay, or with recurrence a SequenceReplay
+    preloaded_rows: PreloadedRows = dataclasses.field(default_factory=PreloadedRows)
+
+    @property
+    def memory(self) -> Memory:
+        return self.experience.memory
 
 
-class BDQ(EnvAgent[BDQConfig]):
+class BDQ(ReplayAgent[BDQConfig]):
     """Q-learning with a branch for each dimension of the action (Tavakoli et al. 2018).
 
     The task is a Gymnasium id, a function that returns an environment, a `gymnasium.Env`, a `VectorEnv`, or a compiled
@@ -59,7 +72,7 @@ class BDQ(EnvAgent[BDQConfig]):
 
     def preload(self, memory: Memory) -> None:
         """Adds logged steps to the replay memory. They count towards `learning_starts`, but not towards `steps`."""
-        self._study(self._load, memory, room=self.config.memory_capacity)
+        self._preload(self._load, memory)
 
     def imitate(self, memory: Memory, updates: int = 5_000) -> dict[str, float]:
         """Preloads a log, and copies its actions by so many gradient steps. Returns mean metrics.
@@ -67,7 +80,8 @@ class BDQ(EnvAgent[BDQConfig]):
         For as long as its rows stay in the replay memory, training goes on copying them (Hester et al. 2018).
         """
         copy = functools.partial(self._copy, checked("updates", updates, Count))
-        return self._study(copy, memory, room=self.config.memory_capacity)
+        self._preload(self._load_demonstrated, memory, demonstrated=True)
+        return self._study(copy, memory)
 
     def build(self, spec: TaskSpec) -> Parts:
         config = self.config
@@ -110,8 +124,9 @@ class BDQ(EnvAgent[BDQConfig]):
             "reward_normalizer": self._reward_normalizer,
             "reward_scaler": self._reward_scaler,
         }
-        model = keras.Model(self._q.input, self._in_task_units(self._q.output), name="q")
-        policy = spec.policy(model, self._encoder, stochastic=False)
+        ranking = self._reward_normalizer(self._q.output) if self._reward_normalizer else self._q.output
+        policy = spec.policy(keras.Model(self._q.input, ranking, name="q"), self._encoder, stochastic=False)
+        policy.shown_model = with_values_mapped(policy.acting_model, self._ranking_in_task_units)
         return Parts(policy, state, added_later=_ADDED_LATER)
 
     def build_local(self, num_envs: int, rollout_length: int) -> _Local:
@@ -158,6 +173,14 @@ class BDQ(EnvAgent[BDQConfig]):
     def _starts_skilled(self) -> None:
         self._imitated.assign(1)
 
+    def _stored_observations(self, local: _Local) -> list[np.ndarray]:
+        return local.experience.observations()
+
+    def _logged_count(self) -> int:
+        # The counter is each device's mean, rounded down.
+        mean = int(self._logged.numpy())
+        return mean and (mean + 1) * self._replicas.count - 1
+
     def _remember(self, data: Distributed[Transition], round: Round, **marks: bool) -> None:
         if limit := self.config.reward_clip:
             data = data.map(lambda steps: steps._replace(reward=tf.clip_by_value(steps.reward, -limit, limit)))
@@ -176,27 +199,46 @@ class BDQ(EnvAgent[BDQConfig]):
             counter.assign_add(count)
         return {}
 
+    def _load_demonstrated(self, data: Distributed[Transition], round: Round) -> dict[str, Any]:
+        return self._load(data, round, demonstrated=True)
+
     def _copy(self, updates: int, data: Distributed[Transition], round: Round) -> dict[str, Any]:
-        self._load(data, round, demonstrated=True)
         self._encoder.settle(data)
+        # Where masks force a choice, its return would pull against the teacher's preference in the same state.
+        loss = functools.partial(self._loss, ranks_by_return=not self._spec.masked)
         return self._trainer.fit(
-            self._loss, round.local, updates=updates, seed=round.seed, learning_rate=_IMITATION_RATE, anneal=True
+            loss, round.local, updates=updates, seed=round.seed, learning_rate=_IMITATION_RATE, anneal=True
         )
 
-    def _loss(self, local: _Local, seed: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        """The mean over branches of the squared TD errors of a sample, which gets its new priorities on the way."""
+    def _loss(self, local: _Local, seed: Tensor, *, ranks_by_return: bool = True) -> tuple[Tensor, dict[str, Tensor]]:
+        """The mean over branches of the squared TD errors of a sample, which gets its new priorities on the way.
+
+        Without `ranks_by_return`, those errors move all of a state's values alike.
+        """
         sample = local.experience.sample(self.config.batch_size, seed)
         targets = self._targets(sample)
         values = self._padded_q(self._encoder(sample.observation), training=False)
         chosen = entries(values, sample.action)
-        errors = self._errors(targets, chosen)
+        errors = self._errors(targets, chosen if ranks_by_return else self._through_state_value(chosen, values))
         # Absolute errors, since those of opposite sign must not cancel.
         prioritize(local.experience.memory, sample.slot, tf.reduce_sum(tf.abs(errors), axis=-1))
-        # The cross-entropy of a demonstrated choice, with the values as logits.
-        lead = tf.reduce_logsumexp(tf.where(self._spec.actions.legal(), values, -1e30), axis=-1) - chosen
+        # The cross-entropy of a demonstrated choice among those that were legal, with the values as logits.
+        lead = tf.reduce_logsumexp(tf.where(self._legal(sample.action_mask), values, -1e30), axis=-1) - chosen
         losses = tf.square(errors) + tf.where(tf.reshape(sample.demonstrated, [-1, 1]), lead, 0)
         loss = tf.reduce_mean(sample.weight * tf.reduce_mean(losses, axis=-1))
         return loss, {"q_value": self._in_task_units(tf.reduce_mean(chosen))}
+
+    def _through_state_value(self, chosen: Tensor, values: Tensor) -> Tensor:
+        """`chosen`, with a gradient that reaches only the state's value: the mean of a branch's real choices."""
+        actions = self._spec.actions
+        state_value = tf.reduce_sum(tf.where(actions.legal(), values, 0), axis=-1) / np.float32(actions.sizes)
+        return state_value + tf.stop_gradient(chosen - state_value)
+
+    def _legal(self, mask: Tensor | None) -> Tensor:
+        """The choices that a stored mask allows. In a branch where it allows none, there was no mask, and all count."""
+        actions = self._spec.actions
+        legal = actions.legal(mask)
+        return legal | (actions.legal() & ~tf.reduce_any(legal, axis=-1, keepdims=True))
 
     def _sequence_loss(self, local: _Local, seed: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """The same over sequences, each from its stored state and after a burn-in (Kapturowski et al. 2019)."""
@@ -241,9 +283,8 @@ class BDQ(EnvAgent[BDQConfig]):
         """The mean over branches of the value of the best legal choice, [batch]."""
         actions = self._spec.actions
         values = actions.pad(self._target_model(target_features, training=False))
-        legal = actions.legal(mask)
         # The step that meets a time limit need not come with a mask, but it must bootstrap.
-        legal |= actions.legal() & ~tf.reduce_any(legal, axis=-1, keepdims=True)
+        legal = self._legal(mask)
         double = self.config.double_q and self._target
 
         def best(values: Tensor, chooser: Tensor | None = None) -> Tensor:
@@ -270,5 +311,13 @@ class BDQ(EnvAgent[BDQConfig]):
     def _sequence_count(self) -> int:
         return math.ceil(self.config.batch_size / self.config.sequence_length)
 
-    def _in_task_units(self, values: Any) -> Any:
-        return self._reward_normalizer(values) if self._reward_normalizer else values
+    def _in_task_units(self, values: Tensor) -> Tensor:
+        return self._ranking_in_task_units(self._reward_normalizer(values) if self._reward_normalizer else values)
+
+    def _ranking_in_task_units(self, values: Tensor) -> Tensor:
+        """The values by which the policy ranks its choices, as discounted sums of the task's rewards."""
+        if self._reward_normalizer:
+            return values + self._reward_normalizer.omitted_offset()
+        if self._reward_scaler:
+            return values / self._reward_scaler(tf.ones([]))
+        return values

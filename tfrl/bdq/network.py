@@ -40,6 +40,13 @@ def q_network(spec: TaskSpec, encoder: keras.Layer, config: BDQConfig) -> QNetwo
     return QNetwork(*(keras.Model(features, each, name=name) for name, each in outputs.items()))
 
 
+def with_values_mapped(model: keras.Model, function: Callable[[Tensor], Tensor]) -> keras.Model:
+    """A policy's model, with the same variables, whose values pass through `function`. A recurrent state does not."""
+    values, *state = model.outputs
+    outputs = [_apply(function, values, values.shape[1:]), *state]
+    return keras.Model(model.input, tf.nest.pack_sequence_as(model.output, outputs), name=model.name)
+
+
 def dueling_values(value: Tensor, advantages: Tensor, real: Tensor) -> Tensor:
     """Q = V + A - mean(A), with each branch's mean taken over its real choices.
 

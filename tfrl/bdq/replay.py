@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
@@ -24,6 +25,7 @@ class Sample(NamedTuple):
     reward: Tensor
     next_observation: tuple[Tensor, ...]
     terminated: Tensor
+    action_mask: Tensor | None = None  # All false in rows that were stored without it.
     next_action_mask: Tensor | None = None
     extra_return_steps: Tensor | int = 0  # those that the reward covers beyond the first
     demonstrated: Tensor | bool = False
@@ -37,6 +39,8 @@ class Replay:
     def __init__(self, spec: TaskSpec, config: BDQConfig) -> None:
         self._names, fields = _fields(spec)
         fields["demonstrated"] = tf.TensorSpec([], tf.bool)
+        if spec.masked:
+            fields["action_mask"] = fields["next_action_mask"]
         if config.return_steps > 1:
             fields["extra_return_steps"] = tf.TensorSpec([], tf.uint8)
         self.memory = _memory(fields, config, Memory, PrioritizedMemory)
@@ -50,6 +54,10 @@ class Replay:
         rows["demonstrated"] = tf.fill(extra.shape, demonstrated)
         rows |= to_fields(self._names, [steps.observation, steps.next_observation])
         self.memory.add({name: rows[name] for name in self.memory.fields}, where=steps.valid)
+
+    def observations(self) -> list[np.ndarray]:
+        """The leaves of all rows' observations."""
+        return [self.memory[name] for name in self._names[0]]
 
     def sample(self, count: int, seed: Tensor) -> Sample:
         rows = self.memory.sample(count, seed)

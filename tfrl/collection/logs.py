@@ -1,30 +1,29 @@
 """Making a log: by playing a task, or from a Minari dataset."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
+from tfrl.collection.minari import read_dataset
 from tfrl.envs.batches import EnvBatch
 from tfrl.envs.tasks import open_batch, visiting
-from tfrl.errors import Flaw, missing_extra
+from tfrl.errors import Flaw
 from tfrl.graph.functions import graph_function
 from tfrl.math.seeds import fold, make_seed
 from tfrl.noise import OrnsteinUhlenbeck, resized
 from tfrl.policies.plain_function import PlainFunction
 from tfrl.policies.policy import Policy, require_spaces
 from tfrl.problems import ControlProblem
+from tfrl.replay.fields import check_fits
 from tfrl.replay.log import Log
 from tfrl.replay.memory import Memory
 from tfrl.settings import Count, Natural, checked
-from tfrl.spaces.actions import actions_of
 from tfrl.spaces.bounds import center_and_unit
 from tfrl.spaces.checks import require_finite
-from tfrl.spaces.masks import flat_mask
 from tfrl.spaces.nests import values_of
-from tfrl.spaces.observations import MASK_KEY, Observations
 
 #: (leaves, mask, where an episode starts) -> the parts of the action. All are batches.
 _Act = Callable[[list[np.ndarray], np.ndarray, np.ndarray], list[np.ndarray]]
@@ -44,7 +43,7 @@ def collect(
         policy: A live or a loaded policy; a function from one observation to one action, which also gets the
             `action_mask` if it has such an argument; or None, to act at random. Boxes are clipped to their bounds.
         steps: How many to log.
-        seed: Decides the start states, the random actions and the noise.
+        seed: Decides the start states, the random actions, a policy's draws and the noise.
         noise: Added to the continuous entries of each action, in their own units. It restarts with each episode.
             Without a policy it is added to the middle of their bounds.
     """
@@ -57,40 +56,23 @@ def collect(
     with visiting(task) as env:
         envs = open_batch(env, None, default_num_envs=1)
         if isinstance(policy, Policy):
-            act = _by_policy(policy, envs)
+            act = _by_policy(policy, envs, seed)
         else:
             act = _by_function(policy, envs) if policy else _at_random(envs, seed, 0 if noise else 1)
         log = _play(envs, act, _noise_for(noise, envs), -(-steps // envs.num_envs), make_seed(seed))
     return Log(*tf.nest.map_structure(lambda each: each[:steps], tuple(log))).memory(envs.observations, envs.actions)
 
 
-def from_minari(dataset: Any) -> Memory:
-    """The steps of a Minari dataset as a log. `dataset` is a `MinariDataset`, or the id of one on this machine."""
-    try:
-        import minari
-    except ImportError as error:
-        raise missing_extra("from_minari", "minari") from error
-    dataset = minari.load_dataset(dataset) if isinstance(dataset, str) else dataset
-    if not isinstance(dataset, minari.MinariDataset):
-        raise TypeError(f"from_minari takes a MinariDataset or its id, not {dataset!r}.")
-    observations = Observations(dataset.observation_space)
-    actions = actions_of(dataset.action_space)
+def from_minari(dataset: Any, *, leave_out: Sequence[str] = ()) -> Memory:
+    """The steps of a Minari dataset as a log. It warns if the dataset's images were stored with loss, as JPEG.
 
-    def read(episode: Any) -> Log:
-        leaves = observations.split(episode.observations)
-        masks = (episode.observations if observations.holds_mask else episode.infos or {}).get(MASK_KEY)
-        count = len(episode) + 1
-        masks = np.zeros([count, 0], bool) if masks is None else flat_mask(masks, actions.space, (count,))
-        before, after = ([each[rows] for each in leaves] for rows in (np.s_[:-1], np.s_[1:]))
-        action = values_of(actions.space, episode.actions)
-        return Log(
-            before, masks[:-1], action, episode.rewards, after, masks[1:], episode.terminations, episode.truncations
-        )
-
-    episodes = list(map(read, dataset.iterate_episodes()))
-    if not episodes:
-        raise ValueError("The Minari dataset has no episodes.")
-    return tf.nest.map_structure(lambda *each: np.concatenate(each), *episodes).memory(observations, actions)
+    Args:
+        dataset: A `MinariDataset`, or the id of one on this machine.
+        leave_out: Keys of a Dict observation, at any depth, that the log does without, such as those of Text.
+    """
+    if isinstance(leave_out, str):
+        raise TypeError(f"leave_out is a list of keys. Pass [{leave_out!r}].")
+    return read_dataset(dataset, list(leave_out))
 
 
 def _play(envs: EnvBatch, act: _Act, noise: OrnsteinUhlenbeck | None, length: int, seed: tf.Tensor) -> Log:
@@ -110,10 +92,10 @@ def _play(envs: EnvBatch, act: _Act, noise: OrnsteinUhlenbeck | None, length: in
     graph = graph_function(advance, xla=False).get_concrete_function(
         current, tf.TensorSpec([envs.num_envs, *actions.choice_spec.shape], actions.choice_spec.dtype)
     )
-    rows: list[Log] = []
-    valid = []
-    counts = np.zeros(envs.num_envs, int)
-    while counts.min() < length:
+    recording = _Recording(envs.num_envs, length)
+    clock = 0
+    while not recording.is_full:
+        clock += 1
         leaves, mask = tf.nest.map_structure(np.asarray, current.observed)
         choice = actions.encode(act(list(leaves), mask, current.first.numpy()))
         with envs.bridge.original_errors():
@@ -121,35 +103,60 @@ def _play(envs: EnvBatch, act: _Act, noise: OrnsteinUhlenbeck | None, length: in
         action, result = tf.nest.map_structure(np.asarray, (action, result))
         following, next_mask = result.observed
         for flaw, values in [(Flaw.REWARD, result.reward), *((Flaw.OBSERVATION, each) for each in following)]:
-            require_finite(flaw, values, len(rows) + 1)
-        rows.append(
-            Log(
-                list(leaves),
-                mask,
-                action,
-                result.reward,
-                list(following),
-                next_mask,
-                result.terminated,
-                result.truncated,
-            )
+            require_finite(flaw, values, clock)
+        step = Log(
+            list(leaves), mask, action, result.reward, list(following), next_mask, result.terminated, result.truncated
         )
-        valid.append(result.valid & (counts < length))
-        counts += valid[-1]
-    kept = np.stack(valid, axis=1)
-    log = tf.nest.map_structure(lambda *each: np.stack(each, axis=1)[kept], *rows)
-    cuts = length * np.arange(1, envs.num_envs) - 1
-    log.truncated[cuts] |= ~log.terminated[cuts]
-    return log
+        recording.add(step, result.valid)
+    return recording.log()
 
 
-def _by_policy(policy: Policy, envs: EnvBatch) -> _Act:
+class _Recording:
+    """The first `length` steps of each environment, in arrays that are made once."""
+
+    def __init__(self, num_envs: int, length: int) -> None:
+        self._length = length
+        self._counts = np.zeros(num_envs, int)
+        self._steps: Any = None  # A `Log` of [environment * length, ...], once the first step has shown its shapes.
+
+    @property
+    def is_full(self) -> bool:
+        return bool(self._counts.min() == self._length)
+
+    def add(self, step: Log, valid: np.ndarray) -> None:
+        """Copies one step of all environments. Those that are not `valid` were spent on a reset."""
+        values = tf.nest.flatten(step)
+        if self._steps is None:
+            size = len(self._counts) * self._length
+            check_fits(size, {str(at): _row_spec(each) for at, each in enumerate(values) if each.size}, 0, "steps")
+            self._steps = tf.nest.map_structure(lambda each: np.empty([size, *each.shape[1:]], each.dtype), step)
+        kept = np.flatnonzero(valid & (self._counts < self._length))
+        rows = kept * self._length + self._counts[kept]
+        for column, value in zip(tf.nest.flatten(self._steps), values, strict=True):
+            column[rows] = value[kept]
+        self._counts[kept] += 1
+
+    def log(self) -> Log:
+        """The steps of one environment after another."""
+        log: Log = self._steps
+        cuts = self._length * np.arange(1, len(self._counts)) - 1
+        log.truncated[cuts] |= ~log.terminated[cuts]
+        return log
+
+
+def _row_spec(batch: np.ndarray) -> tf.TensorSpec:
+    return tf.TensorSpec(batch.shape[1:], batch.dtype)
+
+
+def _by_policy(policy: Policy, envs: EnvBatch, seed: int) -> _Act:
     require_spaces(policy, envs.observations.space, envs.actions.space)
     state = policy.initial_state(envs.num_envs)
+    generator = np.random.default_rng(seed)
 
     def act(leaves: list[np.ndarray], mask: np.ndarray, first: np.ndarray) -> list[np.ndarray]:
         state[first] = 0
-        action, state[:] = policy.step(envs.observations.join(leaves), state, action_mask=mask if mask.size else None)
+        observation = envs.observations.join(leaves)
+        action, state[:] = policy.step(observation, state, action_mask=mask if mask.size else None, seed=generator)
         return values_of(policy.action_space, action)
 
     return act

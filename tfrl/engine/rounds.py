@@ -20,7 +20,7 @@ from tfrl.math.tensors import all_finite, few_vectors
 
 _COLLECT, _UPDATE, _RESTART = range(3)
 _REPORT_SIZE = 9
-_METRICS_SIZE = 256
+_METRICS_SIZE = 1024
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,4 +1,5 @@
-"""Several networks that each predict how a state changes and what that costs, and one that tells where episodes end."""
+"""Several networks that each predict how a state changes and what that costs, and two for where episodes end, and at
+what price."""
 
 import itertools
 import math
@@ -63,6 +64,7 @@ class Ensemble(keras.layers.Layer):
         self._range = self.add_weight(
             (2, state_size), "zeros", trainable=False, name="range"
         )  # Minus the least; the most.
+        self.price = EndingPrice(state_size)
         self.built = True
 
     @property
@@ -81,14 +83,17 @@ class Ensemble(keras.layers.Layer):
             states = tf.stack([own.state, own.state + own.change[:, :-1]])
             return tf.reduce_max(tf.where(valid[:, None], tf.stack([-states, states]), -_FAR), axis=[1, 2])
 
+        def outcomes(own: Steps, valid: Tensor) -> tuple[Tensor, Tensor]:
+            reward = self.price.without_mean(own.change[:, -1], own.terminated)
+            return tf.concat([own.change[:, :-1], tf.stack([reward, own.terminated], 1)], 1), valid
+
         known = tf.where(self._inputs.count.value > 0, self._range.value, -_FAR)
         self._range.value.assign(
             tf.maximum(known, tf.reduce_max(steps.replicas.gather(farthest, steps, valid), axis=0))
         )
         self._inputs.absorb(steps.moments(lambda own, valid: (tf.concat(own[:2], 1), valid), valid))
-        self._outputs.absorb(
-            steps.moments(lambda own, valid: (tf.concat([own.change, own.terminated[:, None]], 1), valid), valid)
-        )
+        self.price.absorb(steps, valid)
+        self._outputs.absorb(steps.moments(outcomes, valid))
 
     def predict(self, state: Tensor, action: Tensor) -> Prediction:
         each = self._rates(self._inputs(tf.concat([state, action], axis=1))[None])
@@ -105,21 +110,28 @@ class Ensemble(keras.layers.Layer):
         return tf.maximum(tf.minimum(state, above), -below)
 
     def change(self, state: Tensor, action: Tensor) -> Tensor:
-        """[batch, n + 1], what a whole step does to the state, and its reward."""
+        """[batch, n + 1], what a whole step does to the state, and its reward if the episode goes on."""
         return self._in_units(tf.reduce_mean(self._step(state[None], action[None]), axis=0))
 
     def ending(self, state: Tensor) -> Tensor:
         """[batch], the log odds that an episode terminates on reaching `state`."""
-        standard = self._inputs(tf.pad(state, [[0, 0], [0, self._action_size]]))[:, : state.shape[1]]
-        return self._ending(standard[None])[0, :, 0] - 3
+        return self._ending(self._standard(state)[None])[0, :, 0] - 3
+
+    def ending_reward(self, state: Tensor) -> Tensor:
+        """[batch], what terminating on reaching `state` adds to the reward of that step."""
+        return self.price.mean + self.price(self._standard(state))
 
     def loss(self, steps: Steps) -> tuple[Tensor, dict[str, Tensor]]:
         """Each member learns from its own share of the rows."""
-        state, action, change, _ = (tf.reshape(each, [self.members, -1, *each.shape[1:]]) for each in steps)
+        reached = steps.state + steps.change[:, :-1]
+        reward = self.price.without_mean(steps.change[:, -1], steps.terminated)
+        reward -= steps.terminated * self.price(self._standard(reached))
+        running = steps._replace(change=tf.concat([steps.change[:, :-1], reward[:, None]], axis=1))
+        state, action, change, _ = (tf.reshape(each, [self.members, -1, *each.shape[1:]]) for each in running)
         total = self._step(state, action)
         wanted = tf.math.divide_no_nan(change - self._in_units(0.0), self.deviations)
         squares = tf.square(total - wanted)
-        odds = self.ending(steps.state + steps.change[:, :-1])
+        odds = self.ending(reached)
         surprise = tf.reduce_mean(tf.nn.softplus(odds) - steps.terminated * odds)
         loss = tf.reduce_mean(tf.sqrt(squares + _ROBUST**2)) + surprise
         return loss, {"model_error": tf.sqrt(tf.reduce_mean(squares))}
@@ -135,8 +147,53 @@ class Ensemble(keras.layers.Layer):
             reached = state + node * self._in_units(rates)[..., :-1]
         return total
 
+    def _standard(self, state: Tensor) -> Tensor:
+        return self._inputs(tf.pad(state, [[0, 0], [0, self._action_size]]))[:, : state.shape[1]]
+
     def _in_units(self, standard: Tensor | float) -> Tensor:
         return tf.cast(self._outputs.mean.value[:-1], tf.float32) + self.deviations * standard
+
+
+class EndingPrice(keras.layers.Layer):
+    """What the end of an episode adds to a step's reward, such as the price of a crash.
+
+    To a smooth model of all steps it would be an outlier. So its mean comes from statistics. Called as a layer, it
+    gives the rest, [batch], from the standardised states where episodes end.
+    """
+
+    def __init__(self, state_size: int) -> None:
+        super().__init__(dtype="float32", autocast=False)
+        self._last = RunningNormalizer()  # Of the rewards of steps that terminate.
+        self._others = RunningNormalizer()
+        self._network = Members(1, [state_size, 32, 1])
+        self.built = True
+
+    @property
+    def mean(self) -> Tensor:
+        last, others = self._means()
+        return last - others
+
+    def absorb(self, steps: Any, valid: Any) -> None:
+        """Adds `Distributed` steps to the statistics."""
+        self._last.absorb(steps.moments(lambda own, valid: (own.change[:, -1], valid & (own.terminated > 0)), valid))
+        self._others.absorb(steps.moments(lambda own, valid: (own.change[:, -1], valid & (own.terminated == 0)), valid))
+
+    def without_mean(self, reward: Tensor, terminated: Tensor) -> Tensor:
+        """Rewards less the mean price. In this order, constant ones come out exactly constant."""
+        last, others = self._means()
+        return tf.where(terminated > 0, (reward - last) + others, reward)
+
+    def call(self, standard: Tensor) -> Tensor:
+        deviation = tf.cast(tf.sqrt(self._last.variance.value + self._others.variance.value), tf.float32)
+        return tf.where(self._is_known(), deviation, 0) * self._network(standard[None])[0, :, 0]
+
+    def _is_known(self) -> Tensor:
+        """A price shows only beside steps that do not pay it."""
+        return (self._last.count.value > 0) & (self._others.count.value > 0)
+
+    def _means(self) -> list[Tensor]:
+        means = [tf.cast(each.mean.value, tf.float32) for each in (self._last, self._others)]
+        return [tf.where(self._is_known(), each, 0) for each in means]
 
 
 class Members(keras.layers.Layer):

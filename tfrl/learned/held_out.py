@@ -1,6 +1,7 @@
 """A learned model's errors on steps that it was not fitted to."""
 
 import dataclasses
+import math
 from pathlib import Path
 
 import numpy as np
@@ -21,9 +22,10 @@ class ModelErrors:
 
     Attributes:
         state: [steps, n], after 1, 2, ... steps under the logged actions.
-        reward: [steps], of those steps' rewards.
+        reward: [steps], of those steps' rewards, with the price of an ending where the log has one.
         relative: [steps], `state` as a share of each entry's deviation in the log, over all entries.
         step: The length of a step.
+        ending: The share of held-out terminations that it misses by more than a step, or NaN if there are none.
     """
 
     state: np.ndarray
@@ -31,6 +33,7 @@ class ModelErrors:
     relative: np.ndarray
     step: float
     _example: np.ndarray  # [logged or predicted, steps, n]
+    ending: float = math.nan
 
     def __repr__(self) -> str:
         return f"ModelErrors({self.relative[0]:.2%} after one step, {self.relative[-1]:.2%} after {len(self.relative)})"
@@ -69,22 +72,39 @@ def held_out_rows(ends: np.ndarray, seed: int) -> np.ndarray:
 def model_errors(
     ensemble: Ensemble, log: Steps, ends: np.ndarray, held_out: np.ndarray, steps: int, step: float
 ) -> ModelErrors:
-    """The errors from the held-out rows whose episodes go on for long enough."""
+    """The errors from the held-out rows, each for as far as its episode goes."""
     last = np.flatnonzero(ends)
-    rows = np.flatnonzero(held_out)
-    left = last[np.searchsorted(last, rows)] - rows + 1
+    starts = np.flatnonzero(held_out)
+    left = last[np.searchsorted(last, starts)] - starts + 1
     steps = min(steps, left.max())
-    rows = rows[left >= steps]
-    rows = rows[:: -(-len(rows) // _MOST_STARTS)] + np.arange(steps)[:, None]
+    # The longest first, so that thinning them leaves one that goes all the way.
+    kept = np.argsort(-left, kind="stable")[:: math.ceil(len(starts) / _MOST_STARTS)]
+    ahead = np.arange(steps)[:, None]
+    is_logged = ahead < left[kept]
+    rows = starts[kept] + np.minimum(ahead, left[kept] - 1)
 
     state = tf.constant(log.state[rows[0]])
     predicted = []
-    for action in log.action[rows]:
+    for action, terminated in zip(log.action[rows], log.terminated[rows], strict=True):
         change = ensemble.change(state, tf.constant(action))
         state += change[:, :-1]
-        predicted.append(np.column_stack([state, change[:, -1]]))
+        reward = change[:, -1] + tf.where(terminated > 0, ensemble.ending_reward(state), 0)
+        predicted.append(np.column_stack([state, reward]))
     logged = log.change[rows] + np.pad(log.state[rows], [(0, 0), (0, 0), (0, 1)])
-    errors = np.sqrt(np.mean(np.square(predicted - logged, dtype=np.float64), axis=1))
+    squares = np.square(predicted - logged, dtype=np.float64)
+    errors = np.sqrt(np.mean(squares, axis=1, where=is_logged[..., None]))
     deviations = log.state.std(axis=0, dtype=np.float64)
     relative = np.sqrt(np.mean(np.square(errors[:, :-1] / np.where(deviations > 0, deviations, 1)), axis=1))
-    return ModelErrors(errors[:, :-1], errors[:, -1], relative, step, np.stack([logged, predicted])[:, :, 0, :-1])
+    example = np.stack([logged, predicted])[:, :, 0, :-1]
+    return ModelErrors(errors[:, :-1], errors[:, -1], relative, step, example, _missed_endings(ensemble, log, held_out))
+
+
+def _missed_endings(ensemble: Ensemble, log: Steps, held_out: np.ndarray) -> float:
+    """The share of terminations that the model does not place between a step before and a step after."""
+    rows = np.flatnonzero(held_out & (log.terminated > 0))
+    if not rows.size:
+        return math.nan
+    change = log.change[rows, :-1]
+    is_early = ensemble.ending(tf.constant(log.state[rows] - change)) > 0
+    is_late = ensemble.ending(tf.constant(log.state[rows] + 2 * change)) < 0
+    return float(np.mean(is_early | is_late))

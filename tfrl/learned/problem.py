@@ -20,21 +20,24 @@ from tfrl.math.seeds import fold, make_seed, random_rows
 from tfrl.ode.events import Event
 from tfrl.policies.networks import seeded_initializers
 from tfrl.problems.problem import Bounds, ControlProblem
-from tfrl.replay.log import Log, columns_of, field, read_log
+from tfrl.replay.log import Log, columns_of, field, ordered_log
 from tfrl.replay.memory import Memory
+from tfrl.replay.order import TimeOrder
 from tfrl.settings import Count, Natural, NonNegative, Positive, Range, Sizes, checked
 from tfrl.spaces.actions import ContinuousActions
 from tfrl.spaces.observations import Observations
 
 _BATCH = 64  # For each member.
 _LEARNING_RATE = 1e-2
+#: In log odds. An event stops a trajectory close to zero, on either side.
+_ENDING_TOLERANCE = 0.1
 
 
 class LearnedProblem(ControlProblem):
     """An ODE and a cost rate, fitted to logged steps. The state is the flat observation, and the cost minus the reward.
 
-    It starts where the log's episodes do. If some of them terminate, an event ends trajectories likewise. A tenth of
-    the log is held out, to measure the errors on.
+    It starts where the log's episodes do. If some of them terminate, an event ends trajectories likewise, and the
+    terminal cost is the price of that ending. A tenth of the log is held out, to measure the errors on.
 
     Args:
         memory: The log, with continuous observations and actions.
@@ -64,7 +67,8 @@ class LearnedProblem(ControlProblem):
         members = checked("members", members, Annotated[int, Range(2, 64)])
         hidden_sizes = checked("hidden_sizes", hidden_sizes, Sizes)
         seed = checked("seed", seed, Natural)
-        log = _continuous_log(memory)
+        log, order = _continuous_log(memory)
+        _require_episodes(log, order, memory["truncated"], horizon)
         state, action, following = (
             each[0].reshape(len(log.reward), -1).astype(np.float64)
             for each in (log.observation, log.action, log.next_observation)
@@ -73,6 +77,10 @@ class LearnedProblem(ControlProblem):
         self._steps = Steps(*(each.astype(np.float32) for each in (state, action, change, log.terminated)))
         self._ends = log.terminated | log.truncated
         self._held_out = held_out_rows(self._ends, seed)
+        endings = np.flatnonzero(log.terminated)
+        if endings.size and self._held_out[endings].all() and self._held_out.sum() > 1:
+            self._held_out[endings[0]] = False  # It cannot learn an ending that it never sees.
+        self._reward_size = _reward_size(log)
         starts = np.flatnonzero(np.roll(self._ends, 1))
         self._starts = self._steps.state[starts]
         if action_bounds is None and not np.ptp(action, axis=0).all():
@@ -97,6 +105,7 @@ class LearnedProblem(ControlProblem):
             horizon=float(self.step * np.diff([*starts, len(state)]).max()) if horizon is None else horizon,
             action_size=action.shape[1],
             action_bounds=(action.min(axis=0), action.max(axis=0)) if action_bounds is None else action_bounds,
+            terminal_cost=self._ending_cost if log.terminated.any() else None,
             events=[Event(self._terminates, None)] if log.terminated.any() else [],
         )
 
@@ -127,15 +136,44 @@ class LearnedProblem(ControlProblem):
 
     def _cost(self, t: Tensor, x: Tensor, u: Tensor) -> Tensor:
         _, reward, doubt = self._predict(x, u)
-        # A reward that never varies, such as 1 for staying up, is its own measure.
-        size = float(np.std(self._steps.change[:, -1]) or abs(self._steps.change[0, -1]))
-        return (self._caution * size * doubt - reward) / self.step
+        return (self._caution * self._reward_size * doubt - reward) / self.step
+
+    def _ending_cost(self, x: Tensor) -> Tensor:
+        state = tf.cast(x, tf.float32)
+        has_ended = self._ensemble.ending(state) > -_ENDING_TOLERANCE
+        return tf.where(has_ended, -self._ensemble.ending_reward(state), 0)
 
     def _terminates(self, t: Tensor, x: Tensor) -> Tensor:
         return -self._ensemble.ending(x)
 
 
-def _continuous_log(memory: Memory) -> Log:
+def _reward_size(log: Log) -> float:
+    """The deviation of the rewards, without the price of endings if anything is left then."""
+    for rewards in (log.reward[~log.terminated], log.reward):
+        if rewards.any():
+            # A reward that never varies, such as 1 for staying up, is its own measure.
+            return float(np.std(rewards) if np.ptp(rewards) else abs(rewards[0]))
+    return 0.0
+
+
+def _require_episodes(log: Log, order: TimeOrder, truncated: np.ndarray, horizon: float | None) -> None:
+    """Raises if it is unclear where episodes start, or how long they are. `truncated` is the log's own field."""
+    if order.is_ambiguous:
+        raise ValueError(
+            "The log is out of order, and some of its steps begin at the same observation, so its episodes cannot be "
+            "put together again. Sort its rows by episode and time."
+        )
+    is_open = ~(log.terminated | truncated[order.rows].astype(bool))
+    loose = np.count_nonzero(is_open & ~order.goes_on)
+    if horizon is None and loose > np.count_nonzero(is_open) / 2 and loose > 1:
+        raise ValueError(
+            f"In {loose:,} of the log's {len(is_open):,} rows, 'next_observation' is no other row's 'observation', so "
+            "each would be an episode of its own. Sort the rows by episode and time, and round both fields alike. If "
+            "they are separate steps, pass horizon."
+        )
+
+
+def _continuous_log(memory: Memory) -> tuple[Log, TimeOrder]:
     columns = columns_of(memory)
     boxes = []
     for name in ("observation", "action"):
@@ -145,4 +183,4 @@ def _continuous_log(memory: Memory) -> Log:
         boxes.append(spaces.Box(-math.inf, math.inf, values.shape[1:]))
     if len(memory) < 10:
         raise ValueError(f"The log has {len(memory)} steps, and at least 10 are needed.")
-    return read_log(columns, Observations(boxes[0]), ContinuousActions(boxes[1]), masked=False)
+    return ordered_log(columns, Observations(boxes[0]), ContinuousActions(boxes[1]), masked=False)

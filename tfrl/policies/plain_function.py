@@ -16,8 +16,8 @@ from tfrl.spaces.observations import MASK_KEY, Observations
 class PlainFunction:
     """Shows a function each observation as its space nests it, and checks the action that it returns.
 
-    The function also gets the flat `action_mask` if it has an argument of that name. A Box's action may lie outside
-    the bounds: `Actions.decode_parts` clips it.
+    The function also gets the flat `action_mask` if it has an argument of that name: all true if the task has no masks,
+    and None if the actions are continuous. A Box's action may lie outside the bounds: `Actions.decode_parts` clips it.
     """
 
     def __init__(self, function: Callable[..., Any], observations: Observations, actions: Actions) -> None:
@@ -37,14 +37,21 @@ class PlainFunction:
         return [np.stack(part) for part in zip(*rows, strict=True)]
 
     def act_once(self, leaves: Sequence[np.ndarray], mask: np.ndarray, **offered: object) -> list[np.ndarray]:
-        """The same without the batch axis. Of the `offered` keywords, the function gets those that it names."""
+        """The same without the batch axis."""
+        return self._parts(self.ask(leaves, mask, **offered))
+
+    def ask(self, leaves: Sequence[np.ndarray], mask: np.ndarray, **offered: object) -> Any:
+        """What the function returns for one observation, unchecked. It gets the `offered` keywords that it names."""
         # Copies, since the function may write to what it is given.
         observation = self._observations.join([copy.copy(each) for each in leaves])
         if self._observations.holds_mask:
             observation[MASK_KEY] = mask.copy()
-        offered[MASK_KEY] = mask.copy()
+        width = sum(self._actions.mask_sizes)
+        if not mask.size:
+            mask = np.ones(width, bool)
+        offered[MASK_KEY] = mask.copy() if width else None
         keywords = {name: value for name, value in offered.items() if name in self._keywords}
-        return self._parts(self._function(observation, **keywords))
+        return self._function(observation, **keywords)
 
     def _parts(self, action: Any) -> list[np.ndarray]:
         space = self._actions.space

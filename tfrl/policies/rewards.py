@@ -21,7 +21,8 @@ class RewardNormalizer(keras.layers.Layer):
     Subtracting a constant from each reward would change what it is worth to end an episode. So the constant comes off
     the values instead, as a potential (Ng et al. 1999): the one that leaves the rewards a mean of zero.
 
-    Called as a layer, it turns values that were learned from standardised rewards back into the task's units.
+    Called as a layer, it turns values that were learned from standardised rewards back into the task's units, for a
+    policy to choose by. So it holds back an offset that would round their differences away: `omitted_offset`.
     """
 
     def __init__(self, discount: float) -> None:
@@ -54,6 +55,11 @@ class RewardNormalizer(keras.layers.Layer):
         share = tf.where(loss > 0, tf.math.divide_no_nan(lost, loss), steps)
         centered = tf.cast(reward, tf.float64) - mean * share
         return tf.cast(tf.where(tf.abs(centered) > _ROUNDING * tf.abs(mean), centered / scale, 0), tf.float32)
+
+    def omitted_offset(self) -> Tensor:
+        """What the layer's output lacks of the task's units."""
+        mean, loss, _ = self._constants()
+        return tf.cast(tf.math.divide_no_nan(mean, loss), tf.float32) - self._offset.value
 
     def call(self, values: Tensor) -> Tensor:
         return values * self._scale.value + self._offset.value

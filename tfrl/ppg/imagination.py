@@ -123,7 +123,9 @@ class Imagination:
         weight = x[:, -2]
         slope, reward, doubt = self._ensemble.predict(state, self._bend(u))
         ends = tf.where(self._ensemble.has_endings, tf.sigmoid(self._ensemble.ending(state + slope)), 0)
-        going_on, ending = (self._rewards.standardize(reward, tf.constant(each)) for each in (False, True))
+        last_reward = reward + self._ensemble.ending_reward(self._ensemble.within(state + slope))
+        going_on = self._rewards.standardize(reward, tf.constant(False))
+        ending = self._rewards.standardize(last_reward, tf.constant(True))
         cost = self._config.caution * doubt + self._bend.excess(u) - going_on - ends * (ending - going_on)
         lost = 1 - self._config.discount * (1 - ends)
         return tf.concat([slope, weight[:, None] * tf.stack([-lost, cost], axis=1)], axis=1)
@@ -144,7 +146,8 @@ class Imagination:
         weights = path[:-1, :, -2]
         wanted = values[:-1] + errors / tf.maximum(weights, 1e-3)
         targets = _Targets(states[:-batch], tf.reshape(wanted, [-1]), tf.reshape(weights, [-1]))
-        return gradients, {"imagined_value": tf.reduce_mean(self._rewards(-trajectory.cost))}, targets
+        value = tf.reduce_mean(self._rewards(-trajectory.cost)) + self._rewards.omitted_offset()
+        return gradients, {"imagined_value": value}, targets
 
     def _features(self, states: Tensor) -> Tensor:
         return self._encoder((states,))

@@ -5,16 +5,18 @@ import math
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 from tensorflow import Tensor
 
 from tfrl import Memory, OrnsteinUhlenbeck
-from tfrl.extend import Distributed, EnvAgent, Parts, RewardNormalizer, Round, TaskSpec, Trainer, Transition
+from tfrl.extend import Distributed, Parts, ReplayAgent, RewardNormalizer, Round, TaskSpec, Trainer, Transition
 from tfrl.learned.ensemble import EULER, Ensemble, Steps
 from tfrl.math.seeds import fold, split
 from tfrl.ppg.config import ModelBasedPPGConfig
 from tfrl.ppg.imagination import Bend, Imagination
+from tfrl.replay.preloaded import PreloadedRows
 from tfrl.settings import Count, checked
 
 _PULL = 0.3  # The share of itself that the exploration noise loses in a step.
@@ -25,9 +27,10 @@ _MODEL_BATCH = 64
 class _Local:
     noise: OrnsteinUhlenbeck
     memory: Memory
+    preloaded_rows: PreloadedRows = dataclasses.field(default_factory=PreloadedRows)
 
 
-class ModelBasedPPG(EnvAgent[ModelBasedPPGConfig]):
+class ModelBasedPPG(ReplayAgent[ModelBasedPPGConfig]):
     """Learns from few real steps, by policy gradients through an ensemble that is fitted to them.
 
     The task is an environment whose observation and action are each a Box. `steps` counts real steps.
@@ -39,12 +42,12 @@ class ModelBasedPPG(EnvAgent[ModelBasedPPGConfig]):
 
     def preload(self, memory: Memory) -> None:
         """Adds logged steps to those that it learns from. `steps` stays as it is."""
-        self._study(self._remember, memory, room=self.config.memory_capacity)
+        self._preload(self._remember, memory)
 
     def learn_offline(self, updates: int = 2_000) -> dict[str, float]:
         """Refits the model, and updates the policy in it so many times, with no real step. Returns mean metrics."""
         updates = checked("updates", updates, Count)
-        if not len(self._engine.local.values[0].state.memory):
+        if not len(self._locals[0].memory):
             raise ValueError("The agent holds no steps to learn from. Call preload(memory) first.")
         ratio = self.config.model_updates_per_step / self.config.updates_per_step
         return self._study(lambda _, round: self._improve(round, math.ceil(ratio * updates), updates))
@@ -85,7 +88,7 @@ class ModelBasedPPG(EnvAgent[ModelBasedPPGConfig]):
             "ensemble": self._ensemble,
             "ensemble_optimizer": self._fitter,
         }
-        return Parts(policy, state)
+        return Parts(policy, state, added_later=self._price_names())
 
     def build_local(self, num_envs: int, rollout_length: int) -> _Local:
         actions = len(self._bounds[0])
@@ -111,6 +114,16 @@ class ModelBasedPPG(EnvAgent[ModelBasedPPGConfig]):
         self._remember(data, round)
         due = map(round.updates_due, (config.model_updates_per_step, config.updates_per_step))
         return self._improve(round, *due)
+
+    def _price_names(self) -> tuple[str, ...]:
+        """Those of the variables of the model's price of an ending, and of their two moments in Adam. All come last."""
+        price = self._ensemble.price
+        weights = range(len(self._ensemble.variables))[-len(price.variables) :]
+        moments = range(len(self._fitter.variables))[-2 * len(price.trainable_variables) :]
+        return (*(f"ensemble/{each}" for each in weights), *(f"ensemble_optimizer/{each}" for each in moments))
+
+    def _stored_observations(self, local: _Local) -> list[np.ndarray]:
+        return [local.memory["state"]]
 
     def _remember(self, data: Distributed[Transition], round: Round) -> dict[str, Any]:
         def flat(rollout: Transition) -> Steps:

@@ -10,11 +10,14 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl.errors import NonFiniteError
+from tfrl.spaces.resolution import require_resolved
 
 Fields = dict[str, tf.TensorSpec]
 Rows = dict[str, Tensor]
 
 DTYPES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
+#: Fewer rows say nothing of how much their values differ.
+_FEWEST_COMPARED = 4
 
 
 def checked_fields(fields: Mapping[str, Any]) -> Fields:
@@ -29,7 +32,10 @@ def _checked_field(name: str, described: Any) -> tf.TensorSpec:
         raise ValueError(f"A field's name must be a Python identifier, not {name!r}.")
     if getattr(described, "shape", None) is None or getattr(described, "dtype", None) is None:
         raise TypeError(f"Field {name!r} needs a shape and a dtype, as a tf.TensorSpec has; got {described!r}.")
-    spec = tf.TensorSpec(described.shape, described.dtype)
+    try:
+        spec = tf.TensorSpec(described.shape, described.dtype)
+    except (TypeError, ValueError):
+        raise TypeError(f"Field {name!r} has dtype {described.dtype}. {_remedy(described.dtype)}") from None
     if not spec.shape.num_elements():
         raise ValueError(f"Field {name!r} has shape {spec.shape}. Give the full shape of one row, with no empty axis.")
     if spec.dtype.name not in DTYPES:
@@ -42,14 +48,19 @@ def stored_dtype(spec: tf.TensorSpec) -> tf.DType:
     return tf.int64 if spec.dtype == tf.int32 else spec.dtype
 
 
-def check_fits(capacity: int, fields: Fields, overhead: int) -> None:
-    """Refuses a memory that is larger than the RAM left. `overhead` is the bookkeeping for a row, in bytes."""
+def check_fits(capacity: int, fields: Fields, overhead: int, setting: str = "the capacity") -> None:
+    """Refuses a memory that is larger than the RAM left.
+
+    Args:
+        overhead: The bookkeeping for a row, in bytes.
+        setting: What the user calls `capacity`.
+    """
     row = overhead + sum(math.prod(spec.shape) * stored_dtype(spec).size for spec in fields.values())
     available = psutil.virtual_memory().available
     if capacity * row > available:
         raise ValueError(
             f"A memory of {capacity:,} rows of {row:,} bytes needs {capacity * row / 1e9:,.1f} GB, but only "
-            f"{available / 1e9:,.1f} GB is available. Lower the capacity to less than {available // row:,}."
+            f"{available / 1e9:,.1f} GB is available. Lower {setting} to less than {available // row:,}."
         )
 
 
@@ -67,6 +78,8 @@ def as_batch(fields: Fields, rows: Mapping[str, Any], where: Any) -> tuple[Rows,
     first = next(iter(batch.values()))
     keep = arrays.ones(arrays.shape(first)[:1], "bool") if where is None else arrays.reshape(where, [-1])
     if tf.executing_eagerly():
+        for name, spec in fields.items():
+            _check_cells(name, rows[name], spec, keep)
         _check_finite(batch, keep)
     return {name: tf.convert_to_tensor(value) for name, value in batch.items()}, tf.convert_to_tensor(keep)
 
@@ -78,14 +91,45 @@ def _converted(name: str, value: Any, dtype: tf.DType) -> Tensor | np.ndarray:
         if dtype.is_floating or np.can_cast(value.dtype.as_numpy_dtype, target):
             return tf.cast(value, dtype)
         raise TypeError(f"{name!r} holds {dtype.name}, but was given {value.dtype.name}. Cast it first.")
-    given = np.asarray(value)
+    try:
+        given = np.asarray(_with_masks(value))
+    except ValueError as error:
+        raise ValueError(f"{name!r} must be an array of numbers, with rows of one shape: {error}") from None
     if given.dtype.kind not in ("biuf" if dtype.is_floating else "biu") and given.size:
-        raise TypeError(f"{name!r} holds {dtype.name}, but was given {given.dtype.name}. Cast it first.")
+        raise TypeError(f"{name!r} holds {dtype.name}, but was given {given.dtype.name}. {_remedy(given.dtype)}")
     with np.errstate(over="ignore"):
         converted = given.astype(target, copy=False)
     if not dtype.is_floating and (converted != given).any():
         raise ValueError(f"{name!r} holds {dtype.name}, which cannot represent {given[converted != given][0]}.")
     return converted
+
+
+def _remedy(dtype: Any) -> str:
+    if getattr(dtype, "kind", None) in ("M", "m"):
+        return "Give times as numbers, such as the seconds since the first row."
+    return f"Cast it first. A field holds one of: {', '.join(DTYPES)}."
+
+
+def _with_masks(value: Any) -> Any:
+    """`value`, or one masked array if it is a list of them: NumPy's conversion of a list would drop their masks."""
+    if not isinstance(value, list | tuple):
+        return value
+    members = [_with_masks(each) for each in value]
+    return np.ma.stack(members) if any(isinstance(each, np.ma.MaskedArray) for each in members) else value
+
+
+def _check_cells(name: str, value: Any, spec: tf.TensorSpec, keep: np.ndarray) -> None:
+    """Raises if a kept row has a masked cell, or if rounding to float32 would merge what the rows tell apart."""
+    rows = np.asanyarray(_with_masks(value)).reshape(-1, *spec.shape)
+    if np.ma.is_masked(rows):
+        missing = keep & np.ma.getmaskarray(rows).any(axis=tuple(range(1, rows.ndim)))
+        if missing.any():
+            raise ValueError(
+                f"{name!r} has a masked cell in row {missing.argmax()} of those given. Fill it, or leave the row out "
+                "with where=. Nothing was added."
+            )
+    if spec.dtype == tf.float32 and len(rows) >= _FEWEST_COMPARED:
+        require_resolved(name, np.asarray(rows)[keep])
 
 
 def _check_shapes(fields: Fields, values: Rows, where: Tensor | None) -> None:

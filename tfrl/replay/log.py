@@ -1,15 +1,18 @@
 """Logged steps: a memory in the environment's own units, and the check that it suits a task."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+import tensorflow as tf
 from gymnasium import spaces
 
 from tfrl.replay.memory import Memory
+from tfrl.replay.order import TimeOrder, time_order
 from tfrl.spaces.actions import Actions
+from tfrl.spaces.mask_sources import MASK_KEYS
 from tfrl.spaces.observations import MASK_KEY, Observations
+from tfrl.spaces.resolution import require_resolved
 
 _NEXT_MASK = f"next_{MASK_KEY}"
 
@@ -63,7 +66,33 @@ def field(columns: Mapping[str, np.ndarray], name: str, shape: tuple[int, ...] |
 
 
 def read_log(columns: Mapping[str, np.ndarray], observations: Observations, actions: Actions, masked: bool) -> Log:
-    """The checked steps. A row is also `truncated` where the next does not go on from it, as the last one is."""
+    """The checked steps in time order. A row is also `truncated` where no other goes on from it."""
+    return ordered_log(columns, observations, actions, masked)[0]
+
+
+def ordered_log(
+    columns: Mapping[str, np.ndarray], observations: Observations, actions: Actions, masked: bool
+) -> tuple[Log, TimeOrder]:
+    """What `read_log` gives, and how its rows were sorted."""
+    given = _checked_rows(columns, observations, actions, masked)
+    order = time_order(given.observation, given.next_observation, given.terminated | given.truncated)
+    log = tf.nest.map_structure(lambda each: each[order.rows], given)
+    log = log._replace(truncated=log.truncated | ~(log.terminated | order.goes_on))
+    if masked and not _mask_name(columns, "next_"):
+        log = log._replace(next_action_mask=np.roll(log.action_mask, -1, axis=0) | ~order.goes_on[:, None])
+
+    require_resolved("The log's reward", log.reward)
+    for leaf, values in zip(observations.leaves, log.observation, strict=True):
+        require_resolved(f"The log's {leaf.name}", values if leaf.is_measurement else ())
+    for name, part, values in zip(actions.names, actions.parts.values(), log.action, strict=True):
+        # Choices are counted from a Box's bounds in float64, where it has them.
+        is_unbounded = isinstance(part, spaces.Box) and not part.is_bounded()
+        require_resolved(f"The log's {name}", values if is_unbounded else ())
+    return log, order
+
+
+def _checked_rows(columns: Mapping[str, np.ndarray], observations: Observations, actions: Actions, masked: bool) -> Log:
+    """The rows in the order that they were given in, which is how errors number them."""
     observation, following = (
         [_in_space(columns, when + leaf.name, leaf.space, bounded=False) for leaf in observations.leaves]
         for when in ("", "next_")
@@ -72,18 +101,26 @@ def read_log(columns: Mapping[str, np.ndarray], observations: Observations, acti
     action = [_in_space(columns, name, part, bounded=True) for name, part in named]
     reward = field(columns, "reward", ())
     terminated, truncated = (_flags(columns, name, ()) for name in ("terminated", "truncated"))
-    joined = [_each_row(after[:-1] == before[1:]) for before, after in zip(observation, following, strict=True)]
-    truncated |= ~terminated & ~np.append(np.all(joined, axis=0), False)
 
     mask = next_mask = np.ones([len(reward), sum(actions.mask_sizes) if masked else 0], bool)
-    if masked and MASK_KEY not in columns:
-        warnings.warn(f"The task has masks, but the log has no {MASK_KEY!r}, so all counts as legal.", stacklevel=4)
-    elif masked:
-        mask = _flags(columns, MASK_KEY, mask.shape[1:])
-        next_mask = np.roll(mask, -1, axis=0) | (terminated | truncated)[:, None]
-        next_mask = _flags(columns, _NEXT_MASK, mask.shape[1:]) if _NEXT_MASK in columns else next_mask
-        _require(MASK_KEY, mask, actions.allows(mask, action), "forbids the action that was taken")
+    if masked:
+        name = _mask_name(columns, "")
+        if not name:
+            raise ValueError(
+                f"The task has action masks, but the log has no field {MASK_KEY!r}, so a forced choice would pass for "
+                "a free one. Add each row's flat mask, which is all True where every action was legal."
+            )
+        mask = _flags(columns, name, mask.shape[1:])
+        _require(name, mask, actions.allows(mask, action), "forbids the action that was taken")
+        if next_name := _mask_name(columns, "next_"):
+            next_mask = _flags(columns, next_name, mask.shape[1:])
     return Log(observation, mask, action, reward, following, next_mask, terminated, truncated)
+
+
+def _mask_name(columns: Mapping[str, np.ndarray], prefix: str) -> str | None:
+    """The field that holds the masks, under any of the names that environments give them."""
+    names = [prefix + stem + key for stem in ("", "observation_") for key in MASK_KEYS]
+    return next((name for name in names if name in columns), None)
 
 
 def _in_space(columns: Mapping[str, np.ndarray], name: str, space: Any, *, bounded: bool) -> np.ndarray:

@@ -32,6 +32,7 @@ class Memory(Table):
         """Forgets the oldest `count` rows."""
         self._discard(count)
 
-    def _restore(self, contents: memory_file.Contents) -> None:
-        super()._restore(contents)
-        self.add(contents.rows)
+    def _restore(self, file: memory_file.Reader) -> None:
+        super()._restore(file)
+        for rows in file.chunks():
+            self.add(rows)

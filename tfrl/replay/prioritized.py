@@ -154,16 +154,17 @@ class PrioritizedMemory(Table):
         }
         return memory_file.Contents(header | {"prioritized": prioritized}, rows, self._masses().numpy())
 
-    def _restore(self, contents: memory_file.Contents) -> None:
-        super()._restore(contents)
-        self.add(contents.rows)
-        if contents.masses is not None:
-            saved = contents.header["prioritized"]
+    def _restore(self, file: memory_file.Reader) -> None:
+        super()._restore(file)
+        for rows in file.chunks():
+            self.add(rows)
+        if file.masses is not None:
+            saved = file.header["prioritized"]
             self._configure(saved["priority_exponent"], saved["importance_exponent"], saved["anneal_updates"])
             self._updates.assign(checked("updates", saved["updates"], Natural))
             self._largest.assign(checked("largest_mass", saved["largest_mass"], Positive))
-            _check_update(np.True_, contents.masses)
-            self._tree.set(tf.range(len(self), dtype=tf.int64), tf.constant(contents.masses, tf.float64))
+            _check_update(np.True_, file.masses)
+            self._tree.set(tf.range(len(self), dtype=tf.int64), tf.constant(file.masses, tf.float64))
 
 
 def _check_update(filled: np.ndarray | np.bool_, priorities: np.ndarray) -> None:

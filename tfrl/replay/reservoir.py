@@ -56,9 +56,10 @@ class Reservoir(Table):
         contents = super()._contents()
         return contents._replace(header=contents.header | {"seen": int(self.seen)})
 
-    def _restore(self, contents: memory_file.Contents) -> None:
-        self.add(contents.rows, seed=0)
-        super()._restore(contents)
+    def _restore(self, file: memory_file.Reader) -> None:
+        for rows in file.chunks():
+            self.add(rows, seed=0)
+        super()._restore(file)
         # A part of a sample, or a sample with room to spare, does not stand for the stream, so it starts a new one.
-        if len(self) == self.capacity == contents.header["capacity"]:
-            self._seen.assign(max(len(self), checked("seen", contents.header.get("seen", 0), Natural)))
+        if len(self) == self.capacity == file.header["capacity"]:
+            self._seen.assign(max(len(self), checked("seen", file.header.get("seen", 0), Natural)))

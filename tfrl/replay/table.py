@@ -125,25 +125,25 @@ class Table:
             capacity: By default, that of the memory that was saved.
         """
         capacity = checked("capacity", capacity, Count | None)
-        contents = memory_file.read(path, checked("rows", rows, Natural | None))
-        count = len(next(iter(contents.rows.values())))
-        if capacity is not None and capacity < count:
-            raise ValueError(f"{count:,} rows do not fit a capacity of {capacity:,}. Pass rows= to take fewer.")
-        try:
-            fields = {name: tf.TensorSpec(each.shape[1:], each.dtype) for name, each in contents.rows.items()}
-            memory = cls(capacity or contents.header["capacity"], fields, seed=contents.header["seed"])
-            memory._restore(contents)
-        except (ValueError, TypeError, KeyError, NonFiniteError) as error:
-            raise CheckpointError(f"Cannot load the memory file {path}: {error}") from error
+        with memory_file.reading(path, checked("rows", rows, Natural | None)) as file:
+            if capacity is not None and capacity < file.count:
+                raise ValueError(
+                    f"{file.count:,} rows do not fit a capacity of {capacity:,}. Pass rows= to take fewer."
+                )
+            try:
+                memory = cls(capacity or file.header["capacity"], file.columns, seed=file.header["seed"])
+                memory._restore(file)
+            except (ValueError, TypeError, KeyError, NonFiniteError) as error:
+                raise CheckpointError(f"Cannot load the memory file {path}: {error}") from error
         return memory
 
     def _contents(self) -> memory_file.Contents:
         header = {"capacity": self.capacity, "seed": self._seed, "draws": int(self._draws.numpy())}
         return memory_file.Contents(header, self[:])
 
-    def _restore(self, contents: memory_file.Contents) -> None:
+    def _restore(self, file: memory_file.Reader) -> None:
         """Fills a new memory."""
-        self._draws.assign(checked("draws", contents.header["draws"], Natural))
+        self._draws.assign(checked("draws", file.header["draws"], Natural))
 
     def _variable(self, name: str, shape: Sequence[int], dtype: tf.DType) -> tf.Variable:
         self.variables[name] = tf.Variable(tf.zeros(shape, dtype), trainable=False)
