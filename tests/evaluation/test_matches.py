@@ -84,3 +84,9 @@ def test_a_policy_is_played_and_scored_in_its_own_way_unless_it_is_told_another(
     assert set(tfrl.collect(env, lambda observation: 0, 20)["reward"]) == {-1}
     with pytest.raises(ValueError, match="deterministic= is for tfrl's policies"):
         player_of(lambda observation: 0, "policy", True)
+
+
+@pytest.mark.parametrize("task", ["kuhn_poker", "kuhn_poker(players=2)", tfrl.games.KuhnPoker], ids=str)
+def test_a_function_plays_the_same_hands_as_a_policy(task):
+    bettor = tfrl.evaluate(constant_policy([0, 0.1], features=11), task, deterministic=True)
+    np.testing.assert_array_equal(tfrl.evaluate(lambda observation: 1, task).returns, bettor.returns)

@@ -9,9 +9,7 @@ from open_spiel.python.bots.policy import PolicyBot
 from open_spiel.python.bots.uniform_random import UniformRandomBot
 
 import tfrl
-from tfrl.evaluation.matches import match_returns
 from tfrl.games import game_as_env, openspiel_bot, openspiel_policy
-from tfrl.opponents.players import player_of
 
 KUHN = pyspiel.load_game("kuhn_poker")
 GOOFSPIEL = pyspiel.load_game("goofspiel(num_cards=3,imp_info=True,points_order=descending)")
@@ -25,8 +23,7 @@ def lowest(observation, action_mask):
 
 def match(game, opponent, hands=4):
     """The returns of `lowest`, whose seat rotates."""
-    returns = match_returns(player_of(lowest, "policy"), game, hands, 0, player_of(opponent))[0]
-    return [each[hand % len(each)] for hand, each in enumerate(returns)]
+    return tfrl.evaluate(lowest, game, episodes=hands, opponent=opponent).returns.tolist()
 
 
 def uniform(seat):

@@ -1,6 +1,6 @@
 """A tfrl policy as an OpenSpiel policy and bot. Importing this needs OpenSpiel."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyspiel
@@ -9,6 +9,7 @@ from open_spiel.python import policy as openspiel
 from tfrl.games.game import Turn
 from tfrl.games.hands import PythonGameBatch
 from tfrl.games.openspiel import is_simultaneous, tensor_size
+from tfrl.games.openspiel_states import ShownGame
 from tfrl.opponents.players import played_probabilities
 from tfrl.policies.policy import Policy
 
@@ -19,7 +20,7 @@ class AdaptedPolicy(openspiel.Policy):
     def __init__(self, policy: Policy, games: PythonGameBatch) -> None:
         super().__init__(games.game, list(range(games.num_players)))
         self._policy = policy
-        self._table: Any = games.hands.tables[0]
+        self._table = cast(ShownGame, games.hands.tables[0])
         self._layouts = {_layout(self.game), _layout(self._table.own_game)}
 
     def action_probabilities(self, state: Any, player_id: int | None = None) -> dict[int, float]:

@@ -31,7 +31,7 @@ class OpenSpielPolicy(Player):
         self._in_turns = _plays_in_turns(policy)
 
     def take_seats(self, games: GameBatch, seats: Sequence[int]) -> None:
-        own = getattr(self._policy, "game", None)
+        own: Any = getattr(self._policy, "game", None)
         sizes = (games.num_players, games.num_actions)
         if is_openspiel_game(own) and (own.num_players(), own.num_distinct_actions()) != sizes:
             raise ValueError(f"The OpenSpiel policy is made for {own}, but this game is {games.name}.")

@@ -152,13 +152,9 @@ class _Function(Player):
         actions = DiscreteActions(gymnasium.spaces.Discrete(games.num_actions))
         self._rule = PlainFunction(self._function, games.observations, actions)
 
-    def _choose(self, hands: Hands, rows: np.ndarray, generator: np.random.Generator) -> list[int]:
+    def _choose(self, hands: Hands, rows: np.ndarray, generator: np.random.Generator) -> list[Any]:
         players, leaves, masks = hands.turn
-        actions = []
-        for row in rows:
-            (action,) = self._rule.act_once([each[row] for each in leaves], masks[row], player=int(players[row]))
-            actions.append(int(action))
-        return actions
+        return [self._rule.ask([each[row] for each in leaves], masks[row], player=int(players[row])) for row in rows]
 
 
 def _turns(hands: Hands, rows: np.ndarray) -> Turn:
