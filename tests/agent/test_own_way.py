@@ -1,6 +1,5 @@
 """By default a policy acts as it scored in training: greedily, unless it relies on its draws."""
 
-import math
 
 import gymnasium
 import keras
@@ -43,7 +42,7 @@ def test_a_users_recurrent_agent_finds_its_way_and_resumes_exactly(tmp_path):
     whole = make()
     whole.learn(1_100)
     whole.save(tmp_path)
-    assert whole._first_rollout._trials.read().greedy.numpy().tolist() == [True, False]
+    assert whole._first_rollout._trials.read().greedy.numpy().sum() == 1
     expected = whole.learn(4_000)
     state = whole_state(whole)
     assert not whole.policy.deterministic
@@ -88,13 +87,17 @@ def test_steps_that_are_spent_on_resets_do_not_use_up_the_trials():
     assert np.isfinite(Watcher(envs, extend.EnvConfig(rollout_length=20)).learn(1_800)["greedy_return"]).sum() >= 8
 
 
-@pytest.mark.parametrize("num_envs", [1, 5, 16, 40])
-def test_any_batch_gives_trials_the_same_share(num_envs):
-    trials, greedy = Trials.none(num_envs), 0
-    for step in range(192):
-        trials = trials.advance(tf.fill([num_envs], step % 3 == 0), 1 / 16, tf.constant(100, tf.float64))
-        greedy += trials.greedy.numpy().sum()
-    assert greedy == pytest.approx(192 * num_envs / 16, abs=3 * math.ceil(num_envs / 16))
+@pytest.mark.parametrize("num_envs", [1, 2, 16, 40])
+def test_trials_take_their_share_of_any_batch_and_visit_each_environment(num_envs):
+    def step(trials, clock):
+        first = (clock + tf.range(num_envs, dtype=tf.int64) // 3) % 4 == 0
+        return trials.advance(first, clock, 1 / 16, tf.constant(100, tf.float64))
+
+    play = tf.function(lambda: tf.scan(step, tf.range(1_600, dtype=tf.int64), Trials.none(num_envs)), autograph=False)
+    greedy = play().greedy.numpy()
+    assert greedy.mean() == pytest.approx(1 / 16, rel=0.15)
+    assert greedy.any(axis=0).all() and greedy.mean(axis=0).max() < 0.15
+    assert num_envs == 1 or not greedy.all(axis=1).any()
 
 
 def verdict(drawn, greedy, trials=2, seed=0, iterations=40):

@@ -24,7 +24,7 @@ def test_a_function_is_scored_on_the_policys_episodes(task):
     policy = tiny_trpo("Pendulum-v1").policy
     expected = tfrl.evaluate(policy, task, episodes=2, seed=3).returns
     np.testing.assert_allclose(
-        tfrl.evaluate(lambda seen: policy.act(seen), task, episodes=2, seed=3).returns, expected, rtol=1e-4
+        tfrl.evaluate(policy.act, task, episodes=2, seed=3).returns, expected, rtol=1e-4
     )
 
 

@@ -147,6 +147,7 @@ class Rollout(Source):
         running = self._running.read()
         recurrent = self.variables[_STATE].read_value() if next_state else ()
         start = _Carried(recurrent, self._trials.read() if greedy else ())
+        clock = running.current.clock
         decode = (actions or self.envs.actions).decode_parts
         if callable(noise) and self.length > 1:
             noise = compiled(noise)
@@ -164,7 +165,7 @@ class Rollout(Source):
             )
             _check_choice(choice, self.envs)
             if greedy:
-                trials = trials.advance(current.first, greedy.share, greedy.step_limit)
+                trials = trials.advance(current.first, clock + tf.cast(time, tf.int64), greedy.share, greedy.step_limit)
                 choice = tf.where(trials.greedy[:, None], greedy.act(observation, mask), choice)
             return Decision(choice, _Carried(state, trials)), decode(choice)
 

@@ -3,42 +3,48 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl.math.seeds import integers, make_seed
+
 
 class Trials(NamedTuple):
-    """Where each environment of a batch stands at one step. Each field is [batch], or [time, batch] for a rollout."""
+    """Where a batch of environments stands at one step. For a rollout, each field has a leading axis of time."""
 
-    began: Tensor  # whether its episode began as a trial
-    steps_left: Tensor  # of the trial, this one included. After them, the episode goes on with drawn actions.
-    credit: Tensor  # the greedy steps that it has earned, less those that it took
+    began: Tensor  # [batch], whether the episode began as a trial
+    steps_left: Tensor  # [batch], of the trial, this one included. After them, the episode goes on with draws.
+    credit: Tensor  # the greedy steps that the batch has earned, less those that it took
 
     @classmethod
     def none(cls, num_envs: int) -> "Trials":
         """A batch without a trial under way."""
-        zeros = tf.zeros([num_envs], tf.float64)
-        return cls(tf.zeros([num_envs], tf.bool), zeros, zeros)
+        return cls(tf.zeros([num_envs], tf.bool), tf.zeros([num_envs], tf.float64), tf.zeros([], tf.float64))
 
     @property
     def greedy(self) -> Tensor:
         """Whether the step takes the most likely action."""
         return self.steps_left > 0
 
-    def advance(self, first: Tensor, share: float, step_limit: Tensor) -> "Trials":
+    def advance(self, first: Tensor, clock: Tensor, share: float, step_limit: Tensor) -> "Trials":
         """Where the batch stands at the next step.
 
         Args:
             first: [batch], true where that step starts an episode.
+            clock: The number of that step.
             share: Of the batch's steps, how many are greedy in the long run.
             step_limit: The most steps of a new trial, which may loop without end. At 0, none begins.
         """
-        earnings = _earnings(first.shape[0], share)
-        allowed = (earnings > 0) & (step_limit > 0)
+        num_envs = first.shape[0]
+        earnings = num_envs * share
+        # The turn moves at random, since the environments may differ, and each must be both tried and learned from.
+        offset = integers([], make_seed(clock), num_envs)
+        has_turn = (tf.range(num_envs, dtype=tf.int64) + offset) % num_envs < math.ceil(earnings)
+        has_room = _count(self.greedy & ~first) < max(num_envs // 2, 1)
+        allowed = step_limit > 0
+        began = tf.where(first, has_turn & has_room & allowed & (self.credit >= 0), self.began)
         # A step is paid for one step late. Else one that is spent on a reset could take the credit of each trial.
-        began = tf.where(first, allowed & (self.credit >= 0), self.began)
-        credit = self.credit + earnings * tf.cast(allowed, tf.float64) - tf.cast(self.greedy, tf.float64)
+        credit = self.credit + earnings * tf.cast(allowed, tf.float64) - _count(self.greedy)
         steps_left = tf.where(first, step_limit * tf.cast(began, tf.float64), tf.maximum(self.steps_left - 1, 0))
         return Trials(began, steps_left, credit)
 
@@ -47,8 +53,5 @@ class Trials(NamedTuple):
         return self.greedy & (ended | (self.steps_left <= 1))
 
 
-def _earnings(num_envs: int, share: float) -> np.ndarray:
-    """The credit that each environment earns in a step. As few as possible share it, so that trials end early."""
-    total = num_envs * share
-    count = math.ceil(total)
-    return np.where(np.arange(num_envs) < count, total / count, 0.0)
+def _count(flags: Tensor) -> Tensor:
+    return tf.reduce_sum(tf.cast(flags, tf.float64))

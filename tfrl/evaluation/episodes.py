@@ -137,8 +137,8 @@ def evaluate_and_describe(
         raise ValueError("opponent= is for policies that play games, and this one does not.")
     if isinstance(task, ControlProblem):
         _require_continuous_time(policy, deterministic)
-        returns, lengths, _ = problem_returns(policy, task, episodes, seed)
-        return Evaluation(returns, lengths), type(task).__name__, TaskRecord([task])
+        returns, lengths, violation = problem_returns(policy, task, episodes, seed)
+        return Evaluation(returns, lengths, violation=violation), type(task).__name__, TaskRecord([task])
     with visiting(task) as env:
         record = TaskRecord([env])
         if is_single(env):
