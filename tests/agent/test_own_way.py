@@ -1,6 +1,5 @@
 """By default a policy acts as it scored in training: greedily, unless it relies on its draws."""
 
-
 import gymnasium
 import keras
 import numpy as np

@@ -23,9 +23,7 @@ def paid_by_action():
 def test_a_function_is_scored_on_the_policys_episodes(task):
     policy = tiny_trpo("Pendulum-v1").policy
     expected = tfrl.evaluate(policy, task, episodes=2, seed=3).returns
-    np.testing.assert_allclose(
-        tfrl.evaluate(policy.act, task, episodes=2, seed=3).returns, expected, rtol=1e-4
-    )
+    np.testing.assert_allclose(tfrl.evaluate(policy.act, task, episodes=2, seed=3).returns, expected, rtol=1e-4)
 
 
 def test_the_starts_of_a_batch_do_not_depend_on_how_long_earlier_episodes_took():

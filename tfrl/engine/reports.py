@@ -70,16 +70,18 @@ class Total(NamedTuple):
 Metrics = dict[str, Any]
 
 
+def summable(metrics: Metrics) -> dict[str, Mean | Total]:
+    """What an update returned, with each plain value as a mean of one."""
+    if not isinstance(metrics, Mapping):
+        raise TypeError(f"update must return a dict of metrics, which may be empty, not {metrics!r}.")
+    return {name: each if isinstance(each, Mean | Total) else Mean(each, 1) for name, each in metrics.items()}
+
+
 def counted_if(condition: Tensor, metrics: Metrics) -> Metrics:
     """The metrics, which count for nothing unless `condition` holds."""
-
-    def counted(metric: Any) -> Mean | Total:
-        if isinstance(metric, Total):
-            return Total(_or_zero(condition, metric.total))
-        mean = metric if isinstance(metric, Mean) else Mean(metric, 1)
-        return mean.only_if(condition)
-
-    return {name: counted(metric) for name, metric in metrics.items()}
+    return {
+        name: metric._make(_or_zero(condition, each) for each in metric) for name, metric in summable(metrics).items()
+    }
 
 
 class ScalarVector:

@@ -42,7 +42,7 @@ class Evaluation:
         lengths: Its steps.
         info: For each info key, the value at its last step, or NaN.
         totals: For each info key, the sum over the steps that have a value, or NaN if none has.
-        violation: On a problem with constraints, how far it broke them. Otherwise None.
+        violation: On a problem with constraints, their largest value on the way: above 0, one was broken. Else None.
     """
 
     returns: np.ndarray
@@ -71,7 +71,7 @@ class Evaluation:
         return self.mean - margin, self.mean + margin
 
     def __repr__(self) -> str:
-        violation = "" if self.violation is None else f", violation={self.violation.mean():.6g}"
+        violation = "" if self.violation is None else f", worst_violation={self.violation.max():.6g}"
         return f"Evaluation(mean={self.mean:.6g}, std={self.std:.6g}, episodes={len(self.returns)}{violation})"
 
 
