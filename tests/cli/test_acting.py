@@ -73,7 +73,7 @@ def test_a_problems_violation_is_reported(capsys):
     Path("limited.py").write_text(LIMITED)
     policy = tfrl.PPG("limited:problem", tfrl.PPGConfig(method=tfrl.ppg.Euler(step=0.5), batch_size=2)).policy
     policy.export("exported")
-    violation = tfrl.evaluate(policy, "limited:problem", episodes=2).violation.mean()
+    violation = tfrl.evaluate(policy, "limited:problem", episodes=2).violation.max()
     assert violation > 0
     assert main(["evaluate", "exported", "limited:problem", "--episodes", "2"]) == 0
     assert f"Violation: {violation:.5g} " in capsys.readouterr().out

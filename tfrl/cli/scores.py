@@ -31,7 +31,7 @@ def measure(
     info_keys: Sequence[str] = (),
     deterministic: bool | None = None,
 ) -> dict[str, float]:
-    """A policy's means by name. The first is its score: the exploitability if that is known, and else the return."""
+    """A policy's figures by name. The first is its score: the exploitability if that is known, and else the return."""
     if opponent is None and not info_keys and (exact := _exploitability(policy, task, deterministic)) is not None:
         return {"exploitability": exact}
     result = tfrl.evaluate(
@@ -39,7 +39,8 @@ def measure(
     )
     measures = {"return": result.mean}
     if result.violation is not None:
-        measures["violation"] = float(result.violation.mean())
+        # In a mean, the room to spare in some episodes would hide the violations in others.
+        measures["worst violation"] = float(result.violation.max())
     for name, values in _info_values(result).items():
         measures[name] = statistics.fmean(values or [math.nan])
     return measures
@@ -81,7 +82,7 @@ def _print_measures(result: "Evaluation") -> None:
     if result.violation is not None:
         violation = result.violation
         broken = f"above 0 in {np.count_nonzero(violation > 0)} of {len(violation)} episodes"
-        print(f"Violation: {violation.mean():.5g} (at most {violation.max():.5g}, {broken})")
+        print(f"Violation: {violation.max():.5g} at worst ({broken})")
     for name, values in _info_values(result).items():
         print(f"{name}: {statistics.fmean(values or [math.nan]):.5g} (mean over {len(values)} episodes)")
 
