@@ -58,3 +58,10 @@ def test_a_forced_choice_is_no_preference_even_if_it_pays_more(make):
     agent.imitate(log, updates=2_000)
     masks = [[1, 1, 1], [1, 1, 0]]
     assert agent.policy.act(np.zeros([2, 1]), action_mask=masks, deterministic=True).tolist() == [2, 0]
+
+
+@pytest.mark.parametrize("settings", [{}, {"normalize_rewards": True}, {"recurrent_size": 2}])
+def test_the_model_in_the_tasks_units_has_the_variables_that_an_export_holds(settings):
+    policy = tiny_bdq(tfrl.envs.Pendulum(), **settings).policy
+    assert list(map(id, policy.model.variables)) == list(map(id, policy.acting_model.variables))
+    assert policy.model.output_shape == policy.acting_model.output_shape

@@ -57,10 +57,10 @@ class ReplayAgent(EnvAgent[ConfigT]):
     def _stored_observations(self, local: Any) -> list[np.ndarray]:
         """The leaves of the observations in one device's memory, each [row, ...]."""
 
-    def _logged_count(self) -> int:
-        """How many logged rows a run without a record of them was given."""
-        offered = sum(map(_rows_offered, self._locals)) * self._replicas.count // len(self._locals)
-        return max(offered - self.steps, 0)
+    def _mean_logged_rows(self) -> int:
+        """How many logged rows each device was given, rounded down, in a run without a record of them."""
+        offered = sum(map(_rows_offered, self._locals)) // len(self._locals)
+        return max(offered - self.steps // self._replicas.count, 0)
 
     def _added_later(self) -> tuple[str, ...]:
         return (*super()._added_later(), "preloaded_rows")
@@ -109,14 +109,15 @@ class ReplayAgent(EnvAgent[ConfigT]):
             local.preloaded_rows.add(log.fingerprints[is_unrecorded], steps_then[is_unrecorded])
 
     def _unrecorded_rows(self) -> UnrecordedRows | None:
-        count = self._logged_count()
-        if not self._replicas.any(count > 0)[0]:
+        mean = self._mean_logged_rows()
+        if not self._replicas.any(mean > 0)[0]:
             return None
+        at_most = (mean + 1) * self._replicas.count - 1
         held = [self._stored_observations(local) for local in self._locals if len(local.memory)]
         observations = np.concatenate([np.zeros(0, np.int64), *map(fingerprints, held)])
         first = self._locals[0]
         dropped = (_rows_offered(first) - len(first.memory)) * self._replicas.count
-        return UnrecordedRows(count, dropped, observations)
+        return UnrecordedRows(at_most, dropped, observations)
 
 
 def _rows_offered(local: Any) -> int:

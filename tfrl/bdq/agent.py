@@ -176,10 +176,8 @@ class BDQ(ReplayAgent[BDQConfig]):
     def _stored_observations(self, local: _Local) -> list[np.ndarray]:
         return local.experience.observations()
 
-    def _logged_count(self) -> int:
-        # The counter is each device's mean, rounded down.
-        mean = int(self._logged.numpy())
-        return mean and (mean + 1) * self._replicas.count - 1
+    def _mean_logged_rows(self) -> int:
+        return int(self._logged.numpy())
 
     def _remember(self, data: Distributed[Transition], round: Round, **marks: bool) -> None:
         if limit := self.config.reward_clip:
