@@ -12,7 +12,7 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl.engine.replicas import Distributed, Replicas
-from tfrl.engine.reports import Fault, Mean, Metrics, Report, ScalarVector, Total
+from tfrl.engine.reports import Fault, Metrics, Report, ScalarVector, summable
 from tfrl.engine.state import Local, named_variables
 from tfrl.graph.functions import Deferred, compiled, graph_function
 from tfrl.math.seeds import fold, make_seed
@@ -243,10 +243,8 @@ def _fetched(result: Tensor, vector: ScalarVector) -> Iteration:
 
 def _fields(metrics: Metrics) -> dict[tuple[str, str], Tensor]:
     """The numbers that add up over rounds, by the metric's name and "total" or "count"."""
-    if not isinstance(metrics, Mapping):
-        raise TypeError(f"update must return a dict of metrics, which may be empty, not {metrics!r}.")
-    summable = {name: each if isinstance(each, Mean | Total) else Mean(each, 1) for name, each in metrics.items()}
-    return {(name, field): value for name, each in summable.items() for field, value in each._asdict().items()}
+    named = summable(metrics).items()
+    return {(name, field): value for name, each in named for field, value in each._asdict().items()}
 
 
 def _finite(tensors: Iterable[Tensor]) -> Tensor:

@@ -110,7 +110,7 @@ def _joined(order: TimeOrder, origins: np.ndarray, targets: np.ndarray, ended: n
         rows.append(episode)
         goes_on.append(np.arange(len(episode)) < len(episode) - 1)
     was_out_of_order = len(open_runs) > np.count_nonzero(~ended) / 2
-    is_ambiguous = was_out_of_order and bool(np.isin(wanted, repeated).any())
+    is_ambiguous = bool(was_out_of_order and np.isin(wanted, repeated).any())
     return TimeOrder(np.concatenate(rows), np.concatenate(goes_on), is_ambiguous)
 
 
