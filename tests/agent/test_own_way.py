@@ -24,6 +24,8 @@ def test_a_policy_whose_greedy_action_loops_without_end_draws_within_the_budget(
     assert np.nanmax(history["greedy_return"]) <= -100 and np.nanmin(history["episode_return"]) > -100
     assert not [name for name in history if name.startswith("trials/")]
     assert tfrl.evaluate(agent.policy, Corridor, episodes=100).mean > -16
+    agent.policy.export(tmp_path / "shipped")
+    assert not tfrl.load_policy(tmp_path / "shipped").deterministic
 
     restored = tiny_trpo(Corridor(), rollout_length=64)
     restored.start_from(tmp_path)
@@ -52,6 +54,12 @@ def test_a_users_recurrent_agent_finds_its_way_and_resumes_exactly(tmp_path):
     assert_identical(whole_state(whole), state)
     for name in ("greedy_return", "unbiased/episode_return"):
         np.testing.assert_array_equal(again[name], expected[name])
+
+
+def test_replicas_reach_one_verdict(mirrored):
+    agent = tiny_trpo(CompiledCorridor(), num_envs=1, rollout_length=50, strategy=mirrored)
+    agent.learn(2_000)
+    assert not agent.policy.deterministic
 
 
 class Watcher(extend.EnvAgent):

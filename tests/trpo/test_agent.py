@@ -1,4 +1,5 @@
 import dataclasses
+import gc
 import random
 import tracemalloc
 
@@ -61,6 +62,7 @@ def test_five_hundred_iterations_are_one_xla_program_traced_once_in_flat_memory(
     tracemalloc.start()
     try:
         iterate(agent, 500)
+        gc.collect()
         kept = tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()
@@ -154,6 +156,7 @@ class TestEagerly:
 
         env = gymnasium.wrappers.FrameStackObservation(gymnasium.make("CartPole-v1"), 3)
         agent = tiny_trpo(env, network=lambda: made.append(Spy(2, 2)) or made[-1], rollout_length=20)
+        seen.clear()  # Building traces the layer in both modes, to compare them.
         before = [layer.get_weights()[0] for layer in made]
         iterate(agent, 1)
         assert len(made) == 2 and set(seen) == {((3, 4), False)}

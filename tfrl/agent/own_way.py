@@ -90,12 +90,12 @@ class OwnWay:
         kept = (1 - new_steps / steps) ** _RECENCY * math.exp(-new_greedy.weight / _TRIALS_REMEMBERED)
         self._drawn = drawn = self._drawn.faded(kept).joined(new_drawn)
         self._greedy = greedy = self._greedy.faded(kept).joined(new_greedy)
-        self.variables["returns"].assign(np.array([drawn, greedy], np.float64))
+        self.variables["returns"].assign(np.array([drawn, greedy], np.float64), read_value=False)
         if not drawn.squared_weight:
             return
         if steps >= _FIRST_STEPS:
             limit = max(_LEAST_STEP_LIMIT, round(_LENGTH_MULTIPLE * drawn.steps / drawn.weight))
-            self.step_limit.assign(np.float64(limit))
+            self.step_limit.assign(np.float64(limit), read_value=False)
         # Between trials the policy goes on learning, so drawn episodes would be compared with an older policy's.
         if new_greedy.weight:
             self.decide(_falls_short(greedy, drawn, _TO_KEEP_DRAWING if self.draws else _TO_DRAW))

@@ -79,9 +79,7 @@ def summable(metrics: Metrics) -> dict[str, Mean | Total]:
 
 def counted_if(condition: Tensor, metrics: Metrics) -> Metrics:
     """The metrics, which count for nothing unless `condition` holds."""
-    return {
-        name: metric._make(_or_zero(condition, each) for each in metric) for name, metric in summable(metrics).items()
-    }
+    return tf.nest.map_structure(lambda each: _or_zero(condition, each), summable(metrics))
 
 
 class ScalarVector:
