@@ -29,6 +29,7 @@ from tfrl.ode.diagnostics import Diagnostics, Pass, solver_error
 from tfrl.ode.forward import compiles
 from tfrl.ode.precision import full_precision
 from tfrl.ode.solution import Status
+from tfrl.ode.switches.finding import unwatched
 from tfrl.problems.problem import ControlProblem, draw_states, final_cost, require_problem
 from tfrl.problems.scales import Scales, problem_scales
 from tfrl.problems.system import closed_system
@@ -153,7 +154,7 @@ class ProblemAgent(Agent[ConfigT]):
     def _explain(self, fault: Fault) -> Exception:
         event, during = divmod(round(fault.detail), len(Pass))
         diagnostics = Diagnostics(fault.code, during, fault.time, fault.place, event - 1)
-        error = solver_error(diagnostics, self.config.method, self._loop.problem.horizon, self.problem.events)
+        error = solver_error(diagnostics, self.config.method, self._loop.system)
         error.add_note(f"The weights are those of step {self.steps:,}. If training led here, lower the learning rate.")
         return error
 
@@ -175,9 +176,15 @@ class ProblemAgent(Agent[ConfigT]):
 
 def _until(problem: ControlProblem, horizon: float, weight: float) -> ControlProblem:
     """`problem` with another horizon. Past its own, its running cost counts `weight` times."""
+
+    def cost(t: Tensor, x: Tensor, u: Tensor) -> Tensor:
+        with unwatched():
+            factor = tf.where(t < problem.horizon, tf.ones_like(t), weight)
+        return problem.cost(t, x, u) * factor
+
     other = copy.copy(problem)
     other.horizon = horizon
     if horizon > problem.horizon and weight != 1:
-        other.cost = lambda t, x, u: problem.cost(t, x, u) * tf.where(t < problem.horizon, tf.ones_like(t), weight)
+        other.cost = cost
         other.jump_times = (*problem.jump_times, problem.horizon)
     return other

@@ -82,7 +82,7 @@ def problem_returns(
         elif diagnostics.status == Status.TOO_MANY_STEPS and method is _EXPLICIT and may_be_stiff:
             method = _STIFF
         elif not diagnostics.ok:
-            error = solver_error(diagnostics, method, problem.horizon, problem.events)
+            error = solver_error(diagnostics, method, system)
             if is_plain:
                 error.add_note("If the function switches to and fro, give it a time step: pass problem.as_env(step).")
             raise error

@@ -1,6 +1,5 @@
 """A problem under a policy: its cost and gradient as pure functions of tensors, which return their failures."""
 
-import dataclasses
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -17,8 +16,8 @@ from tfrl.ode.diagnostics import Diagnostics, Pass
 from tfrl.ode.forward import Path
 from tfrl.ode.methods import Backsolve, Euler, Method, backward_accuracy
 from tfrl.ode.solution import Status, first_status
-from tfrl.problems.problem import ControlProblem, constraint_values, final_cost, rates
-from tfrl.problems.system import closed_system
+from tfrl.problems.problem import ControlProblem, constraint_values, final_cost
+from tfrl.problems.system import closed_system, penalised_systems
 
 
 class GradientResult(NamedTuple):
@@ -91,21 +90,15 @@ class ClosedLoop:
         penalty: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
         self.problem = problem
-        self.system = self._penalised = closed_system(problem, policy, variables)
         self._policy = policy
-
-        def penalised(t: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
-            assert penalty is not None
-            u = policy(t, x)
-            slope, cost = rates(problem, t, x, u)
-            return slope, cost + penalty(constraint_values(problem, t, x, u))
-
-        if penalty is not None:
-            self._penalised = dataclasses.replace(self.system, rates=penalised)
+        if penalty is None:
+            self.system = self._penalised = closed_system(problem, policy, variables)
+        else:
+            self.system, self._penalised = penalised_systems(problem, policy, variables, penalty)
 
     def gradient(self, x0: Tensor, method: Method, capacity: int) -> CheckedGradient:
         """The gradient of the mean cost."""
-        stores = not isinstance(method, Backsolve) or self.problem.constraints is not None
+        stores = not isinstance(method, Backsolve) or self.problem.constraints is not None or self.system.has_surfaces
         return self.mean_gradient(self.solve(x0, method, capacity if stores else 0), method, capacity)
 
     def mean_gradient(

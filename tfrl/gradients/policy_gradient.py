@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 from tensorflow import Tensor
 
 from tfrl.gradients.closed_loop import CheckedGradient, ClosedLoop, Forward, GradientResult, at_the_end, require_support
-from tfrl.gradients.paths import warn_of_missing_paths
 from tfrl.gradients.policy_function import policy_function
 from tfrl.gradients.runner import Runner
 from tfrl.gradients.trajectory import Trajectory, as_integers
@@ -65,7 +64,6 @@ class PolicyGradient:
         act, self._variables = policy_function(problem, policy, variables)
         self._loop = ClosedLoop(problem, act, self._variables)
         self._run = Runner(self._loop, checked("jit_compile", jit_compile, bool))
-        self._paths_checked = False
 
     def __call__(self, x0: ArrayLike) -> GradientResult:
         """The mean cost from the start states `x0` [batch, n], and its gradients."""
@@ -151,9 +149,6 @@ class PolicyGradient:
         size = self._problem.state_size
         if states.shape.rank != 2 or not states.shape[0] or states.shape[1] != size:
             raise ValueError(f"x0 must have shape [batch, {size}], with a known batch above 0, not {states.shape}.")
-        if not self._paths_checked:  # Now, and no sooner, the functions must work.
-            warn_of_missing_paths(self._loop, states.shape[0])
-            self._paths_checked = True
         return states
 
 

@@ -20,6 +20,7 @@ from tfrl.ode.solution import Status
 class Runner:
     def __init__(self, loop: ClosedLoop, jit_compile: bool) -> None:
         self._problem = loop.problem
+        self._system = loop.system
         self._compiles = functools.cache(
             lambda method: jit_compile and compiles(loop.system, loop.problem.state_size, method)
         )
@@ -43,7 +44,7 @@ class Runner:
                 if status == Status.OK:
                     return output
                 if status != Status.FULL:
-                    raise solver_error(output.diagnostics, method, problem.horizon, problem.events)
+                    raise solver_error(output.diagnostics, method, self._system)
                 capacity = self._capacities[key] = capacity_for(int(output.diagnostics.steps), x0, method)
 
     def _graph(self, function: Callable[..., Any], method: Method, capacity: int, arguments: Any) -> Callable[..., Any]:

@@ -23,6 +23,11 @@ def select(condition: Tensor, chosen: T, otherwise: T) -> T:
     return tf.nest.map_structure(pick, chosen, otherwise)
 
 
+def overwrite(condition: Tensor, number: float, values: Tensor) -> Tensor:
+    """`values`, with `number` where `condition` holds. `tf.where` would take its dtype from the number."""
+    return tf.where(condition, tf.constant(number, values.dtype), values)
+
+
 def entries(values: Tensor, index: Tensor) -> Tensor:
     """The entry numbered `index`, [...], in each row of `values`, [..., size]."""
     # The gradient of a gather is a scatter, which is slower than this selection.

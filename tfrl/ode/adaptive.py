@@ -30,6 +30,7 @@ class Step(NamedTuple):
     end: Tensor  # [batch]
     coefficients: Tensor  # [batch, degree + 1, size], as in `Dense`.
     state: Tensor  # [batch, size], at the end.
+    tolerance: Tensor  # [batch, size], the error that it was allowed.
 
 
 class Arrival(NamedTuple, Generic[C]):
@@ -53,7 +54,7 @@ class Course(abc.ABC, Generic[C]):
         """[batch], the next boundary."""
 
     @abc.abstractmethod
-    def inputs(self, time: Tensor, nodes: Tensor) -> Tensor:
+    def inputs(self, carry: C, time: Tensor, nodes: Tensor) -> Tensor:
         """[nodes, batch, ...], all that the field reads at the times `nodes` [nodes, batch] of a step from `time`."""
 
     @abc.abstractmethod
@@ -145,7 +146,7 @@ def solve(
 
         nodes = tf.minimum(start + tf.constant(stepper.nodes, dtype)[:, None] * length, end)
         wary = length < 0.1 * rows.longest
-        request = Request(course.inputs(start, nodes), rows.state, length, rows.fresh, wary, allowed)
+        request = Request(course.inputs(now.carry, start, nodes), rows.state, length, rows.fresh, wary, allowed)
         trial = stepper.attempt(field, rows.memory, request)
 
         live = ~rows.done & ~scouting
@@ -158,7 +159,8 @@ def solve(
         coefficients = tf.concat([powers, rows.state[:, None]], axis=1)
         reached, moved = select(taken, (end, rows.state + trial.change), (rows.time, rows.state))
         number = tf.fill([batch], now.attempts)
-        arrival = course.arrive(now.carry, Step(number, taken, rows.time, reached, coefficients, moved))
+        step = Step(number, taken, rows.time, reached, coefficients, moved, allowed(moved - rows.state))
+        arrival = course.arrive(now.carry, step)
         step = arrival.step
 
         # A rejected trial shows how far an entry is about to move. One that starts from rest has no other measure.

@@ -1,4 +1,4 @@
-"""The adjoint's ODE, and what happens to it at saved times, events and jumps.
+"""The adjoint's ODE, and what happens to it at saved times, surfaces and jumps.
 
 The adjoint obeys a' = -dH/dx. Solvers only run forwards, so their clock here is minus the time.
 """
@@ -10,13 +10,14 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl.math.tensors import select
+from tfrl.math.tensors import overwrite, select
 from tfrl.ode.adaptive import Arrival, Course, Step
 from tfrl.ode.boundaries import Stops
-from tfrl.ode.forward import Impact, Path
+from tfrl.ode.forward import Path
+from tfrl.ode.impacts import Owed, cross
 from tfrl.ode.quadrature import Integral, Integrator
-from tfrl.ode.solution import Dense, own, polynomial, resolution
-from tfrl.ode.system import System, dot
+from tfrl.ode.solution import Dense, own, polynomial
+from tfrl.ode.system import System
 
 
 class Cotangents(NamedTuple):
@@ -31,9 +32,19 @@ class Cotangents(NamedTuple):
 class Totals(NamedTuple):
     """The gradient so far, summed over the rows."""
 
-    integral: Integral  # By the variables, with the events' part.
+    integral: Integral  # By the variables, with the surfaces' part.
     by_jumps: Tensor  # By the sorted jump times.
-    event: Tensor  # [batch], the forward step that ended in the next event to cross, or -1.
+    event: Tensor  # [batch], the forward step that ended in the next act to cross, or -1.
+    owed: Owed | tuple[()]
+
+
+class _Inputs(NamedTuple):
+    """What the field reads."""
+
+    t: Tensor
+    weight: Tensor
+    modes: Tensor | None
+    stored: Tensor  # Of the forward solution.
 
 
 class Adjoint(Course[Totals]):
@@ -67,7 +78,9 @@ class Adjoint(Course[Totals]):
         end = self._path.solution.time
         later = tf.where((cotangents.times[:, None] >= end)[..., None], cotangents.states, 0)
         event = tf.fill(end.shape, -1) if self._path.latest is None else self._path.latest
-        totals = Totals(Integral.starting_at(self._system.zeros()), tf.zeros([self.jumps.count], end.dtype), event)
+        owed = () if self._path.impacts is None else Owed(tf.zeros_like(end), tf.zeros_like(cotangents.final))
+        by_jumps = tf.zeros([self.jumps.count], end.dtype)
+        totals = Totals(Integral.starting_at(self._system.zeros()), by_jumps, event, owed)
         return totals, -end, cotangents.final + tf.reduce_sum(later, axis=0)
 
     def boundary(self, clock: Tensor) -> Tensor:
@@ -80,22 +93,25 @@ class Adjoint(Course[Totals]):
         return -tf.maximum(latest, self._path.start)
 
     def limit(self, carry: Totals, time: Tensor) -> Tensor:
-        # Each of several events at one time gets a step of no length.
+        # Each of several acts at one time gets a step of no length.
         return tf.where(self._event_time(carry.event) == -time, time, self.boundary(time))
 
-    def inputs(self, time: Tensor, nodes: Tensor) -> Tensor:
+    def inputs(self, carry: Totals | None, time: Tensor, nodes: Tensor) -> Tensor:
         weight = tf.broadcast_to(self._cotangents.cost, nodes.shape)
         t = self.jumps.beside(-time, -nodes, after=False)
-        return tf.concat([t[..., None], weight[..., None], self._states(time, nodes)], axis=-1)
+        modes = self._modes(-time)
+        held = [] if modes is None else [tf.tile(modes[None], [nodes.shape[0], 1, 1])]
+        return tf.concat([t[..., None], weight[..., None], *held, self._states(time, nodes)], axis=-1)
 
     def field(self, inputs: Tensor, state: Tensor) -> Tensor:
-        return self._system.state_gradient(inputs[:, 0], inputs[:, 2:], state, inputs[:, 1])[1]
+        t, weight, modes, x = self._unpacked(inputs)
+        return self._system.state_gradient(t, x, modes, state, weight)[1]
 
     def sums(self, clock: Tensor, nodes: Tensor, state: Tensor, rules: Sequence[Tensor]) -> list[Tensor]:
         """Weighted sums of dH/dθ over `nodes` of a panel from `clock`, where the solve's state is `state`."""
-        inputs = self.inputs(clock, nodes)
-        x, adjoint = self._split(inputs[..., 2:], state)
-        return self._system.summed_gradients(inputs[..., 0], x, adjoint, self._cotangents.cost, rules)
+        t, _, modes, stored = self._unpacked(self.inputs(None, clock, nodes))
+        x, adjoint = self._split(stored, state)
+        return self._system.summed_gradients(t, x, modes, adjoint, self._cotangents.cost, rules)
 
     def arrive(self, carry: Totals, step: Step) -> Arrival[Totals]:
         status = tf.zeros_like(carry.event)
@@ -121,8 +137,19 @@ class Adjoint(Course[Totals]):
         assert self._path.solution.dense is not None
         return self._path.solution.dense
 
+    def _modes(self, t: Tensor) -> Tensor | None:
+        """Those that led up to `t`."""
+        if self._path.impacts is None or not self._system.switches.count:
+            return None
+        return own(self._path.impacts.modes, self._dense.piece_before(t))
+
+    def _unpacked(self, inputs: Tensor) -> _Inputs:
+        count = self._system.switches.count
+        modes = inputs[..., 2 : 2 + count] if count else None
+        return _Inputs(inputs[..., 0], inputs[..., 1], modes, inputs[..., 2 + count :])
+
     def _states(self, clock: Tensor, nodes: Tensor) -> Tensor:
-        """The forward solution at `nodes`, on this side of any event."""
+        """The forward solution at `nodes`, on this side of any act."""
         pieces = self._dense.piece_after(-nodes)
         if self._path.impacts is not None:
             pieces = tf.minimum(pieces, self._dense.piece_before(-clock))
@@ -131,6 +158,10 @@ class Adjoint(Course[Totals]):
     def _split(self, stored: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """x and the adjoint, from what `_states` gave and the solve's own state."""
         return stored, state
+
+    def _with_adjoint(self, state: Tensor, adjoint: Tensor) -> Tensor:
+        """The solve's own state, with another adjoint."""
+        return adjoint
 
     def _event_time(self, event: Tensor) -> Tensor:
         never = tf.constant(-np.inf, self._system.dtype)
@@ -146,38 +177,27 @@ class Adjoint(Course[Totals]):
         integral, _, status = integrator.add(carry.integral, sums, step.start, step.end, lambda _: (step.end, length))
         return carry._replace(integral=integral), status
 
-    def _cross_event(self, hit: Tensor, carry: Totals, t: Tensor, adjoint: Tensor) -> tuple[Totals, Tensor]:
-        """Goes back through the reset, and through the time of impact, which keeps the condition at zero."""
-        system = self._system
-        weight = self._cotangents.cost
-        impact = Impact(*(own(each, carry.event) for each in self._path.impacts or ()))
-        which = tf.where(hit, impact.which, -1)
-        before = impact.before[:, 0], impact.before[:, 1:]
-        after = impact.after[:, 0], impact.after[:, 1:]
+    def _cross_event(self, hit: Tensor, carry: Totals, t: Tensor, state: Tensor) -> tuple[Totals, Tensor]:
+        assert self._path.impacts is not None
+        assert isinstance(carry.owed, Owed)
+        adjoint = self._split(state, state)[1]
+        crossing = cross(self._system, self._path, carry.event, hit, adjoint, self._cotangents.cost, carry.owed)
+        event = tf.where(hit, own(self._path.impacts.previous, carry.event), carry.event)
 
-        by_time, through_reset, by_reset = system.pull_reset(which, *after, adjoint)
-        slope, arriving = system.hamiltonian(*before, through_reset, weight)
-        leaving = system.hamiltonian(after[0], system.reset(which, *after), adjoint, weight)[1]
-        delay = tf.where(
-            hit, arriving + by_time - tf.where(~system.ends(which), leaving, 0), 0
-        )  # The cost of firing later.
-
-        # A condition that jumps below zero at a jump time fires then, whatever the state.
-        pinned = t - self.jumps.around(t, after=True)[0] <= resolution(t, self.horizon)
-        by_t, by_x, _ = system.pull_condition(which, *before, tf.ones_like(t))
-        multiplier = tf.where(hit & ~pinned & (delay != 0), -delay / (by_t + dot(by_x, slope)), 0)
-        by_condition = system.pull_condition(which, *before, multiplier)[2]
-
-        integral = carry.integral._replace(value=carry.integral.value + by_reset + by_condition)
-        by_jumps = carry.by_jumps + self._at_jump(self.jumps.around(t, after=True)[0], tf.where(pinned, delay, 0))
-        carry = Totals(integral, by_jumps, tf.where(hit, impact.previous, carry.event))
-        return carry, select(hit, through_reset + multiplier[:, None] * by_x, adjoint)
+        # A surface that was jumped across with no act before it follows a jump time, or the start.
+        uncaused = hit & (self._event_time(event) < t)
+        at_jump = uncaused & (self.jumps.around(t, after=True)[0] == t)
+        by_jumps = carry.by_jumps + self._at_jump(t, tf.where(at_jump, crossing.owed.delay, 0))
+        owed = crossing.owed._replace(delay=overwrite(uncaused, 0, crossing.owed.delay))
+        integral = carry.integral._replace(value=carry.integral.value + crossing.gradient)
+        return Totals(integral, by_jumps, event, owed), self._with_adjoint(state, crossing.adjoint)
 
     def _cross_jump(self, hit: Tensor, carry: Totals, t: Tensor, state: Tensor) -> tuple[Totals, Tensor]:
         """A later jump leaves the earlier Hamiltonian in force for longer."""
         x, adjoint = self._split(self._states(-t, -t), state)
+        modes = self._modes(t)
         before, after = (
-            self._system.hamiltonian(self.jumps.beside(t, t, after=side), x, adjoint, self._cotangents.cost)[1]
+            self._system.hamiltonian(self.jumps.beside(t, t, after=side), x, modes, adjoint, self._cotangents.cost)[1]
             for side in (False, True)
         )
         return carry._replace(by_jumps=carry.by_jumps + self._at_jump(t, tf.where(hit, before - after, 0))), state
@@ -189,14 +209,16 @@ class Adjoint(Course[Totals]):
 
 
 class Reversal(Adjoint):
-    """Solves for the state too, and so reads nothing of the path but its end. Its own state is x, then the adjoint."""
+    """Solves for the state too, and reads only the path's end and switches. Its state is x, then the adjoint."""
 
     def begin(self) -> tuple[Totals, Tensor, Tensor]:
         totals, clock, adjoint = super().begin()
         return totals, clock, tf.concat([self._path.solution.state[:, :-1], adjoint], axis=1)
 
     def field(self, inputs: Tensor, state: Tensor) -> Tensor:
-        slope, by_x = self._system.state_gradient(inputs[:, 0], *self._split(inputs, state), inputs[:, 1])
+        t, weight, modes, stored = self._unpacked(inputs)
+        x, adjoint = self._split(stored, state)
+        slope, by_x = self._system.state_gradient(t, x, modes, adjoint, weight)
         return tf.concat([-slope, by_x], axis=1)
 
     def _states(self, clock: Tensor, nodes: Tensor) -> Tensor:
@@ -206,8 +228,11 @@ class Reversal(Adjoint):
         x, adjoint = tf.split(state, 2, axis=-1)
         return x, adjoint
 
+    def _with_adjoint(self, state: Tensor, adjoint: Tensor) -> Tensor:
+        return tf.concat([state[:, : adjoint.shape[1]], adjoint], axis=1)
+
 
 def _if_any(
-    hit: Tensor, cross: Callable[..., tuple[Totals, Tensor]], carry: Totals, t: Tensor, state: Tensor
+    hit: Tensor, through: Callable[..., tuple[Totals, Tensor]], carry: Totals, t: Tensor, state: Tensor
 ) -> tuple[Totals, Tensor]:
-    return tf.cond(tf.reduce_any(hit), lambda: cross(hit, carry, t, state), lambda: (carry, state))
+    return tf.cond(tf.reduce_any(hit), lambda: through(hit, carry, t, state), lambda: (carry, state))

@@ -1,7 +1,6 @@
 """How a computation of several passes ended, and the error that says so."""
 
 import enum
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,14 +8,16 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl.errors import SolverError
-from tfrl.ode.events import Event
 from tfrl.ode.methods import Backsolve, Euler, Method
 from tfrl.ode.solution import Solution, Status
+from tfrl.ode.switches.finding import SMOOTH_FORMS
+from tfrl.ode.system import System
 
 _CHATTER = (
     "End the trajectory with another event before it comes to rest there, give a switch some hysteresis, "
     "or model the contact as a stiff spring."
 )
+_SLIDING = f"Both sides push the state back to it, as with dry friction or a relay. Write it smoothly: {SMOOTH_FORMS}."
 
 
 class Pass(enum.IntEnum):
@@ -32,7 +33,7 @@ class Diagnostics(NamedTuple):
     during: Tensor  # A `Pass`.
     time: Tensor  # The time that it reached.
     steps: Tensor  # The steps that it tried.
-    event: Tensor  # The place in the list of an event that had just fired, or -1.
+    event: Tensor  # The surface that had just acted, or -1.
 
     @staticmethod
     def of(during: Pass, status: Tensor, time: Tensor) -> "Diagnostics":
@@ -60,7 +61,7 @@ class Diagnostics(NamedTuple):
         return tf.where(self.ok, values, np.nan)
 
 
-def solver_error(diagnostics: Diagnostics, method: Method, horizon: float, events: Sequence[Event]) -> SolverError:
+def solver_error(diagnostics: Diagnostics, method: Method, system: System) -> SolverError:
     """The error for a failed solve: what happened, when, and what to try."""
     status = Status(int(diagnostics.status))
     during = Pass(int(diagnostics.during))
@@ -70,20 +71,36 @@ def solver_error(diagnostics: Diagnostics, method: Method, horizon: float, event
         Status.STALLED: "its step shrank to nothing",
         Status.TOO_MANY_STEPS: f"it used up max_steps={getattr(method, 'max_steps', None)}",
         Status.CHATTER: "an event fires again and again in no time",
+        Status.SLIDING: "the trajectory slides along a switch",
     }[status]
-    where = f"The {name} stopped at t = {float(diagnostics.time):.6g} of [0, {horizon:g}]"
+    where = f"The {name} stopped at t = {float(diagnostics.time):.6g} of [0, {system.horizon:g}]"
     remedy = _remedy(status, during, method)
-    if (index := int(diagnostics.event)) >= 0:
-        condition = getattr(events[index].condition, "__name__", "<lambda>")
-        event = f"events[{index}]" + ("" if condition == "<lambda>" else f" ({condition})")
-        blame = f"It is {event}. {remedy}" if status == Status.CHATTER else f"{remedy} Just before, {event} fired."
-        remedy = f"{blame} If that event chatters: {_CHATTER}" if status == Status.TOO_MANY_STEPS else blame
+    if (surface := int(diagnostics.event)) >= 0:
+        remedy = _with_blame(remedy, status, surface, system)
     return SolverError(f"{where}: {cause}. {remedy}")
+
+
+def _with_blame(remedy: str, status: Status, surface: int, system: System) -> str:
+    lines = system.switches.lines
+    if surface < len(lines):
+        name = f"the switch at {lines[surface]}"
+        if_endless = f"If it switches without end, write it smoothly: {SMOOTH_FORMS}."
+    else:
+        index = surface - len(lines)
+        condition = getattr(system.events[index].condition, "__name__", "<lambda>")
+        name = f"events[{index}]" + ("" if condition == "<lambda>" else f" ({condition})")
+        if_endless = f"If that event chatters: {_CHATTER}"
+    if status in (Status.CHATTER, Status.SLIDING):
+        return f"It is {name}. {remedy}"
+    blame = f"{remedy} Just before, {name} fired."
+    return f"{blame} {if_endless}" if status == Status.TOO_MANY_STEPS else blame
 
 
 def _remedy(status: Status, during: Pass, method: Method) -> str:
     if status == Status.CHATTER:
         return _CHATTER
+    if status == Status.SLIDING:
+        return _SLIDING
     if isinstance(method, Backsolve) and during == Pass.BACKWARD:
         return "Backsolve is unstable on a system that is stable forwards: use Interpolating or Quadrature."
     if status == Status.TOO_MANY_STEPS:

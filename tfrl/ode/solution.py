@@ -21,6 +21,7 @@ class Status(enum.IntEnum):
     TOO_MANY_STEPS = 3
     FULL = 4  # The pass succeeded, but took more steps than the capacity of its dense output.
     CHATTER = 5  # An event fired again at once.
+    SLIDING = 6  # A switch did.
 
 
 class Dense(NamedTuple):

@@ -12,6 +12,7 @@ from tfrl.envs import CompiledEnv, Step
 from tfrl.ode.euler import fixed_times
 from tfrl.ode.forward import solve
 from tfrl.ode.methods import Interpolating, step_count
+from tfrl.ode.switches.finding import SMOOTH_FORMS
 from tfrl.problems.problem import Bounds, ControlProblem, checked_bounds, draw_states, final_cost, rates, with_time
 from tfrl.problems.system import closed_system
 from tfrl.settings import Positive, Range, checked
@@ -38,12 +39,19 @@ class ProblemEnv(CompiledEnv):
         self._problem = problem
         self._step = checked("step", step, Positive)
         self._substeps = checked("substeps", substeps, Annotated[int, Range(1, 10_000)])
-        self._adapts = bool(problem.events or problem.jump_times)
+        # An action is held, so a comparison of it alone is no surface.
+        lines = closed_system(problem, lambda t, x: tf.zeros([x.shape[0], problem.action_size], x.dtype)).switches.lines
+        self._adapts = bool(problem.events or problem.jump_times or lines)
         self.blow_up_advice = (
             "An event may chatter, or the state may blow up. PolicyGradient.solve says which."
             if self._adapts
             else f"Fixed steps blow up on dynamics that are faster than they are: raise substeps={substeps} in as_env."
         )
+        if lines:
+            self.blow_up_advice += (
+                f" Or the state slides along a switch, as with dry friction: see {'; '.join(dict.fromkeys(lines))}. "
+                f"Write that smoothly: {SMOOTH_FORMS}."
+            )
         self._observe_time = checked("observe_time", observe_time, bool)
         self.max_episode_steps: int = step_count(problem.horizon, self._step)
         low, high = checked_bounds(action_bounds, problem.action_size)
@@ -73,7 +81,8 @@ class ProblemEnv(CompiledEnv):
 
     def _adaptive(self, x: Tensor, u: Tensor, start: Tensor, end: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The state, the cost and whether an event ended the episode. The first two are NaN after a failure."""
-        system = closed_system(self._problem, lambda t, x: u)
+        # The samples of a step go through the functions together, as one batch after another.
+        system = closed_system(self._problem, lambda t, x: tf.gather(u, np.arange(x.shape[0]) % u.shape[0]))
         method = Interpolating(max_step=self._step / self._substeps, max_steps=1000 + self._substeps)
         path = solve(system, x, method, 0, between=(start, end))
         state = path.diagnostics.nan_if_failed(path.solution.state)

@@ -13,6 +13,7 @@ from tensorflow import Tensor
 from tfrl.envs import CompiledEnv
 from tfrl.math.seeds import make_seed
 from tfrl.ode.events import Event
+from tfrl.ode.switches.finding import unwatched
 from tfrl.problems.jump_times import checked_jump_times
 from tfrl.settings import Natural, Positive, Range, checked
 
@@ -37,8 +38,8 @@ class ControlProblem:
         action_bounds: (low, high), each a number or m of them, possibly infinite. Actions are clipped to them.
         angles: The entries of the state that are angles. The `PPG` agent's policy sees their sines and cosines.
         dtype: float32 or float64, for the whole solve.
-        jump_times: When any of the functions, or the policy, may jump: numbers, scalar variables, or functions without
-            arguments such as `lambda: opening + 1`, in any order.
+        jump_times: Times at which a solve must stop: numbers, scalar variables, or functions without arguments such as
+            `lambda: opening + 1`, in any order. A switch that is written in TensorFlow is found without them.
         events: What happens where a condition on the state falls through zero. Each is a `tfrl.ppg.Event`.
         constraints: (t, x, u) -> [batch, k]. The `PPG` agent keeps each entry at or below zero.
     """
@@ -94,7 +95,7 @@ class ControlProblem:
 
         Args:
             step: How long each action is held. The last step is shortened to end at the horizon.
-            substeps: The Runge-Kutta steps within each. With jump times or events, the fewest that it takes.
+            substeps: The Runge-Kutta steps within each. With switches or events, the fewest that it takes.
             action_bounds: Narrows the problem's bounds. `BDQ` needs finite ones.
             observe_time: Whether the observation has the time after the state.
         """
@@ -150,7 +151,8 @@ def clipped(problem: ControlProblem, x: Tensor, u: Tensor) -> Tensor:
     # Unlike a minimum or a maximum under XLA, a selection cannot turn a NaN into a bound.
     largest = problem.dtype.max
     low, high = (tf.constant(np.clip(bound, -largest, largest), problem.dtype) for bound in problem.action_bounds)
-    return tf.where(u < low, low, tf.where(u > high, high, u))
+    with unwatched():
+        return tf.where(u < low, low, tf.where(u > high, high, u))
 
 
 def with_time(t: Tensor, x: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """A problem under a policy, as the solvers take it."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 
@@ -7,26 +8,57 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl.ode.events import Event
+from tfrl.ode.switches.held import Function, Switches
 from tfrl.ode.system import System
 from tfrl.problems.jump_times import present_jump_times
-from tfrl.problems.problem import ControlProblem, rates, returned
+from tfrl.problems.problem import ControlProblem, constraint_values, final_cost, rates, returned
+
+Feedback = Callable[[Tensor, Tensor], Tensor]
 
 
-def closed_system(
-    problem: ControlProblem, policy: Callable[[Tensor, Tensor], Tensor], variables: Sequence[tf.Variable] = ()
-) -> System:
+def closed_system(problem: ControlProblem, policy: Feedback, variables: Sequence[tf.Variable] = ()) -> System:
     """`problem` with the actions `policy(t, x)`. All that its functions return is checked."""
+    limits = [] if problem.constraints is None else [lambda t, x: constraint_values(problem, t, x, policy(t, x))]
+    return _system(problem, policy, variables, limits)
+
+
+def penalised_systems(
+    problem: ControlProblem, policy: Feedback, variables: Sequence[tf.Variable], penalty: Callable[[Tensor], Tensor]
+) -> tuple[System, System]:
+    """The closed system, and one with the same switches whose running cost has the `penalty` on the constraints too."""
+
+    def penalised(t: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        u = policy(t, x)
+        slope, cost = rates(problem, t, x, u)
+        return slope, cost + penalty(constraint_values(problem, t, x, u))
+
+    system = _system(problem, policy, variables, [penalised])
+    return system, dataclasses.replace(system, flow=penalised)
+
+
+def _system(
+    problem: ControlProblem, policy: Feedback, variables: Sequence[tf.Variable], others: Sequence[Function]
+) -> System:
+    """`others` are further functions whose switches count."""
+
+    def flow(t: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        return rates(problem, t, x, policy(t, x))
+
+    events = _checked_events(problem)
+    functions = [flow, *others, *(each.condition for each in events)]
+    instants = [lambda t, x: final_cost(problem, x), *(each.reset for each in events if each.reset)]
     return System(
-        rates=lambda t, x: rates(problem, t, x, policy(t, x)),
+        flow=flow,
         jump_times=functools.partial(present_jump_times, problem.jump_times, problem.dtype),
-        events=checked_events(problem),
+        events=events,
+        find_switches=functools.cache(lambda: Switches(functions, instants, problem.state_size, problem.dtype)),
         variables=list(variables),
         horizon=problem.horizon,
         dtype=problem.dtype,
     )
 
 
-def checked_events(problem: ControlProblem) -> list[Event]:
+def _checked_events(problem: ControlProblem) -> list[Event]:
     """The problem's events, with functions that check what they return."""
 
     def checking(name: str, event: Event) -> Event:
@@ -37,6 +69,7 @@ def checked_events(problem: ControlProblem) -> list[Event]:
             assert event.reset is not None
             return returned(f"{name}.reset", event.reset(t, x), "[batch, n]", x.shape, problem.dtype)
 
+        condition.__name__ = getattr(event.condition, "__name__", "<lambda>")
         return Event(condition, reset if event.reset else None)
 
     return [checking(f"events[{index}]", event) for index, event in enumerate(problem.events)]
