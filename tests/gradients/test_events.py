@@ -191,3 +191,41 @@ def test_a_bad_event_is_named():
         uncontrolled(falling, 2, 1.0, events=[height])
     with pytest.raises(ValueError, match=r"events\[0\]\.condition must return shape \[batch\]"):
         gradient_of(uncontrolled(falling, 2, 1.0, events=[Event(lambda t, x: x)]), [number(0)])([[1.0, 0.0]])
+
+
+def test_all_events_on_one_surface_fire_in_order_though_the_first_leaves_it():
+    """A lift by `rise`, a sum of the heights after it, and a stop at the third. The conditions round differently."""
+    rise = number(0.3)
+    events = [
+        Event(lambda t, x: x[:, 0] - 0.1, lambda t, x: x + rise * np.array([1, 0])),
+        Event(lambda t, x: 3 * x[:, 0] - 0.3, lambda t, x: x + x[:, :1] * np.array([0, 1])),
+        Event(lambda t, x: tf.where(t > 1.4, x[:, 0] / 7 - 0.1 / 7, 1)),
+    ]
+    problem = uncontrolled(lambda t, x: [-1, 0], 2, 9.0, events=events, cost=lambda t, x, u: 1 + 0 * t)
+    trajectory, pullback = gradient_of(problem, [rise]).solve([[1.0, 0.0]])
+    np.testing.assert_allclose([*trajectory.end_time, *trajectory.final_state[0]], [1.5, 0.4, 1.2])
+    assert float(pullback([1.0], [[0.0, 10.0]]).gradients[0]) == pytest.approx(2 + 1 + 30)
+
+
+def test_a_condition_that_rises_for_a_moment_fires_as_it_falls():
+    events = [Event(lambda t, x: x[:, 0] - 1)]
+    excess = 10 ** np.random.default_rng(0).uniform(-4, -1, 160)
+    speeds = np.sqrt(2 * G * (1 + excess))
+    trajectory, _ = gradient_of(uncontrolled(falling, 2, 10.0, events=events)).solve(np.stack([0 * speeds, speeds], 1))
+    np.testing.assert_allclose(trajectory.end_time, speeds / G + np.sqrt(2 * excess / G), rtol=1e-9)
+
+
+def test_a_condition_that_swings_faster_than_the_state_fires_every_time():
+    """Each row has its own period, as an entry of its state."""
+    count = Event(lambda t, x: tf.sin(2 * np.pi * t / x[:, 1]), lambda t, x: x + np.array([1, 0]))
+    periods = np.array([5, 4, 10, 20, 40, 100, 7.3, 2.5])
+    problem = uncontrolled(lambda t, x: [0, 0], 2, 1000.0, events=[count], dtype="float32")
+    trajectory, _ = gradient_of(problem).solve(np.stack([0 * periods, periods], axis=1))
+    np.testing.assert_array_equal(trajectory.final_state[:, 0], np.round(1000 / periods))
+
+
+def test_an_event_on_an_unrelated_jump_time_keeps_its_gradient():
+    problem = uncontrolled(lambda t, x: [-1], 1, 2.0, events=[Event(height, lambda t, x: x + 5)], jump_times=[1.0])
+    problem.cost = lambda t, x, u: x[:, 0]
+    result = gradient_of(problem)([[1.0], [1 + 1e-9], [1 - 1e-9]])
+    np.testing.assert_allclose(3 * result.x0_gradient[:, 0], 1 + 2 - 5, rtol=1e-6)

@@ -10,14 +10,16 @@ from tfrl.ppg import Backsolve, Interpolating, Quadrature
 
 
 def errors(hybrid, gradient, variables, p):
-    """Of the cost and the gradient. Where switches coincide there may be a kink: anything between its sides will do."""
+    """Of the cost and the gradient. Where switches coincide, the cost may have a kink in some of the parameters."""
     for variable, value in zip(variables, p, strict=False):
         variable.assign(value)
     result = gradient([p[4:]])
     found = np.array([*result.gradients, *result.x0_gradient[0]])
     cost, left, right = hybrid.derivatives(p)
-    nearest = np.clip(found, np.minimum(left, right), np.maximum(left, right))
-    return abs(result.loss - cost) / max(abs(cost), 1), np.linalg.norm(found - nearest) / np.linalg.norm(nearest)
+    smooth = np.abs(left - right) < 1e-6
+    assert smooth.sum() >= 2
+    miss = np.linalg.norm((found - left)[smooth]) / np.linalg.norm(left[smooth])
+    return abs(float(result.loss) - cost) / max(abs(cost), 1), miss
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,9 @@ def comparison(compare):
 
 
 def rounding(in_tensorflow, in_numpy, ends):
-    return Operation(lambda z: tf.cast(in_tensorflow(2 * z), z.dtype) / 4, lambda inside, z: in_numpy(2 * inside) / 4, ends)
+    return Operation(
+        lambda z: tf.cast(in_tensorflow(2 * z), z.dtype) / 4, lambda inside, z: in_numpy(2 * inside) / 4, ends
+    )
 
 
 OPERATIONS = {
@@ -95,7 +97,6 @@ class Hybrid:
         pieces = [np.searchsorted(each, z, "right") for each, z in zip(ends, self.arguments(t, y, p), strict=True)]
 
         def field(t, y):
-            insides = [each[piece - 1 : piece + 1].mean() for each, piece in zip(ends, pieces, strict=True)]
             values = zip(self.operations, insides, self.arguments(t, y, p), strict=True)
             return self.rates(np, t, y, p, [each.in_numpy(inside, z) for each, inside, z in values])
 
@@ -107,6 +108,7 @@ class Hybrid:
 
         first.terminal = True
         while t < HORIZON - 1e-13:
+            insides = [each[piece - 1 : piece + 1].mean() for each, piece in zip(ends, pieces, strict=True)]
             part = solve_ivp(field, (t, HORIZON), y, "DOP853", events=first, rtol=1e-13, atol=1e-13)
             t, y = part.t[-1], part.y[:, -1]
             pieces = [piece + (gap < 1e-13) for piece, gap in zip(pieces, left(t, y), strict=True)]

@@ -35,6 +35,12 @@ def entries(values: Tensor, index: Tensor) -> Tensor:
     return tf.reduce_sum(tf.where(chosen, values, tf.zeros_like(values)), axis=-1)
 
 
+def move_axis(values: Tensor, source: int, destination: int) -> Tensor:
+    order = list(range(values.shape.rank))
+    order.insert(destination % len(order), order.pop(source))
+    return values if order == sorted(order) else tf.transpose(values, order)
+
+
 def all_finite(values: Tensor) -> Tensor:
     """Whether no entry is NaN or infinite."""
     return tf.reduce_all(tf.math.is_finite(values))

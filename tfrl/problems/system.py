@@ -51,7 +51,9 @@ def _system(
         flow=flow,
         jump_times=functools.partial(present_jump_times, problem.jump_times, problem.dtype),
         events=events,
-        find_switches=functools.cache(lambda: Switches(functions, instants, problem.state_size, problem.dtype)),
+        find_switches=functools.cache(
+            lambda: Switches(functions, instants, variables, problem.state_size, problem.dtype)
+        ),
         variables=list(variables),
         horizon=problem.horizon,
         dtype=problem.dtype,

@@ -96,24 +96,16 @@ class _Proof:
 
     def first_root(self) -> _Root | None:
         first, *others = self._switch.inputs
-        whole = _spread(np.arange(_DRAWS, dtype=float) - _DRAWS // 2)
-        match self._switch.type:
-            case name if name in _COMPARISONS and first.name in self._moving:
-                value = self._value(others[0])
-            case name if name in _COMPARISONS:
-                value = self._value(first)
-                first = others[0]
-            case "Sign":
-                value = _spread(np.zeros(1))
-            case "Floor" | "Ceil":
-                value = whole
-            case "Round":
-                value = whole + 0.5
-            case "FloorMod" | "FloorDiv":
-                value = whole * self._value(others[0])
-            case _:
-                return None
-        return _Root(first, value, np.abs(value) + np.finfo(np.float32).tiny)
+        name = self._switch.type
+        if name in _COMPARISONS or name == "Sign":
+            first, *others = sorted(self._switch.inputs, key=lambda each: each.name not in self._moving)
+            value = self._value(others[0]) if others else _padded(np.zeros([]))
+            return _Root(first, value, np.abs(value) + np.finfo(np.float32).tiny)
+        if name not in ("Floor", "Ceil", "Round", "FloorMod", "FloorDiv"):
+            return None
+        ends = _spread(np.arange(_DRAWS) - _DRAWS / 2 + (0.5 if name == "Round" else 0))
+        period = self._value(others[0]) if others else 1.0
+        return _Root(first, ends * period, (np.abs(ends) + 1) * np.abs(period))
 
     def holds(self, root: _Root) -> bool:
         """At this root, or else at all the roots of an operand: `abs(u) > 1` may only make sense in terms of `u`."""

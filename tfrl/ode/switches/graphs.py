@@ -1,6 +1,7 @@
 """Reading and editing a graph while it is traced."""
 
 import inspect
+import linecache
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -77,7 +78,8 @@ def users_line(op: Operation) -> str:
     if not frames:
         return f"the operation {op.name}"
     frame = frames[-1]
-    return f"line {frame.lineno} of {frame.filename}" + (f" ({frame.line.strip()})" if frame.line else "")
+    text = linecache.getline(frame.filename, frame.lineno).strip()
+    return f"line {frame.lineno} of {frame.filename}" + (f" ({text})" if text else "")
 
 
 def _in_library(filename: str) -> bool:

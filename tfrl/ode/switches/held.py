@@ -13,7 +13,8 @@ import tensorflow as tf
 from tensorflow import Operation, Tensor
 from tensorflow.python.eager import record
 
-from tfrl.math.tensors import overwrite, select
+from tfrl.graph.functions import graph_function
+from tfrl.math.tensors import move_axis, overwrite, select
 from tfrl.ode.switches import finding
 from tfrl.ode.switches.graphs import Traced, inline_calls, rewire, users_line
 from tfrl.ode.switches.kinds import kind_of
@@ -49,13 +50,22 @@ class Switches:
 
     Args:
         instants: Functions that apply at single times, where a switch is no surface.
+        variables: Those by which a tape may differentiate.
 
     Attributes:
         count: Of a row's modes.
         lines: For each of a row's gaps, where the user wrote its switch.
     """
 
-    def __init__(self, functions: Sequence[Function], instants: Sequence[Function], size: int, dtype: tf.DType) -> None:
+    def __init__(
+        self,
+        functions: Sequence[Function],
+        instants: Sequence[Function],
+        variables: Sequence[tf.Variable],
+        size: int,
+        dtype: tf.DType,
+    ) -> None:
+        self._variables = list({id(each): each for each in variables}.values())  # None may count twice.
         self._functions = list(functions)
         self._dtype = dtype
         self._switches: list[_Switch] = []
@@ -63,11 +73,12 @@ class Switches:
         self._switching: list[Function] = []
         self._is_partial = False
         specs = tf.TensorSpec([_TELLING_BATCH], dtype), tf.TensorSpec([_TELLING_BATCH, size], dtype)
-        with record.stop_recording():
-            tf.function(lambda t, x: self._find(instants, t, x), autograph=False).get_concrete_function(*specs)
+        tf.function(lambda t, x: self._find(instants, t, x), autograph=False).get_concrete_function(*specs)
         self.count = sum(each.entries for each in self._switches)
         self.lines = [each.line for each in self._switches for _ in range(each.entries * each.sides)]
-        self._graph = functools.cache(lambda wanted: tf.function(self._holding(wanted), autograph=False))
+        self._graph = functools.cache(
+            lambda method, wanted: graph_function(functools.partial(method, wanted), xla=False)
+        )
 
     def call(self, function: Function, t: Tensor, x: Tensor, modes: Tensor) -> Any:
         """One of the functions. Where a held piece is undefined beyond its end, the row's switches are let go."""
@@ -76,24 +87,23 @@ class Switches:
         if tf.executing_eagerly():
             function(t, x)  # For a debugger to stop in.
         if self._is_partial:
-            with record.stop_recording():
-                values = tf.nest.flatten(self._run(function, t, x, modes))
+            values = tf.nest.flatten(self._run(self._held, function, t, x, modes))
             finite = [tf.reduce_all(tf.math.is_finite(tf.reshape(each, [t.shape[0], -1])), axis=1) for each in values]
             modes = tf.where(tf.reduce_all(finite, axis=0)[:, None], modes, np.nan)
-        return self._run(function, t, x, modes)
+        return self._seen_by_tapes(function, t, x, modes)
 
     def modes(self, t: Tensor, x: Tensor, held: Tensor | None = None) -> Tensor:
         """[batch, count]: `held`, with the present level in place of each NaN."""
         free = tf.fill([t.shape[0], self.count], tf.constant(np.nan, self._dtype))
-        return self._run("levels", t, x, free if held is None else held) if self.count else free
+        return self._run(self._held, "levels", t, x, free if held is None else held) if self.count else free
 
     def gaps(self, t: Tensor, x: Tensor, modes: Tensor) -> Tensor:
         """[batch, gaps], with gradients."""
-        return self._run("gaps", t, x, modes)
+        return self._seen_by_tapes("gaps", t, x, modes)
 
     def margins(self, t: Tensor, x: Tensor, modes: Tensor) -> Tensor:
         """The gaps, but negative exactly where a level has changed: `<` and `<=` differ on the surface itself."""
-        return self._run("margins", t, x, modes)
+        return self._run(self._held, "margins", t, x, modes)
 
     def owners(self, gaps: Tensor) -> Tensor:
         """[batch, count], the modes to which any of the marked `gaps` belongs."""
@@ -103,9 +113,26 @@ class Switches:
         ]
         return tf.concat([tf.reduce_any(each, axis=2) for each in by_entry], axis=1)
 
-    def _run(self, wanted: Function | str, t: Tensor, x: Tensor, modes: Tensor) -> Any:
+    def _seen_by_tapes(self, wanted: Function | str, t: Tensor, x: Tensor, modes: Tensor) -> Any:
+        """The gradient is a graph of its own that starts from the inputs again, and XLA merges what they share.
+
+        TensorFlow's gradient of a call would hand shapes from one graph to the other. XLA then takes the call's inputs
+        for constants, and compiles anew whenever a variable changes.
+        """
+        result = self._run(self._held, wanted, t, x, modes)
+
+        def pull(*cotangents: Tensor) -> list[Tensor]:
+            return self._run(self._pulled, wanted, t, x, modes, *cotangents)
+
+        sources = [t, x, *map(tf.convert_to_tensor, self._variables)]
+        record.record_operation("Held", tf.nest.flatten(result), sources, pull)
+        return result
+
+    def _run(self, method: Callable[..., Any], wanted: Function | str, *tensors: Tensor) -> Any:
         # As a concrete function, since the edited graph is needed even where functions run eagerly.
-        return self._graph(wanted).get_concrete_function(t, x, modes)(t, x, modes)
+        graph = self._graph(method, wanted).get_concrete_function(*tensors)
+        with record.stop_recording():
+            return graph(*tensors)
 
     def _trace(self, t: Tensor, x: Tensor) -> tuple[list[Any], Traced, dict[str, Operation]]:
         # Copies, so that a switch's result is replaced even if it is an output.
@@ -127,19 +154,26 @@ class Switches:
             if any(op.name in held for op in Traced(tf.nest.flatten(result)).operations):
                 self._switching.append(function)
 
-    def _holding(self, wanted: Function | str) -> Callable[[Tensor, Tensor, Tensor], Any]:
-        def held(t: Tensor, x: Tensor, modes: Tensor) -> Any:
-            results, traced, _ = self._trace(t, x)
-            operations = finding.follow(traced, [t, x]).switches
-            if [op.type for op in operations] != self._types:
-                raise ValueError("The problem's functions must do the same operations on a batch of any size.")
-            parts = tf.split(modes, [each.entries for each in self._switches], axis=1)
-            holdings = [_hold(each, operations, part) for each, part in zip(self._switches, parts, strict=True)]
-            if isinstance(wanted, str):
-                return tf.concat([getattr(each, wanted) for each in holdings], axis=1)
-            return results[self._functions.index(wanted)]
+    def _held(self, wanted: Function | str, t: Tensor, x: Tensor, modes: Tensor) -> Any:
+        """A function's result or a field of `_Holding`, in a graph whose switches are replaced."""
+        results, traced, _ = self._trace(t, x)
+        operations = finding.follow(traced, [t, x]).switches
+        if [op.type for op in operations] != self._types:
+            raise ValueError("The problem's functions must do the same operations on a batch of any size.")
+        parts = tf.split(modes, [each.entries for each in self._switches], axis=1)
+        holdings = [_hold(each, operations, part) for each, part in zip(self._switches, parts, strict=True)]
+        if isinstance(wanted, str):
+            return tf.concat([getattr(each, wanted) for each in holdings], axis=1)
+        return results[self._functions.index(wanted)]
 
-        return held
+    def _pulled(self, wanted: Function | str, t: Tensor, x: Tensor, modes: Tensor, *cotangents: Tensor) -> list[Tensor]:
+        """By t, x and the variables. A tape would have recorded the graph as it was before it was edited."""
+        sources = [t, x, *self._variables]
+        gradients = tf.gradients(tf.nest.flatten(self._held(wanted, t, x, modes)), sources, list(cotangents))
+        return [
+            tf.zeros(source.shape, source.dtype) if gradient is None else tf.convert_to_tensor(gradient)
+            for source, gradient in zip(sources, gradients, strict=True)
+        ]
 
 
 def _described(places: list[int], operations: Sequence[Operation], originals: dict[str, Operation]) -> _Switch:
@@ -167,10 +201,10 @@ def _hold(switch: _Switch, operations: Sequence[Operation], modes: Tensor) -> _H
     batch = modes.shape[0]
 
     def by_row(values: Tensor, *shape: int) -> Tensor:
-        return tf.reshape(tf.experimental.numpy.moveaxis(tf.cast(values, modes.dtype), switch.axis, 0), [batch, *shape])
+        return tf.reshape(move_axis(tf.cast(values, modes.dtype), switch.axis, 0), [batch, *shape])
 
     present = kind.level(op)
-    given = tf.experimental.numpy.moveaxis(tf.reshape(modes, [batch, *switch.shape]), 0, switch.axis)
+    given = move_axis(tf.reshape(modes, [batch, *switch.shape]), 0, switch.axis)
     level = tf.stop_gradient(tf.where(tf.math.is_nan(given), present, tf.cast(given, present.dtype)))
     held = kind.result(op, level)
     for result, its_consumers in zip(results, consumers, strict=True):

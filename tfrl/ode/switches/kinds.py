@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Operation, Tensor
 
-from tfrl.math.tensors import overwrite
+from tfrl.math.tensors import move_axis, overwrite
 
 
 class Kind(abc.ABC):
@@ -106,7 +106,7 @@ class Extreme(Kind):
 
     def gaps(self, op: Operation, level: Tensor) -> Tensor:
         values, axis = op.inputs
-        values = self.sense * tf.experimental.numpy.moveaxis(values, int(tf.get_static_value(axis)), -1)
+        values = self.sense * move_axis(values, int(tf.get_static_value(axis)), -1)
         chosen = tf.one_hot(tf.cast(level, tf.int32), values.shape[-1], True, False)
         best = tf.reduce_sum(tf.where(chosen, values, 0), axis=-1, keepdims=True)
         return overwrite(chosen, np.inf, best - values)
