@@ -59,7 +59,8 @@ def cross(
         nudged = x + _BLURS * probes(x.shape[1])[0] * (path.tolerance + epsilon(x.dtype) * tf.abs(x))
         points |= {"old": (t, nudged, impact.modes, adjoint), "new": (t, nudged, modes_after, adjoint)}
     stacked = (tf.concat(each, axis=0) for each in zip(*points.values(), strict=True))
-    slopes, values = system.hamiltonian(*stacked, tf.tile(weight, [len(points)]))
+    times, states, modes, adjoints = stacked
+    slopes, values = system.hamiltonian(times, states, modes, adjoints, tf.tile(weight, [len(points)]))
     hamiltonian = dict(zip(points, tf.split(values, len(points)), strict=True))
 
     delay = hamiltonian["arriving"] + by_time - overwrite(ends, 0, hamiltonian["leaving"])

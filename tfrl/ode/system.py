@@ -113,7 +113,7 @@ class System:
             return self.pull(lambda t, x: self.switches.gaps(t, x, modes), [t, x], on_gaps)
 
         gaps = len(self.switches.lines)
-        parts = [
+        parts: list[tuple[Tensor, Callable[..., list[Tensor]]]] = [
             (which == index, functools.partial(self.pull_condition, each)) for index, each in self._numbered_events()
         ]
         if gaps:
