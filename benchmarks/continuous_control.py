@@ -16,7 +16,7 @@ import harness
 from continuous_tasks import GOALS, RACES, UNTUNED, median_seconds, seconds_to
 
 import tfrl
-from tfrl.agent.config import presets
+from tfrl.extend.config import presets
 
 MARGINS = {"stable_baselines3": 5, "sbx": 2}
 NAMES = {"stable_baselines3": "Stable-Baselines3's SAC", "sbx": "SBX's SAC"}

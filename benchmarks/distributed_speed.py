@@ -8,7 +8,7 @@ import json
 import harness
 
 import tfrl
-from tfrl.cli.local_cluster import local_configs
+from tfrl.cli.processes.local_cluster import local_configs
 
 TASK, STEPS = "HalfCheetah-v5", 40_000
 SETTINGS = json.dumps(tfrl.TRPOConfig.preset("HalfCheetah-v5_two_workers").to_dict())

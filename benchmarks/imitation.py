@@ -6,7 +6,7 @@ Each figure is the mean return of 20 episodes. `--teacher` takes an export in pl
 import argparse
 
 import tfrl
-from tfrl.agent.config import presets
+from tfrl.extend.config import presets
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("agent", choices=["TRPO", "BDQ"])

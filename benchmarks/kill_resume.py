@@ -23,7 +23,7 @@ folder = Path(scratch.name)
 os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", TF_XLA_FLAGS=f"--tf_xla_persistent_cache_directory={folder}")
 
 import tfrl  # noqa: E402 - XLA reads its flags on import
-from tfrl.runs.events import read_curves  # noqa: E402
+from tfrl.extend.runs.events import read_curves  # noqa: E402
 
 
 def train(name, total_steps, started=None):

@@ -12,8 +12,8 @@ import time
 from pathlib import Path
 
 import tfrl
-from tfrl.agent.config import presets
 from tfrl.cli.catalog import find_task
+from tfrl.extend.config import presets
 
 PETTINGZOO = "pettingzoo:"
 EPISODES, GAMES, EVALUATION_SEED = 20, 2_000, 500

@@ -12,7 +12,7 @@ import numpy as np
 import scipy.linalg
 
 import tfrl
-from tfrl.agent.config import presets
+from tfrl.extend.config import presets
 from tfrl.math.seeds import make_seed
 from tfrl.problems.registry import PROBLEMS
 

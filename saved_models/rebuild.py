@@ -5,8 +5,8 @@ import json
 from pathlib import Path
 
 import tfrl
-from tfrl.agent.config import presets
 from tfrl.cli.catalog import find_agent, find_task
+from tfrl.extend.config import presets
 
 EPISODES = {
     "trpo-Pendulum-v1": 20,

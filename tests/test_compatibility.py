@@ -27,7 +27,7 @@ def members(name, value):
     if inspect.ismodule(value):
         for each in value.__all__:
             yield from members(f"{name}.{each}", getattr(value, each))
-    elif dataclasses.is_dataclass(value) and issubclass(value, tfrl.settings.Settings):
+    elif dataclasses.is_dataclass(value) and issubclass(value, tfrl.core.settings.Settings):
         yield from (f"{name}(*, {field.name})" for field in dataclasses.fields(value))
     elif inspect.isclass(value) and issubclass(value, Exception):
         yield f"{name}: {value.__base__.__name__}"
@@ -107,4 +107,4 @@ def test_a_version_1_export_opens():
 def test_a_method_that_was_stored_without_a_newer_setting_is_the_same_method():
     stored = tfrl.PPGConfig().to_dict()
     del stored["method"]["max_step"]
-    assert tfrl.settings.completed(tfrl.PPGConfig, stored) == tfrl.PPGConfig().to_dict()
+    assert tfrl.core.settings.completed(tfrl.PPGConfig, stored) == tfrl.PPGConfig().to_dict()

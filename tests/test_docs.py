@@ -9,9 +9,9 @@ import pytest
 from support.processes import ROOT
 
 import tfrl
-from tfrl.agent.base import Agent
 from tfrl.cli.arguments import parse
 from tfrl.cli.overrides import make_plan
+from tfrl.extend.agent import Agent
 
 PAGES = [ROOT / "README.md", ROOT / "saved_models/README.md", *sorted(ROOT.glob("docs/*.md"))]
 

@@ -11,14 +11,19 @@ def nodes(path):
     return ast.walk(ast.parse(path.read_text()))
 
 
+def test_the_package_has_few_entries():
+    entries = [path for path in ROOT.glob("tfrl/*") if path.suffix == ".py" or (path / "__init__.py").exists()]
+    assert 0 < len(entries) <= 14
+
+
 def test_no_agent_speaks_of_how_it_is_run():
-    paths = [path for name in BUILT_IN for path in ROOT.glob(f"tfrl/{name}/*.py")]
+    paths = [path for name in BUILT_IN for path in ROOT.glob(f"tfrl/agents/{name}/*.py")]
     words = re.compile(r"defer|compil(?!ed\s+environment)|xla|shard|replica|strategy", re.IGNORECASE)
     assert len(paths) > 12 and [(path, found) for path in paths if (found := words.findall(path.read_text()))] == []
 
 
 def test_the_command_line_names_no_agent_outside_its_catalog():
-    paths = [path for path in ROOT.glob("tfrl/cli/*.py") if path.stem != "catalog"]
+    paths = [path for path in ROOT.glob("tfrl/cli/**/*.py") if path.stem != "catalog"]
     assert paths and [path for path in paths if re.search("|".join(BUILT_IN), path.read_text(), re.IGNORECASE)] == []
 
 

@@ -6,8 +6,8 @@ Names load on first use, so `import tfrl` does not wait for TensorFlow.
 import os
 from typing import TYPE_CHECKING
 
-from tfrl.lazy import lazy_attributes
-from tfrl.version import __version__ as __version__
+from tfrl.core.lazy import lazy_attributes
+from tfrl.core.version import __version__ as __version__
 
 os.environ.setdefault("KERAS_BACKEND", "tensorflow")
 if (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()) == 1:
@@ -16,28 +16,28 @@ if (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu
 
 if TYPE_CHECKING:
     from tfrl import bdq, envs, extend, games, math, ppg, problems
-    from tfrl.bdq.agent import BDQ
-    from tfrl.bdq.config import BDQConfig
-    from tfrl.collection.logs import collect, from_minari
-    from tfrl.engine.cluster import multi_worker_strategy
-    from tfrl.errors import CheckpointError, NonFiniteError, SolverError
-    from tfrl.evaluation.callbacks import PeriodicEvaluation
-    from tfrl.evaluation.episodes import Evaluation, evaluate
-    from tfrl.evaluation.exploitability import exploitability, nash_conv
-    from tfrl.exploiting import PeriodicExploitability, approximate_exploitability
-    from tfrl.nfsp.agent import NFSP
-    from tfrl.nfsp.config import NFSPConfig
-    from tfrl.noise import OrnsteinUhlenbeck
+    from tfrl.agents.bdq.agent import BDQ
+    from tfrl.agents.bdq.config import BDQConfig
+    from tfrl.agents.exploiting import PeriodicExploitability, approximate_exploitability
+    from tfrl.agents.nfsp.agent import NFSP
+    from tfrl.agents.nfsp.config import NFSPConfig
+    from tfrl.agents.ppg.agent import PPG
+    from tfrl.agents.ppg.config import ModelBasedPPGConfig, PPGConfig
+    from tfrl.agents.ppg.model_based import ModelBasedPPG
+    from tfrl.agents.trpo.agent import TRPO
+    from tfrl.agents.trpo.config import TRPOConfig
+    from tfrl.core.devices.cluster import multi_worker_strategy
+    from tfrl.core.errors import CheckpointError, NonFiniteError, SolverError
+    from tfrl.data.noise import OrnsteinUhlenbeck
+    from tfrl.data.replay import Memory, PrioritizedMemory, Reservoir
+    from tfrl.extend.callbacks import PeriodicEvaluation
+    from tfrl.extend.collect import collect, from_minari
+    from tfrl.extend.evaluation import Evaluation, evaluate
+    from tfrl.extend.runs.stopping import StopAtScore
+    from tfrl.games.exploitability import exploitability, nash_conv
     from tfrl.policies.normalizer import RunningNormalizer
     from tfrl.policies.policy import Policy, load_policy
-    from tfrl.ppg.agent import PPG
-    from tfrl.ppg.config import ModelBasedPPGConfig, PPGConfig
-    from tfrl.ppg.model_based import ModelBasedPPG
     from tfrl.problems import ControlProblem
-    from tfrl.replay import Memory, PrioritizedMemory, Reservoir
-    from tfrl.runs.stopping import StopAtScore
-    from tfrl.trpo.agent import TRPO
-    from tfrl.trpo.config import TRPOConfig
 
 __all__ = [
     "BDQ",
@@ -85,28 +85,28 @@ __getattr__ = lazy_attributes(
     __name__,
     {
         "tfrl": ["bdq", "envs", "extend", "games", "math", "ppg", "problems"],
-        "tfrl.bdq.agent": ["BDQ"],
-        "tfrl.bdq.config": ["BDQConfig"],
-        "tfrl.errors": ["CheckpointError", "NonFiniteError", "SolverError"],
-        "tfrl.exploiting": ["PeriodicExploitability", "approximate_exploitability"],
-        "tfrl.nfsp.agent": ["NFSP"],
-        "tfrl.nfsp.config": ["NFSPConfig"],
-        "tfrl.noise": ["OrnsteinUhlenbeck"],
+        "tfrl.agents.bdq.agent": ["BDQ"],
+        "tfrl.agents.bdq.config": ["BDQConfig"],
+        "tfrl.core.errors": ["CheckpointError", "NonFiniteError", "SolverError"],
+        "tfrl.agents.exploiting": ["PeriodicExploitability", "approximate_exploitability"],
+        "tfrl.agents.nfsp.agent": ["NFSP"],
+        "tfrl.agents.nfsp.config": ["NFSPConfig"],
+        "tfrl.data.noise": ["OrnsteinUhlenbeck"],
         "tfrl.policies.normalizer": ["RunningNormalizer"],
         "tfrl.policies.policy": ["Policy", "load_policy"],
-        "tfrl.ppg.agent": ["PPG"],
-        "tfrl.ppg.config": ["ModelBasedPPGConfig", "PPGConfig"],
-        "tfrl.ppg.model_based": ["ModelBasedPPG"],
-        "tfrl.collection.logs": ["collect", "from_minari"],
+        "tfrl.agents.ppg.agent": ["PPG"],
+        "tfrl.agents.ppg.config": ["ModelBasedPPGConfig", "PPGConfig"],
+        "tfrl.agents.ppg.model_based": ["ModelBasedPPG"],
+        "tfrl.extend.collect": ["collect", "from_minari"],
         "tfrl.problems": ["ControlProblem"],
-        "tfrl.replay": ["Memory", "PrioritizedMemory", "Reservoir"],
-        "tfrl.evaluation.callbacks": ["PeriodicEvaluation"],
-        "tfrl.runs.stopping": ["StopAtScore"],
-        "tfrl.engine.cluster": ["multi_worker_strategy"],
-        "tfrl.evaluation.episodes": ["Evaluation", "evaluate"],
-        "tfrl.evaluation.exploitability": ["exploitability", "nash_conv"],
-        "tfrl.trpo.agent": ["TRPO"],
-        "tfrl.trpo.config": ["TRPOConfig"],
+        "tfrl.data.replay": ["Memory", "PrioritizedMemory", "Reservoir"],
+        "tfrl.extend.callbacks": ["PeriodicEvaluation"],
+        "tfrl.extend.runs.stopping": ["StopAtScore"],
+        "tfrl.core.devices.cluster": ["multi_worker_strategy"],
+        "tfrl.extend.evaluation": ["Evaluation", "evaluate"],
+        "tfrl.games.exploitability": ["exploitability", "nash_conv"],
+        "tfrl.agents.trpo.agent": ["TRPO"],
+        "tfrl.agents.trpo.config": ["TRPOConfig"],
     },
 )
 

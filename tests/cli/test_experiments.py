@@ -21,11 +21,11 @@ import tfrl
 from tfrl.cli import main
 from tfrl.cli.arguments import parse
 from tfrl.cli.catalog import AGENTS, find_agent
-from tfrl.cli.comparison import summary
 from tfrl.cli.overrides import make_plan
-from tfrl.cli.search_space import SearchSpace
+from tfrl.cli.results.comparison import summary
 from tfrl.cli.settings_files import as_toml
-from tfrl.settings import annotations, meanings
+from tfrl.cli.studies.search_space import SearchSpace
+from tfrl.core.settings import annotations, meanings
 
 TINY = "--num-envs 2 --rollout-length 5 --hidden-sizes 4 --value-epochs 1 --cg-iterations 2 --episodes 2"
 DIAL = """

@@ -12,8 +12,8 @@ import pytest
 from support.processes import finish, start, wait_until
 
 from tfrl.cli.arguments import parse
-from tfrl.cli.local_cluster import run_local_cluster
 from tfrl.cli.overrides import make_plan
+from tfrl.cli.processes.local_cluster import run_local_cluster
 from tfrl.cli.training import new_agent
 
 #: The command, where no process can send a signal or read its input, as on Windows.
@@ -29,7 +29,7 @@ def refuse(self, number):
 send, subprocess.Popen.send_signal = subprocess.Popen.send_signal, refuse
 sys.exit(main())
 """
-FOLLOWER = "import os, time; from tfrl.cli.local_cluster import follow_launcher; follow_launcher(); "
+FOLLOWER = "import os, time; from tfrl.cli.processes.local_cluster import follow_launcher; follow_launcher(); "
 
 
 def test_a_local_cluster_saves_on_ctrl_c_without_sending_signals(tmp_path):
@@ -46,9 +46,8 @@ def test_a_local_cluster_saves_on_ctrl_c_without_sending_signals(tmp_path):
 
 def test_workers_end_with_their_launcher_and_leave_their_input_alone():
     worker = FOLLOWER + "print(os.getpid(), repr(os.read(0, 1)), flush=True); time.sleep(600)"
-    launch = (
-        f"import sys; from tfrl.cli.local_cluster import *; run_local_cluster([sys.executable, '-c', {worker!r}], 1)"
-    )
+    imports = "import sys; from tfrl.cli.processes.local_cluster import *"
+    launch = f"{imports}; run_local_cluster([sys.executable, '-c', {worker!r}], 1)"
     process = start("-c", launch)
     try:
         pid, read = process.stdout.readline().split()
@@ -74,7 +73,7 @@ def test_xla_keeps_its_cache_under_a_path_with_backslashes(tmp_path, monkeypatch
     home = tmp_path / 'C:\\Users\\new "me"'
     monkeypatch.delenv("TF_XLA_FLAGS")
     monkeypatch.setenv("XDG_CACHE_HOME", str(home))
-    program = "from tfrl.cli.process import *; prepare_process(); import tensorflow as tf; "
+    program = "from tfrl.cli.processes.process import *; prepare_process(); import tensorflow as tf; "
     subprocess.run([sys.executable, "-c", program + "tf.function(tf.sin, jit_compile=True)(tf.ones(2))"], check=True)
     assert list(tmp_path.iterdir()) == [home] and any(each.is_file() for each in home.rglob("*"))
 
@@ -82,7 +81,7 @@ def test_xla_keeps_its_cache_under_a_path_with_backslashes(tmp_path, monkeypatch
 def test_what_tensorflow_is_spared_can_still_be_imported_and_used():
     program = """
 import sys
-from tfrl.cli.process import load_tensorflow
+from tfrl.cli.processes.process import load_tensorflow
 load_tensorflow()
 assert "tensorflow" in sys.modules and not {"jax", "matplotlib", "scipy.signal"} & sys.modules.keys()
 import matplotlib.figure, scipy.signal

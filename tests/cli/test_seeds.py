@@ -69,6 +69,6 @@ def test_a_plots_table_compares_seeds_at_one_step(capsys):
 def test_a_plots_table_prefers_the_sample_that_does_not_favour_short_episodes(monkeypatch, capsys):
     tiny_trpo(Lever).learn(1, run_dir="run")
     curves = {"episode_return": {10: 1.0, 20: 1.0}, "unbiased/episode_return": {20: 0.25}}
-    monkeypatch.setattr("tfrl.cli.curves.read_curves", lambda folder: curves)
+    monkeypatch.setattr("tfrl.cli.results.curves.read_curves", lambda folder: curves)
     assert main(["plot", "run"]) == 0
     assert "unbiased/episode_return  0.25 " in capsys.readouterr().out

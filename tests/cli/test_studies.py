@@ -10,10 +10,10 @@ import pytest
 from optuna.trial import TrialState
 from support.processes import TESTS, finish, start, wait_until
 
-from tfrl.cli import study as studies
 from tfrl.cli.arguments import parse
 from tfrl.cli.overrides import make_plan
-from tfrl.cli.search_space import SearchSpace
+from tfrl.cli.studies import study as studies
+from tfrl.cli.studies.search_space import SearchSpace
 
 #: What made tests/fixtures/study_v1.
 SPACE = "[search]\nmax_kl = { low = 0.02, high = 0.1, log = true }\nhidden_sizes = [[3], [4]]"

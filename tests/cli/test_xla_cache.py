@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 from support.processes import finish, start
 
-from tfrl.cli import xla_cache
-from tfrl.cli.process import compile_plain_kernels
+from tfrl.cli.processes import xla_cache
+from tfrl.cli.processes.process import compile_plain_kernels
 
 PROGRAM = """
-from tfrl.cli.process import *
+from tfrl.cli.processes.process import *
 prepare_process()
 import tensorflow as tf
 print(tf.function(lambda x: 3 * x + 1, jit_compile=True)(tf.ones(2)).numpy())

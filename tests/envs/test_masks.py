@@ -16,8 +16,8 @@ from support.rollouts import collect, rollout_of
 from support.tasks import Sampler
 
 import tfrl
-from tfrl.spaces.mask_sources import MASK_KEYS, MaskReader
-from tfrl.spaces.masks import flat_mask
+from tfrl.core.spaces.mask_sources import MASK_KEYS, MaskReader
+from tfrl.core.spaces.masks import flat_mask
 
 pytestmark = pytest.mark.usefixtures("eager")
 

@@ -9,10 +9,10 @@ import tensorflow as tf
 from support.games import CompiledRelay, RandomPolicy, RelayState
 
 import tfrl
-from tfrl.evaluation.matches import match_returns
 from tfrl.games import TreeGame, openspiel
+from tfrl.games.matches import match_returns
+from tfrl.games.opponents.players import player_of
 from tfrl.games.registry import open_games
-from tfrl.opponents.players import player_of
 
 CHANCE = random.Random(0)
 

@@ -7,8 +7,8 @@ import pytest
 from support.games import RELAY_REWARDS, ZooRelay
 
 import tfrl
-from tfrl.evaluation.matches import match_returns
-from tfrl.opponents.players import player_of
+from tfrl.games.matches import match_returns
+from tfrl.games.opponents.players import player_of
 
 
 class Bids(pettingzoo.ParallelEnv):

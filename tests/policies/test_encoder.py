@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from tfrl.core.spaces.observations import Observations
 from tfrl.policies.encoder import Encoder
-from tfrl.spaces.observations import Observations
 
 
 def encode(space, batch):

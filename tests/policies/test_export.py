@@ -9,7 +9,7 @@ from support.agents import flip_bit, tiny_ppo, tiny_trpo, truncate
 from support.tasks import Sampler
 
 import tfrl
-from tfrl.storage.folders import FolderFormat
+from tfrl.core.storage.folders import FolderFormat
 
 
 def trained(env, make):

@@ -14,7 +14,7 @@ from support.processes import TESTS, finish, start
 from support.tasks import ORDER, ORDER_MASK, Sampler
 
 import tfrl
-from tfrl.spaces.nests import values_of
+from tfrl.core.spaces.nests import values_of
 
 BOX = spaces.Box(-1, 1, (3,))
 NESTED = spaces.Dict(

@@ -5,7 +5,7 @@ from scipy.spatial.transform import Rotation
 
 from tfrl.math.seeds import make_seed
 from tfrl.problems import CartPoleSwingUp, DifferentialDrive, Pendulum, Quadrotor
-from tfrl.problems.problem import draw_states, rates
+from tfrl.problems.functions import draw_states, rates
 
 
 def at(kind, x, u):

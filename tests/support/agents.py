@@ -8,7 +8,7 @@ import tensorflow as tf
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import tfrl
-from tfrl.graph.functions import graph_function
+from tfrl.core.graph.functions import graph_function
 from tfrl.math.seeds import make_seed
 
 BUILT_IN = ("trpo", "bdq", "nfsp", "ppg")

@@ -3,9 +3,9 @@
 import numpy as np
 import tensorflow as tf
 
-from tfrl.collection.rollout import Rollout
+from tfrl.core.graph.functions import graph_function
+from tfrl.envs.collection.rollout import Rollout
 from tfrl.envs.tasks import open_batch
-from tfrl.graph.functions import graph_function
 from tfrl.math.seeds import make_seed
 
 

@@ -9,8 +9,8 @@ import warnings
 from collections.abc import Sequence
 
 from tfrl.cli.arguments import parse
-from tfrl.cli.process import one_line, prepare_process
-from tfrl.errors import CheckpointError, NonFiniteError, SolverError
+from tfrl.cli.processes.process import one_line, prepare_process
+from tfrl.core.errors import CheckpointError, NonFiniteError, SolverError
 
 _MISTAKES = (ValueError, TypeError, OSError, ImportError, CheckpointError, NonFiniteError, SolverError)
 
@@ -23,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = parse(words)  # It imports the module of a user's own agent.
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: print(f"tfrl: {message}", file=sys.stderr)
-            return importlib.import_module(f"tfrl.cli.{arguments.command}").run(arguments) or 0
+            return importlib.import_module(f"tfrl.cli.commands.{arguments.command}").run(arguments) or 0
     except KeyboardInterrupt:
         print("tfrl: interrupted.", file=sys.stderr)
         return 130

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import tfrl
-from tfrl.agent.config import EnvConfig
 from tfrl.cli.catalog import AGENTS, AgentEntry, find_agent
-from tfrl.errors import suggestion
-from tfrl.references import is_reference
-from tfrl.settings import annotations, describe, meanings
+from tfrl.core.errors import suggestion
+from tfrl.core.references import is_reference
+from tfrl.core.settings import annotations, describe, meanings
+from tfrl.extend.config import EnvConfig
 
 _TASK = "a name from `tfrl tasks`, a Gymnasium id, an OpenSpiel game, or module:factory"
 _SOURCE = "an export, a run folder or a checkpoint"

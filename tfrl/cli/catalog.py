@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import tfrl
-from tfrl import references
-from tfrl.agent.config import Config, EnvConfig, GameConfig, ProblemConfig
-from tfrl.cli.xla_cache import follow_variables
-from tfrl.errors import suggestion
-from tfrl.references import is_reference
+from tfrl.cli.processes.xla_cache import follow_variables
+from tfrl.core import references
+from tfrl.core.errors import suggestion
+from tfrl.core.references import is_reference
+from tfrl.extend.config import Config, EnvConfig, GameConfig, ProblemConfig
 
 #: What each of tfrl's own agents is for. Its class and its config are attributes of `tfrl`.
 AGENTS = {

@@ -9,12 +9,12 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from tfrl.agent.config import Config, GameConfig, presets
 from tfrl.cli.catalog import find_task
 from tfrl.cli.scores import episode_count
 from tfrl.cli.settings_files import read_file, recorded_task_args, run_record
-from tfrl.errors import suggestion
-from tfrl.settings import Count, Natural, annotations, checked, completed
+from tfrl.core.errors import suggestion
+from tfrl.core.settings import Count, Natural, annotations, checked, completed
+from tfrl.extend.config import Config, GameConfig, presets
 
 _WORDS = {"true": True, "yes": True, "false": False, "no": False, "none": None}
 #: What a file or a flag may give each command besides the config, unless that has a field of the same name.
@@ -204,7 +204,7 @@ def _require_same_run(folder: Path, record: dict[str, Any], task_args: dict[str,
 
 
 def _settings_of(source: Path, agent: str) -> dict[str, Any]:
-    from tfrl.agent.fine_tuning import Origin
+    from tfrl.extend.fine_tuning import Origin
 
     manifest = Origin(source).manifest
     if manifest["agent"].lower() != agent:

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import tfrl
-from tfrl.agent.config import Config, GameConfig
-from tfrl.settings import Count, checked
+from tfrl.core.settings import Count, checked
+from tfrl.extend.config import Config, GameConfig
 
 if TYPE_CHECKING:
-    from tfrl.evaluation.episodes import Evaluation
+    from tfrl.extend.evaluation import Evaluation
 
 
 def episode_count(given: int | None, kind: type[Config]) -> int:

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import tfrl
-from tfrl.agent.config import ProblemConfig, presets
 from tfrl.cli.catalog import AGENTS, find_agent, find_task, resolve
-from tfrl.references import is_reference
-from tfrl.storage.folders import stored_format
+from tfrl.core.references import is_reference
+from tfrl.core.storage.folders import stored_format
+from tfrl.extend.config import ProblemConfig, presets
 
 
 def open_policy(source: Path, task: str | None, network: str | None, task_args: dict[str, Any]) -> Any:
@@ -23,9 +23,9 @@ def find_policy(
     """The folder of an export that holds the policy, or else the policy, rebuilt from a checkpoint."""
     if stored_format(source) is None and not (source / "checkpoints").is_dir():
         raise ValueError(f"{source} is not an export, a checkpoint or a run folder with checkpoints.")
-    from tfrl.agent.access import rebuilt_policy
-    from tfrl.runs.checkpoints import POLICY
-    from tfrl.runs.run_folder import open_checkpoint
+    from tfrl.extend.access import rebuilt_policy
+    from tfrl.extend.runs.checkpoints import POLICY
+    from tfrl.extend.runs.run_folder import open_checkpoint
 
     folder, manifest = (source, {}) if stored_format(source) == "export" else open_checkpoint(source)
     exported = folder / POLICY if manifest else folder

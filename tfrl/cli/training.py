@@ -8,8 +8,8 @@ from typing import Any
 import tfrl
 from tfrl.cli.catalog import find_agent, find_task, is_feed_forward
 from tfrl.cli.overrides import Plan
-from tfrl.cli.process import compile_plain_kernels
-from tfrl.references import is_reference
+from tfrl.cli.processes.process import compile_plain_kernels
+from tfrl.core.references import is_reference
 
 # Other episodes than those of the final score, which the choice of the best would flatter.
 _EVALUATION_SEED = 1_000_000
@@ -23,7 +23,7 @@ def choose_kernels(plan: Plan) -> None:
 
 def new_agent(plan: Plan, strategy: Any = None) -> Any:
     """The agent before its first step."""
-    from tfrl.agent.access import record_command
+    from tfrl.extend.access import record_command
 
     entry = find_agent(plan.agent)
     choose_kernels(plan)

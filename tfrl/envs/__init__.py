@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from tfrl.lazy import lazy_attributes
+from tfrl.core.lazy import lazy_attributes
 
 if TYPE_CHECKING:
     from tfrl.envs.checker import check

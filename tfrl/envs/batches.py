@@ -8,22 +8,22 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl.envs import sharing
+from tfrl.core.errors import Flaw, suggestion
+from tfrl.core.graph.bridge import Bridge, pack, unpack
+from tfrl.core.graph.functions import Deferred, compiled
+from tfrl.core.spaces.actions import Actions, Bins, actions_of, native_actions
+from tfrl.core.spaces.bounds import require_reachable
+from tfrl.core.spaces.checks import TracedBatch, require_finite
+from tfrl.core.spaces.mask_sources import MASK_METHOD, observed_mask_keys
+from tfrl.core.spaces.masks import check_mask_width, without_legal_action
+from tfrl.core.spaces.observations import Observations
+from tfrl.core.spaces.resolution import ResolutionWatch
+from tfrl.envs.adapters import sharing
+from tfrl.envs.adapters.groups import Group, MaskedObservation, Snapshot, StepResult, widen
 from tfrl.envs.compiled import CompiledEnv, Step
-from tfrl.envs.groups import Group, MaskedObservation, Snapshot, StepResult, widen
 from tfrl.envs.resolution import probe_resolution, would_round
-from tfrl.errors import Flaw, suggestion
-from tfrl.graph.bridge import Bridge, pack, unpack
-from tfrl.graph.functions import Deferred, compiled
 from tfrl.math.seeds import fold, python_seeds, split
 from tfrl.math.tensors import select, specs_of
-from tfrl.spaces.actions import Actions, Bins, actions_of, native_actions
-from tfrl.spaces.bounds import require_reachable
-from tfrl.spaces.checks import TracedBatch, require_finite
-from tfrl.spaces.mask_sources import MASK_METHOD, observed_mask_keys
-from tfrl.spaces.masks import check_mask_width, without_legal_action
-from tfrl.spaces.observations import Observations
-from tfrl.spaces.resolution import ResolutionWatch
 
 
 class BatchState(NamedTuple):

@@ -6,14 +6,14 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl.core.errors import Flaw
+from tfrl.core.graph.functions import graph_function
+from tfrl.core.spaces.actions import actions_of
+from tfrl.core.spaces.masks import without_legal_action
+from tfrl.envs.adapters.groups import MaskedObservation
 from tfrl.envs.batches import BatchState, CompiledBatch
 from tfrl.envs.compiled import CompiledEnv, advising
-from tfrl.envs.groups import MaskedObservation
-from tfrl.errors import Flaw
-from tfrl.graph.functions import graph_function
 from tfrl.math.seeds import fold, make_seed, split
-from tfrl.spaces.actions import actions_of
-from tfrl.spaces.masks import without_legal_action
 
 _NUM_ENVS = 7  # Unlike the usual sizes of states and actions, so that swapped axes show.
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import gymnasium
 from tensorflow import Tensor
 
-from tfrl.errors import NonFiniteError
+from tfrl.core.errors import NonFiniteError
 
 
 class Step(NamedTuple):

@@ -6,12 +6,12 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl.core.graph.functions import graph_function
+from tfrl.core.spaces.actions import actions_of
+from tfrl.core.spaces.observations import Leaf
+from tfrl.core.spaces.resolution import ResolutionWatch
 from tfrl.envs.compiled import CompiledEnv
-from tfrl.graph.functions import graph_function
 from tfrl.math.seeds import fold, make_seed, split
-from tfrl.spaces.actions import actions_of
-from tfrl.spaces.observations import Leaf
-from tfrl.spaces.resolution import ResolutionWatch
 
 _CHECKS = 2
 _EXACT_INTEGERS = 2**24

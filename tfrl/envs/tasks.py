@@ -9,17 +9,17 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
-from tfrl.envs import sharing
+from tfrl.core.errors import closed_on_error, missing_extra, suggestion
+from tfrl.core.references import named_task
+from tfrl.core.spaces.actions import Bins
+from tfrl.envs.adapters import sharing
+from tfrl.envs.adapters.copies import make_copies
+from tfrl.envs.adapters.diagnosis import require_env
+from tfrl.envs.adapters.groups import EnvList, Group, SelfBatching
+from tfrl.envs.adapters.vector import VectorGroup, objects_of
+from tfrl.envs.adapters.workers import WorkerGroup
 from tfrl.envs.batches import CompiledBatch, EnvBatch, PythonBatch
 from tfrl.envs.compiled import CompiledEnv, advising
-from tfrl.envs.copies import make_copies
-from tfrl.envs.diagnosis import require_env
-from tfrl.envs.groups import EnvList, Group, SelfBatching
-from tfrl.envs.vector import VectorGroup, objects_of
-from tfrl.envs.workers import WorkerGroup
-from tfrl.errors import closed_on_error, missing_extra, suggestion
-from tfrl.references import named_task
-from tfrl.spaces.actions import Bins
 
 Env = gymnasium.Env | VectorEnv | CompiledEnv
 Task = str | Env | Callable[[], Env]

@@ -2,15 +2,15 @@
 
 from typing import TYPE_CHECKING
 
+from tfrl.core.lazy import lazy_attributes
 from tfrl.games.game import Game, Outcome, Turn
 from tfrl.games.poker import KuhnPoker, LeducPoker
 from tfrl.games.state import State
-from tfrl.games.tree_game import TreeGame
-from tfrl.lazy import lazy_attributes
+from tfrl.games.trees.tree_game import TreeGame
 
 if TYPE_CHECKING:
-    from tfrl.opponents.env import game_as_env
-    from tfrl.opponents.openspiel import openspiel_bot, openspiel_policy
+    from tfrl.games.opponents.env import game_as_env
+    from tfrl.games.opponents.openspiel import openspiel_bot, openspiel_policy
 
 __all__ = [
     "Game",
@@ -26,5 +26,9 @@ __all__ = [
 ]
 
 __getattr__ = lazy_attributes(
-    __name__, {"tfrl.opponents.env": ["game_as_env"], "tfrl.opponents.openspiel": ["openspiel_bot", "openspiel_policy"]}
+    __name__,
+    {
+        "tfrl.games.opponents.env": ["game_as_env"],
+        "tfrl.games.opponents.openspiel": ["openspiel_bot", "openspiel_policy"],
+    },
 )

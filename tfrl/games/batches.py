@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl.core.graph.bridge import Bridge
+from tfrl.core.settings import Count, checked
+from tfrl.core.spaces.checks import TracedBatch
+from tfrl.core.spaces.observations import Observations
 from tfrl.games.game import Game, Outcome, PlayerCount, Turn
 from tfrl.games.sizes import ActionCount, require_room
-from tfrl.games.tree_game import TreeGame
-from tfrl.graph.bridge import Bridge
-from tfrl.settings import Count, checked
-from tfrl.spaces.checks import TracedBatch
-from tfrl.spaces.observations import Observations
+from tfrl.games.trees.tree_game import TreeGame
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple
 import gymnasium
 from tensorflow import Tensor
 
-from tfrl.settings import Range
+from tfrl.core.settings import Range
 
 PlayerCount = Annotated[int, Range(2, 64)]
 

@@ -10,16 +10,16 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 from tensorflow import Tensor
 
-from tfrl.errors import Flaw
+from tfrl.core.errors import Flaw
+from tfrl.core.graph.bridge import Bridge
+from tfrl.core.graph.functions import graph_function
+from tfrl.core.spaces.checks import require_finite
+from tfrl.core.spaces.observations import Observations
+from tfrl.core.spaces.resolution import ResolutionWatch
 from tfrl.games.batches import GameBatch
 from tfrl.games.game import Outcome, Turn
-from tfrl.graph.bridge import Bridge
-from tfrl.graph.functions import graph_function
 from tfrl.math.seeds import python_seeds
 from tfrl.math.tensors import select
-from tfrl.spaces.checks import require_finite
-from tfrl.spaces.observations import Observations
-from tfrl.spaces.resolution import ResolutionWatch
 
 
 class PythonGame(Protocol):

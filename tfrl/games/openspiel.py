@@ -10,13 +10,13 @@ from typing import Annotated, Any
 import gymnasium
 import numpy as np
 
-from tfrl.errors import missing_extra, suggestion
+from tfrl.core.errors import missing_extra, suggestion
+from tfrl.core.settings import Range, checked
+from tfrl.core.spaces.observations import MAX_FEATURES, Observations
 from tfrl.games.openspiel_trial import require_harmless
 from tfrl.games.sizes import require_room
-from tfrl.games.survey import NoTreeError
-from tfrl.games.tree_game import TreeGame
-from tfrl.settings import Range, checked
-from tfrl.spaces.observations import MAX_FEATURES, Observations
+from tfrl.games.trees.survey import NoTreeError
+from tfrl.games.trees.tree_game import TreeGame
 
 _TensorSize = Annotated[int, Range(1, MAX_FEATURES)]
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from tfrl.spaces.mask_sources import MaskReader
-from tfrl.spaces.masks import check_mask_width
-from tfrl.spaces.observations import Observations
-from tfrl.spaces.resolution import ResolutionWatch
+from tfrl.core.spaces.mask_sources import MaskReader
+from tfrl.core.spaces.masks import check_mask_width
+from tfrl.core.spaces.observations import Observations
+from tfrl.core.spaces.resolution import ResolutionWatch
 
 MAX_DECISIONS = 100_000
 

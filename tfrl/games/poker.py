@@ -5,8 +5,8 @@ from typing import Annotated, Self
 
 import numpy as np
 
-from tfrl.games.tree_game import TreeGame
-from tfrl.settings import Range, checked
+from tfrl.core.settings import Range, checked
+from tfrl.games.trees.tree_game import TreeGame
 
 PASS, BET = range(2)
 FOLD, CALL, RAISE = range(3)

@@ -4,7 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from tfrl.errors import closed_on_error
+from tfrl.core.errors import closed_on_error
+from tfrl.core.references import named_task
 from tfrl.games import openspiel
 from tfrl.games.batches import CompiledGameBatch, GameBatch, TreeGameBatch
 from tfrl.games.game import Game
@@ -13,9 +14,8 @@ from tfrl.games.openspiel_states import ShownGame
 from tfrl.games.pettingzoo import is_pettingzoo, pettingzoo_game
 from tfrl.games.poker import KuhnPoker, LeducPoker
 from tfrl.games.sizes import most_hands, require_room
-from tfrl.games.survey import NoTreeError
-from tfrl.games.tree_game import TreeGame
-from tfrl.references import named_task
+from tfrl.games.trees.survey import NoTreeError
+from tfrl.games.trees.tree_game import TreeGame
 
 #: A name, a `Game`, an OpenSpiel game, or a function that returns one of those or a PettingZoo environment.
 GameTask = Any

@@ -3,9 +3,9 @@
 import math
 from typing import Annotated, Protocol
 
+from tfrl.core.settings import Range, checked
+from tfrl.core.spaces.observations import Observations
 from tfrl.games.game import PlayerCount
-from tfrl.settings import Range, checked
-from tfrl.spaces.observations import Observations
 
 ActionCount = Annotated[int, Range(1, 2**24)]
 MAX_BATCH_NUMBERS = 2**27

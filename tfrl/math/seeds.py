@@ -12,8 +12,6 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl.settings import Natural, checked
-
 T = TypeVar("T")
 Shape: TypeAlias = Sequence[int] | Tensor
 
@@ -21,11 +19,6 @@ Shape: TypeAlias = Sequence[int] | Tensor
 def make_seed(number: Tensor | int) -> Tensor:
     """The seed that a non-negative integer stands for."""
     return _from_bits(_hash(tf.cast(tf.convert_to_tensor(number, dtype_hint=tf.int64), tf.uint64)))
-
-
-def as_seed(seed: Tensor | int | None) -> Tensor | None:
-    """A stateless seed for a user's integer; anything else as it is."""
-    return seed if seed is None or tf.is_tensor(seed) else make_seed(checked("seed", seed, Natural))
 
 
 def python_seeds(seed: np.ndarray, count: int) -> list[int]:

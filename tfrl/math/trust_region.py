@@ -7,7 +7,6 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl.math.distributions import Distribution, coordinates, fisher_product
-from tfrl.settings import Count, checked
 
 
 def fisher_vector_product(
@@ -32,7 +31,9 @@ def fisher_vector_product(
         weights: [batch]. Multiplies each row's part in the mean.
         subsample: Use only one row in so many.
     """
-    if checked("subsample", subsample, Count) > 1:
+    if subsample < 1:
+        raise ValueError(f"subsample must be at least 1, not {subsample!r}.")
+    if subsample > 1:
         data = tf.nest.map_structure(lambda each: each[::subsample], data)
         weights = None if weights is None else weights[::subsample]
     parameters = tf.convert_to_tensor(parameters)

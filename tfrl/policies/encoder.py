@@ -9,9 +9,9 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl.core.spaces.observations import Leaf, Observations
 from tfrl.math.sequences import RecurrentFeatures
 from tfrl.policies.normalizer import EPSILON, RunningNormalizer
-from tfrl.spaces.observations import Leaf, Observations
 
 Features: TypeAlias = Tensor | dict[str, Tensor]
 

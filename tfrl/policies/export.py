@@ -12,13 +12,13 @@ import keras
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl.core.spaces.actions import Actions
+from tfrl.core.storage.files import PathLike, plain_path
+from tfrl.core.storage.folders import FolderFormat
+from tfrl.core.storage.lineage import export_supersedes
+from tfrl.core.version import __version__
 from tfrl.math.distributions import gumbel
 from tfrl.policies.interface import Interface
-from tfrl.spaces.actions import Actions
-from tfrl.storage.files import PathLike, plain_path
-from tfrl.storage.folders import FolderFormat
-from tfrl.storage.lineage import export_supersedes
-from tfrl.version import __version__
 
 EXPORT = FolderFormat("export", version=1, supersedes=export_supersedes)
 #: Those of the exports that are one file.

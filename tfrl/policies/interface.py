@@ -9,10 +9,10 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl.core.spaces.actions import Actions, actions_of
+from tfrl.core.spaces.descriptions import build_space, describe_space
+from tfrl.core.spaces.observations import MASK_KEY, Observations
 from tfrl.math.distributions import Joint, mode, sample_with
-from tfrl.spaces.actions import Actions, actions_of
-from tfrl.spaces.descriptions import build_space, describe_space
-from tfrl.spaces.observations import MASK_KEY, Observations
 
 STATE_KEY = "state"
 VALUES_KEY = "values"

@@ -10,9 +10,9 @@ import keras
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl.core.sizes import require_layers
+from tfrl.core.spaces.observations import Observations
 from tfrl.policies.training_mode import layer_with_training_mode
-from tfrl.sizes import require_layers
-from tfrl.spaces.observations import Observations
 
 Network = Callable[[], keras.layers.Layer]
 

@@ -7,9 +7,9 @@ import keras
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl.errors import NonFiniteError
+from tfrl.core.errors import NonFiniteError
+from tfrl.core.settings import NonNegative, Positive, checked
 from tfrl.math.moments import Moments
-from tfrl.settings import NonNegative, Positive, checked
 
 EPSILON = 1e-8
 # Below this share of the mean, a deviation is float64's rounding.

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from tfrl.spaces.actions import Actions
-from tfrl.spaces.nests import values_of
-from tfrl.spaces.observations import MASK_KEY, Observations
+from tfrl.core.spaces.actions import Actions
+from tfrl.core.spaces.nests import values_of
+from tfrl.core.spaces.observations import MASK_KEY, Observations
 
 
 class PlainFunction:

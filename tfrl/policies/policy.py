@@ -10,20 +10,20 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrl.errors import CheckpointError, NonFiniteError
-from tfrl.graph.functions import graph_function, on_arrays
+from tfrl.core.errors import CheckpointError, NonFiniteError
+from tfrl.core.graph.functions import graph_function, on_arrays
+from tfrl.core.settings import Natural, checked
+from tfrl.core.spaces.actions import native_actions
+from tfrl.core.spaces.bounds import float32_bounds
+from tfrl.core.spaces.checks import is_finite
+from tfrl.core.spaces.mask_sources import MaskReader
+from tfrl.core.spaces.masks import check_mask_width, flat_mask, without_legal_action
+from tfrl.core.spaces.nests import parts_of, row_of
+from tfrl.core.spaces.observations import MASK_KEY, Observations
+from tfrl.core.storage.files import PathLike, plain_path
+from tfrl.core.storage.folders import stored_format
 from tfrl.policies.export import EXPORT, SUFFIXES, rewrite_export, serve_model, serve_saved, write_export
 from tfrl.policies.interface import STATE_KEY, Interface
-from tfrl.settings import Natural, checked
-from tfrl.spaces.actions import native_actions
-from tfrl.spaces.bounds import float32_bounds
-from tfrl.spaces.checks import is_finite
-from tfrl.spaces.mask_sources import MaskReader
-from tfrl.spaces.masks import check_mask_width, flat_mask, without_legal_action
-from tfrl.spaces.nests import parts_of, row_of
-from tfrl.spaces.observations import MASK_KEY, Observations
-from tfrl.storage.files import PathLike, plain_path
-from tfrl.storage.folders import stored_format
 
 Seed = int | np.random.Generator | None
 

@@ -6,8 +6,8 @@ import keras
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl.core.settings import Fraction, checked
 from tfrl.policies.normalizer import RunningNormalizer
-from tfrl.settings import Fraction, checked
 
 # Below this share of the rewards' size, a deviation is float64's rounding.
 _ROUNDING = 1e-12

@@ -2,14 +2,23 @@
 
 from typing import TYPE_CHECKING
 
-from tfrl.lazy import lazy_attributes
-from tfrl.problems.lqr import LQR
-from tfrl.problems.mechanical import CartPoleSwingUp, DifferentialDrive, Pendulum, Quadrotor
-from tfrl.problems.problem import ControlProblem
+from tfrl.core.lazy import lazy_attributes
 
 if TYPE_CHECKING:
-    from tfrl.learned.problem import LearnedProblem
+    from tfrl.problems.learned.problem import LearnedProblem
+    from tfrl.problems.lqr import LQR
+    from tfrl.problems.mechanical import CartPoleSwingUp, DifferentialDrive, Pendulum, Quadrotor
+    from tfrl.problems.problem import ControlProblem
 
 __all__ = ["LQR", "CartPoleSwingUp", "ControlProblem", "DifferentialDrive", "LearnedProblem", "Pendulum", "Quadrotor"]
 
-__getattr__ = lazy_attributes(__name__, {"tfrl.learned.problem": ["LearnedProblem"]})
+# Lazy, because a config names one of this package's ODE methods and has no need of TensorFlow.
+__getattr__ = lazy_attributes(
+    __name__,
+    {
+        "tfrl.problems.learned.problem": ["LearnedProblem"],
+        "tfrl.problems.lqr": ["LQR"],
+        "tfrl.problems.mechanical": ["CartPoleSwingUp", "DifferentialDrive", "Pendulum", "Quadrotor"],
+        "tfrl.problems.problem": ["ControlProblem"],
+    },
+)

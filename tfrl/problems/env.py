@@ -8,14 +8,14 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl.core.settings import Positive, Range, checked
 from tfrl.envs import CompiledEnv, Step
-from tfrl.ode.euler import fixed_times
-from tfrl.ode.forward import solve
-from tfrl.ode.methods import Interpolating, step_count
-from tfrl.ode.switches.finding import SMOOTH_FORMS
-from tfrl.problems.problem import Bounds, ControlProblem, checked_bounds, draw_states, final_cost, rates, with_time
+from tfrl.problems.functions import Bounds, Problem, checked_bounds, draw_states, final_cost, rates, with_time
+from tfrl.problems.ode.euler import fixed_times
+from tfrl.problems.ode.forward import solve
+from tfrl.problems.ode.methods import Interpolating, step_count
+from tfrl.problems.ode.switches.finding import SMOOTH_FORMS
 from tfrl.problems.system import closed_system
-from tfrl.settings import Positive, Range, checked
 
 
 class ProblemState(NamedTuple):
@@ -30,7 +30,7 @@ class ProblemEnv(CompiledEnv):
     """
 
     def __init__(
-        self, problem: ControlProblem, step: float, substeps: int, action_bounds: Bounds | None, observe_time: bool
+        self, problem: Problem, step: float, substeps: int, action_bounds: Bounds | None, observe_time: bool
     ) -> None:
         if problem.constraints is not None:
             warnings.warn(

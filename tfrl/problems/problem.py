@@ -5,22 +5,18 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 import gymnasium
-import numpy as np
 import tensorflow as tf
-from numpy.typing import ArrayLike
 from tensorflow import Tensor
 
+from tfrl.core.settings import Natural, Positive, Range, checked
 from tfrl.envs import CompiledEnv
 from tfrl.math.seeds import make_seed
-from tfrl.ode.events import Event
-from tfrl.ode.switches.finding import unwatched
+from tfrl.problems.functions import Bounds, checked_bounds, draw_states
 from tfrl.problems.jump_times import checked_jump_times
-from tfrl.settings import Natural, Positive, Range, checked
+from tfrl.problems.ode.events import Event
 
 if TYPE_CHECKING:
     from tfrl.problems.env import ProblemEnv
-
-Bounds = tuple[ArrayLike, ArrayLike]
 
 
 class ControlProblem:
@@ -99,7 +95,7 @@ class ControlProblem:
             action_bounds: Narrows the problem's bounds. `BDQ` needs finite ones.
             observe_time: Whether the observation has the time after the state.
         """
-        from tfrl.problems.env import ProblemEnv
+        from tfrl.problems.env import ProblemEnv  # Loads the solvers, which describing a problem does not need.
 
         return ProblemEnv(self, step, substeps, action_bounds, observe_time)
 
@@ -117,79 +113,6 @@ def require_problem(task: Any) -> ControlProblem:
             "or train on a Gymnasium environment with TRPO or BDQ."
         )
     raise TypeError(f"Expected a tfrl.ControlProblem, not {task!r}.")
-
-
-def draw_states(problem: ControlProblem, count: int, seed: Tensor) -> Tensor:
-    """`count` start states, in the problem's dtype."""
-    states = tf.convert_to_tensor(problem.initial_states(count, seed), dtype_hint=problem.dtype)
-    if states.shape.rank != 2 or states.shape[0] != count or not states.shape[1]:
-        raise ValueError(f"initial_states must return shape [count, n] = [{count}, n], not {states.shape}.")
-    return tf.cast(states, problem.dtype)
-
-
-def rates(problem: ControlProblem, t: Tensor, x: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
-    """The derivatives of the state and of the cost, under an action that is first clipped to its bounds."""
-    u = clipped(problem, x, u)
-    return (
-        returned("dynamics", problem.dynamics(t, x, u), "[batch, n]", x.shape, problem.dtype),
-        returned("cost", problem.cost(t, x, u), "[batch]", x.shape[:1], problem.dtype),
-    )
-
-
-def constraint_values(problem: ControlProblem, t: Tensor, x: Tensor, u: Tensor) -> Tensor:
-    """[batch, k], under an action that is first clipped to its bounds."""
-    assert problem.constraints is not None
-    values = problem.constraints(t, x, clipped(problem, x, u))
-    return returned("constraints", values, "[batch, k]", [x.shape[0], None], problem.dtype)
-
-
-def clipped(problem: ControlProblem, x: Tensor, u: Tensor) -> Tensor:
-    """A policy's action for the states `x`, checked and within its bounds."""
-    u = returned("policy", u, "[batch, action_size]", [x.shape[0], problem.action_size], problem.dtype)
-    if not np.isfinite(problem.action_bounds).any():
-        return u
-    # Unlike a minimum or a maximum under XLA, a selection cannot turn a NaN into a bound.
-    largest = problem.dtype.max
-    low, high = (tf.constant(np.clip(bound, -largest, largest), problem.dtype) for bound in problem.action_bounds)
-    with unwatched():
-        return tf.where(u < low, low, tf.where(u > high, high, u))
-
-
-def with_time(t: Tensor, x: Tensor) -> Tensor:
-    """The observation of a policy that sees the time."""
-    return tf.concat([x, t[:, None]], axis=1)
-
-
-def final_cost(problem: ControlProblem, x: Tensor) -> Tensor:
-    """The terminal cost [batch], which is zero if the problem has none."""
-    if problem.terminal_cost is None:
-        return tf.zeros(x.shape[:1], problem.dtype)
-    return returned("terminal_cost", problem.terminal_cost(x), "[batch]", x.shape[:1], problem.dtype)
-
-
-def returned(function: str, value: Any, axes: str, shape: Sequence[int | None], dtype: tf.DType) -> Tensor:
-    """What a user's function returned, once checked: broadcasting would hide a wrong shape."""
-    if value is None or isinstance(value, list | tuple | dict):
-        raise TypeError(f"{function} must return one tensor of shape {axes}, not {type(value).__name__}.")
-    value = tf.convert_to_tensor(value, dtype_hint=dtype)
-    if not value.shape.is_compatible_with(shape):
-        raise ValueError(f"{function} must return shape {axes} = {list(shape)}, not {value.shape.as_list()}.")
-    if value.dtype != dtype:
-        raise TypeError(f"{function} must return the problem's dtype, {dtype.name}, not {value.dtype.name}.")
-    return value if value.shape.is_fully_defined() else tf.ensure_shape(value, shape)
-
-
-def checked_bounds(bounds: Bounds | None, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """The lowest and the highest actions, each [size]."""
-    message = f"action_bounds must be (low, high) with low < high, each a number or {size} of them, not {bounds!r}."
-    try:
-        pair = (-np.inf, np.inf) if bounds is None else bounds
-        low, high = (np.broadcast_to(np.asarray(each, np.float64), [size]).copy() for each in pair)
-    except (TypeError, ValueError):
-        raise ValueError(message) from None
-    if not np.all(low < high):
-        raise ValueError(message)
-    return low, high
 
 
 def checked_dtype(dtype: Any) -> tf.DType:

@@ -12,10 +12,11 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl.math.seeds import make_seed
-from tfrl.ode.boundaries import Jumps
-from tfrl.ode.solution import epsilon
+from tfrl.problems.functions import constraint_values, draw_states, final_cost, rates
 from tfrl.problems.jump_times import present_jump_times
-from tfrl.problems.problem import ControlProblem, constraint_values, draw_states, final_cost, rates
+from tfrl.problems.ode.boundaries import Jumps
+from tfrl.problems.ode.solution import epsilon
+from tfrl.problems.problem import ControlProblem
 
 _SAMPLES = 64
 # Bounds that leave out zero, and whose ends are within this ratio, are an operating range such as 280 to 320 K.

@@ -7,23 +7,23 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl.ode.events import Event
-from tfrl.ode.switches.held import Function, Switches
-from tfrl.ode.system import System
+from tfrl.problems.functions import Problem, constraint_values, final_cost, rates, returned
 from tfrl.problems.jump_times import present_jump_times
-from tfrl.problems.problem import ControlProblem, constraint_values, final_cost, rates, returned
+from tfrl.problems.ode.events import Event
+from tfrl.problems.ode.switches.held import Function, Switches
+from tfrl.problems.ode.system import System
 
 Feedback = Callable[[Tensor, Tensor], Tensor]
 
 
-def closed_system(problem: ControlProblem, policy: Feedback, variables: Sequence[tf.Variable] = ()) -> System:
+def closed_system(problem: Problem, policy: Feedback, variables: Sequence[tf.Variable] = ()) -> System:
     """`problem` with the actions `policy(t, x)`. All that its functions return is checked."""
     limits = [] if problem.constraints is None else [lambda t, x: constraint_values(problem, t, x, policy(t, x))]
     return _system(problem, policy, variables, limits)
 
 
 def penalised_systems(
-    problem: ControlProblem, policy: Feedback, variables: Sequence[tf.Variable], penalty: Callable[[Tensor], Tensor]
+    problem: Problem, policy: Feedback, variables: Sequence[tf.Variable], penalty: Callable[[Tensor], Tensor]
 ) -> tuple[System, System]:
     """The closed system, and one with the same switches whose running cost has the `penalty` on the constraints too."""
 
@@ -36,9 +36,7 @@ def penalised_systems(
     return system, dataclasses.replace(system, flow=penalised)
 
 
-def _system(
-    problem: ControlProblem, policy: Feedback, variables: Sequence[tf.Variable], others: Sequence[Function]
-) -> System:
+def _system(problem: Problem, policy: Feedback, variables: Sequence[tf.Variable], others: Sequence[Function]) -> System:
     """`others` are further functions whose switches count."""
 
     def flow(t: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -60,7 +58,7 @@ def _system(
     )
 
 
-def _checked_events(problem: ControlProblem) -> list[Event]:
+def _checked_events(problem: Problem) -> list[Event]:
     """The problem's events, with functions that check what they return."""
 
     def checking(name: str, event: Event) -> Event:

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfrl.errors import NonFiniteError
+from tfrl.core.errors import NonFiniteError
+from tfrl.core.spaces.bounds import center_and_unit
+from tfrl.core.spaces.observations import MASK_KEY
 from tfrl.policies.interface import VALUES_KEY, Interface
 from tfrl.policies.portable.converters import Arrays, Converter, Run
 from tfrl.policies.portable.frozen import FrozenGraph
-from tfrl.spaces.bounds import center_and_unit
-from tfrl.spaces.observations import MASK_KEY
 
 # Runtimes round differently. These shares of a value, and of how far it moves between inputs, are put down to that.
 _ROUNDING = 1e-5

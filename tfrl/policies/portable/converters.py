@@ -15,7 +15,7 @@ import tensorflow as tf
 from tensorflow import Tensor
 from tensorflow.lite.python.convert_phase import ConverterError
 
-from tfrl.errors import missing_extra
+from tfrl.core.errors import missing_extra
 from tfrl.policies.portable.frozen import Substitutes
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tfrl.core.spaces.observations import MASK_KEY, Leaf
 from tfrl.policies.interface import STATE_KEY, Interface
-from tfrl.spaces.observations import MASK_KEY, Leaf
 
 _MOST_ROWS = 512
 _FEWEST_ROWS = 8

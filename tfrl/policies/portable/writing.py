@@ -9,12 +9,12 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl.core.storage.files import atomic_file
 from tfrl.policies.interface import STATE_KEY, Interface
 from tfrl.policies.portable.comparison import Expectation, Mismatch, first_faulty_operation
 from tfrl.policies.portable.converters import REMEDY, Arrays, Converter, LiteRT, Onnx
 from tfrl.policies.portable.frozen import FrozenGraph, Serve
 from tfrl.policies.portable.probes import probes
-from tfrl.storage.files import atomic_file
 
 _UNIFORM = tf.TensorSpec([None], tf.float32, "uniform")
 _NEXT_STATE = "next_state"

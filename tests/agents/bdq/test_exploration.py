@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+from gymnasium import spaces
+
+from tfrl.agents.bdq.exploration import Explorer, epsilon
+from tfrl.bdq import EpsilonGreedy, GaussianNoise, OrnsteinUhlenbeckNoise
+from tfrl.core.spaces.actions import DiscreteActions
+from tfrl.math.seeds import make_seed
+
+ENVS = 4000
+
+
+def choices(exploration, sizes, best, *, chance=0.0, mask=None, firsts=(False,)):
+    """[time, env, branch], when the Q-values favour the choices `best`, and the padding even more."""
+    actions = DiscreteActions(spaces.MultiDiscrete(sizes))
+    explorer = Explorer(exploration, actions, ENVS)
+    values = tf.where(actions.legal(), tf.one_hot([best] * ENVS, actions.widest), 9.0)
+    legal = actions.legal(None if mask is None else tf.constant([mask] * ENVS, tf.int32) == 1)
+    noise = explorer.draw(tf.fill([len(firsts)], chance), make_seed(0))
+    return np.array(
+        [
+            explorer.choose(values, legal, tf.fill([ENVS], first), noise._make(each[time] for each in noise))
+            for time, first in enumerate(firsts)
+        ]
+    )
+
+
+def test_epsilon_is_one_until_learning_starts_and_then_follows_its_schedule():
+    steps = tf.constant([0, 9, 10, 50, 100, 2**40], tf.int64)
+    np.testing.assert_allclose(
+        epsilon(EpsilonGreedy(start=0.6, end=0.1, steps=100), steps, 10), [1, 1, 0.55, 0.35, 0.1, 0.1], 1e-6
+    )
+    assert epsilon(GaussianNoise(), steps, 10).numpy().tolist() == [1, 1, 0, 0, 0, 0]
+
+
+def test_each_branch_explores_on_its_own_and_uniformly():
+    [chosen] = choices(EpsilonGreedy(), [2, 5], [1, 3], chance=0.5)
+    np.testing.assert_allclose(np.bincount(chosen[:, 0]) / ENVS, [0.25, 0.75], atol=0.025)
+    np.testing.assert_allclose(np.bincount(chosen[:, 1]) / ENVS, [0.1, 0.1, 0.1, 0.6, 0.1], atol=0.025)
+    assert np.mean((chosen != [1, 3]).all(axis=1)) == pytest.approx(0.25 * 0.4, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("exploration", "chance"),
+    [(EpsilonGreedy(), 0.5), (GaussianNoise(sigma=2.0), 0.0), (OrnsteinUhlenbeckNoise(sigma=2.0), 0.0)],
+)
+def test_exploring_reaches_every_legal_choice_and_no_other(exploration, chance):
+    [chosen] = choices(exploration, [2, 5, 3], [0, 2, 1], chance=chance, mask=[1, 1, 1, 0, 0, 1, 1, 0, 0, 1])
+    assert [set(branch) for branch in chosen.T] == [{0, 1}, {0, 3, 4}, {2}]
+
+
+def test_gaussian_noise_is_measured_in_half_ranges_and_has_no_memory():
+    chosen = choices(GaussianNoise(sigma=(0.2, 0.05)), [101, 201], [50, 70], firsts=[False, False])
+    np.testing.assert_allclose(chosen[0].mean(axis=0), [50, 70], atol=0.5)
+    np.testing.assert_allclose(chosen[0].std(axis=0), [10, 5], rtol=0.05)
+    assert np.corrcoef(chosen[:, :, 0])[0, 1] == pytest.approx(0, abs=0.05)
+
+
+def test_ornstein_uhlenbeck_noise_lingers_until_an_episode_starts():
+    chosen = choices(OrnsteinUhlenbeckNoise(sigma=0.1, theta=0.25), [201], [100], firsts=[True, False, True])[..., 0]
+    slopes = [np.polyfit(chosen[time], chosen[time + 1], 1)[0] for time in (0, 1)]
+    np.testing.assert_allclose(slopes, [0.75, 0], atol=0.05)
+
+
+def test_a_sigma_for_each_branch_must_match_their_number():
+    with pytest.raises(ValueError, match="each of the 3 branches"):
+        choices(GaussianNoise(sigma=(0.1, 0.2)), [2, 2, 2], [0, 0, 0])

@@ -1,0 +1,1 @@
+"""The built-in algorithms, each in a folder with its config and presets. Internal."""

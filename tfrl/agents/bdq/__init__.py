@@ -1,0 +1,1 @@
+"""The branching dueling Q-network. Internal: use `tfrl.BDQ`."""

@@ -1,0 +1,176 @@
+"""BDQ's settings."""
+
+import dataclasses
+from pathlib import Path
+from typing import Annotated, ClassVar
+
+from tfrl.core.settings import (
+    Activation,
+    BatchSize,
+    Capacity,
+    Count,
+    Fraction,
+    LayerSize,
+    Natural,
+    NonNegative,
+    Positive,
+    Range,
+    Settings,
+    Sizes,
+    UpdateRate,
+)
+from tfrl.extend import EnvConfig
+
+BinCount = Annotated[int, Range(2, 2**20)]
+Rate = Annotated[float, Range(0, 1, above=True)]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EpsilonGreedy(Settings):
+    """Each branch on its own takes a random legal choice, with a chance that goes from `start` to `end` in `steps`."""
+
+    start: Fraction = 1.0
+    end: Fraction = 0.05
+    steps: Count = 20_000
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GaussianNoise(Settings):
+    """Each branch takes the legal choice nearest to its best one plus noise. For choices that lie in order, as bins do.
+
+    `sigma`, one number or one for each branch, is measured as if a branch ran from -1 to 1.
+    """
+
+    sigma: NonNegative | tuple[NonNegative, ...] = 0.2
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OrnsteinUhlenbeckNoise(Settings):
+    """As `GaussianNoise`, but the noise loses only the share `theta` of itself in a step. Episodes start at zero."""
+
+    sigma: NonNegative | tuple[NonNegative, ...] = 0.2
+    theta: Rate = 0.15
+
+
+Exploration = EpsilonGreedy | GaussianNoise | OrnsteinUhlenbeckNoise
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BDQConfig(EnvConfig):
+    """Settings for `BDQ`. docs/bdq.md says more.
+
+    Attributes:
+        bins: The choices for each dimension of a Box: one count, or one for each.
+        bin_smoothing: How far what is learned of one bin spreads to its neighbours, in half ranges.
+        exploration: How training departs from the best choice.
+        discount: What a reward is worth one step earlier.
+        return_steps: The steps of real rewards in a target.
+        learning_rate: Of Adam.
+        learning_rate_half_life: The steps in which it halves. None keeps it constant.
+        batch_size: The rows in an update.
+        updates_per_step: The updates for each environment step.
+        learning_starts: The steps of random actions before the first update.
+        shared_error: Whether there is one TD error, on the branches' mean, and not one for each branch.
+        double_q: Whether the online network picks the choices that the target network values.
+        clipped_q: Whether a target takes the lower of the online and the target network's values.
+        target_period: The updates between moves of the target network. None means that there is none.
+        target_rate: How much of the way it moves.
+        max_gradient_norm: The norm to which the gradient is clipped.
+        scale_trunk_gradient: Whether the trunk's gradient is divided by the number of heads.
+        memory_capacity: The rows of the replay memory.
+        prioritized: Whether rows with large errors are replayed more often.
+        priority_exponent: 0 is uniform, and 1 is in proportion to the error.
+        importance_exponent: How much of that bias the weights undo at first.
+        importance_updates: The updates after which they undo all of it.
+        trunk_sizes: The layers that all branches share.
+        residual_trunk: Whether those are normalised, with a skip around each.
+        head_sizes: The hidden layers of each head.
+        activation: Of all hidden layers.
+        recurrent_size: The units of a GRU that gives the policy a memory.
+        sequence_length: With it, the steps of a replayed sequence that are learned from.
+        burn_in: The steps before those, which only renew the state.
+        normalize_observations: Whether running statistics standardise the observations.
+        standardize_rewards: Whether the offset and the scale are taken out of rewards.
+        normalize_rewards: Whether, in place of that, they are divided by their root mean square.
+        reward_clip: The largest size of a reward that is learned from.
+    """
+
+    bins: BinCount | tuple[BinCount, ...] = 17
+    bin_smoothing: Annotated[float, Range(0, 1, above=True)] | None = None
+    exploration: Exploration = EpsilonGreedy()
+
+    discount: Fraction = 0.99
+    return_steps: Annotated[int, Range(1, 32)] = 1
+    learning_rate: Positive = 5e-4
+    learning_rate_half_life: Count | None = None
+    batch_size: BatchSize = 128
+    updates_per_step: UpdateRate = 0.25
+    learning_starts: Natural = 1_000
+    shared_error: bool = False
+    double_q: bool = True
+    clipped_q: bool = False
+    target_period: Count | None = 100
+    target_rate: Rate = 1.0
+    max_gradient_norm: Positive | None = 10.0
+    scale_trunk_gradient: bool = True
+
+    memory_capacity: Capacity = 100_000
+    prioritized: bool = False
+    priority_exponent: Fraction = 0.6
+    importance_exponent: Fraction = 0.4
+    importance_updates: Count | None = 100_000
+
+    trunk_sizes: Sizes = (128, 128)
+    residual_trunk: bool = False
+    head_sizes: Sizes = (64,)
+    activation: Activation = "relu"
+
+    recurrent_size: LayerSize | None = None
+    sequence_length: Annotated[int, Range(1, 4_096)] = 24
+    burn_in: Annotated[int, Range(0, 4_096)] = 8
+
+    normalize_observations: bool = True
+    standardize_rewards: bool = dataclasses.field(default=True, metadata={"before": False})
+    normalize_rewards: bool = False
+    reward_clip: Positive | None = None
+
+    fixed_settings = (
+        "bins",
+        "bin_smoothing",
+        "residual_trunk",
+        "memory_capacity",
+        "prioritized",
+        "priority_exponent",
+        "trunk_sizes",
+        "head_sizes",
+        "activation",
+        "recurrent_size",
+        "normalize_observations",
+        "standardize_rewards",
+        "normalize_rewards",
+    )
+    search_space: ClassVar = {
+        "discount": [0.9, 0.95, 0.98, 0.99, 0.995],
+        "learning_rate": {"low": 1e-4, "high": 3e-3, "log": True},
+        "return_steps": [1, 3, 5],
+        "batch_size": [64, 128, 256],
+        "updates_per_step": [0.125, 0.25, 0.5],
+        "target_period": {"low": 20, "high": 1_000, "log": True},
+    }
+    default_steps = 100_000
+    presets_path = Path(__file__).with_name("presets.toml")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("priority_exponent", "importance_exponent", "importance_updates"):
+            if not self.prioritized and getattr(self, name) != getattr(BDQConfig, name):
+                raise ValueError(f"{name} has no effect on uniform replay. Set prioritized=True, or leave it out.")
+        for name in ("sequence_length", "burn_in"):
+            if not self.recurrent_size and getattr(self, name) != getattr(BDQConfig, name):
+                raise ValueError(f"{name} has no effect without recurrence. Set recurrent_size, or leave it out.")
+        if self.recurrent_size and self.return_steps > self.sequence_length:
+            raise ValueError(f"return_steps={self.return_steps} does not fit in a sequence. Raise sequence_length.")
+        if self.residual_trunk and not self.trunk_sizes:
+            raise ValueError("residual_trunk has no effect without layers. Set trunk_sizes, or leave it out.")
+        if self.target_period is None and self.target_rate != 1:
+            raise ValueError("target_rate needs a target network. For soft updates, set target_period=1.")

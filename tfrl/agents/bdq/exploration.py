@@ -1,0 +1,64 @@
+"""From Q-values to the choices that are tried in training."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from tensorflow import Tensor
+
+from tfrl import OrnsteinUhlenbeck
+from tfrl.agents.bdq.config import EpsilonGreedy, Exploration, OrnsteinUhlenbeckNoise
+from tfrl.extend import Schedule
+from tfrl.math.q_learning import greedy_choice
+from tfrl.math.seeds import fold, split, uniform
+
+
+class Noise(NamedTuple):
+    """The random part of one step's choices, or with a leading time axis, of a rollout's."""
+
+    at_random: Tensor  # [batch, branch], true where a branch ignores its Q-values
+    scores: Tensor  # [batch, branch, widest], which it then goes by
+    seed: Tensor
+
+
+def epsilon(exploration: Exploration, steps: Tensor, learning_starts: Tensor | int) -> Tensor:
+    """The chance that a branch chooses at random after `steps` steps. Until learning starts, it always does."""
+    chance = 0.0
+    if isinstance(exploration, EpsilonGreedy):
+        chance = Schedule("linear", exploration.start, exploration.steps, exploration.end)(steps)
+    return tf.where(steps < learning_starts, 1.0, chance)
+
+
+class Explorer:
+    """Explores in one batch of environments."""
+
+    def __init__(self, exploration: Exploration, actions: Any, num_envs: int) -> None:
+        self._actions = actions
+        self._shape = (num_envs, len(actions.sizes))
+        self._adds_noise = not isinstance(exploration, EpsilonGreedy)
+        sigma = 0.0 if isinstance(exploration, EpsilonGreedy) else exploration.sigma
+        if isinstance(sigma, tuple) and len(sigma) != len(actions.sizes):
+            raise ValueError(f"sigma needs one entry for each of the {len(actions.sizes)} branches, not {sigma}.")
+        # Gaussian noise is the process that forgets all in one step. With one state for all kinds, a run may switch.
+        theta = exploration.theta if isinstance(exploration, OrnsteinUhlenbeckNoise) else 1.0
+        self._process = OrnsteinUhlenbeck(self._shape, theta=theta, sigma=sigma)
+        self.variables = self._process.variables
+
+    def draw(self, epsilons: Tensor, seed: Tensor) -> Noise:
+        """The draws for a rollout whose steps have the chances `epsilons`, [time]."""
+        length = epsilons.shape[0]
+        coin_seed, score_seed, noise_seed = split(seed, 3)
+        return Noise(
+            uniform([length, *self._shape], coin_seed) < epsilons[:, None, None],
+            uniform([length, *self._shape, self._actions.widest], score_seed),
+            fold(noise_seed, tf.range(length)),
+        )
+
+    def choose(self, values: Tensor, legal: Tensor, first: Tensor, noise: Noise) -> Tensor:
+        """A legal choice, [batch, branch], for padded values. `first`, [batch], is true where an episode starts."""
+        if self._adds_noise:
+            self._process.reset(first)
+            half_ranges = (np.array(self._actions.sizes, np.float32) - 1) / 2
+            aim = tf.cast(greedy_choice(values, legal), tf.float32) + half_ranges * self._process.sample(noise.seed)
+            values = -tf.abs(tf.range(self._actions.widest, dtype=tf.float32) - aim[..., None])
+        return greedy_choice(tf.where(noise.at_random[..., None], noise.scores, values), legal)

@@ -1,0 +1,1 @@
+"""Continuous-time policy gradients. Internal: use `tfrl.PPG` and `tfrl.ModelBasedPPG`."""

@@ -1,0 +1,90 @@
+"""TRPO's settings."""
+
+import dataclasses
+from pathlib import Path
+from typing import Annotated, ClassVar
+
+from tfrl.core.settings import Activation, Count, Fraction, LayerSize, NonNegative, Positive, Range, Sizes
+from tfrl.extend import EnvConfig
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TRPOConfig(EnvConfig):
+    """Settings for `TRPO`. docs/trpo.md says more.
+
+    Attributes:
+        discount: What a reward is worth one step earlier.
+        gae_lambda: How far advantages rely on real rewards, and not on the critic.
+        max_kl: The bound on the mean KL divergence of a step.
+        max_kl_half_life: The steps in which that bound halves. None keeps it constant.
+        adaptive_kl: Whether that bound tightens while returns fall.
+        entropy_bonus: The weight of the entropy in the objective.
+        cg_iterations: The conjugate-gradient steps for the natural gradient.
+        cg_damping: What is added to the Fisher matrix's diagonal.
+        fisher_subsample: Fisher products use one in so many steps.
+        line_search_trials: How often a step may be shortened.
+        line_search_shrink: The factor by which it is.
+        value_epochs: The critic's passes over a rollout.
+        value_batch_size: The rows in its minibatch.
+        value_learning_rate: The rate of its Adam.
+        hidden_sizes: The layers of the actor, and of the critic.
+        activation: Of those layers.
+        initial_log_std: The log of a new Gaussian policy's standard deviation.
+        recurrent_size: The units of a GRU that gives the policy a memory.
+        normalize_observations: Whether running statistics scale the observations.
+        center_observations: Whether they also take out the mean.
+        observation_clip: The largest size of a normalised entry.
+        normalize_actions: Whether the policy chooses between -1 and 1, whatever the bounds.
+        scale_returns: Whether rewards are divided by the deviation of their discounted sum.
+        standardize_rewards: Whether their offset and scale are taken out first.
+    """
+
+    discount: Fraction = 0.99
+    gae_lambda: Fraction = 0.95
+
+    max_kl: Positive = 0.01
+    max_kl_half_life: Count | None = None
+    adaptive_kl: bool = False
+    entropy_bonus: NonNegative = 0.0
+    cg_iterations: Annotated[int, Range(1, 10_000)] = 15
+    cg_damping: NonNegative = 0.1
+    fisher_subsample: Count = 1
+    line_search_trials: Annotated[int, Range(1, 1_000)] = 10
+    line_search_shrink: Annotated[float, Range(0, 1, above=True)] = 0.8
+
+    value_epochs: Annotated[int, Range(1, 10_000)] = 10
+    value_batch_size: Count = 128
+    value_learning_rate: Positive = 1e-3
+
+    hidden_sizes: Sizes = (64, 64)
+    activation: Activation = "tanh"
+    initial_log_std: Annotated[float, Range(-20, 20)] = 0.0
+    recurrent_size: LayerSize | None = None
+
+    normalize_observations: bool = True
+    center_observations: bool = True
+    observation_clip: Positive | None = 10.0
+    normalize_actions: bool = dataclasses.field(default=True, metadata={"before": False})
+    scale_returns: bool = True
+    standardize_rewards: bool = dataclasses.field(default=True, metadata={"before": False})
+
+    fixed_settings = (
+        "hidden_sizes",
+        "activation",
+        "recurrent_size",
+        "normalize_observations",
+        "center_observations",
+        "observation_clip",
+        "normalize_actions",
+        "scale_returns",
+        "standardize_rewards",
+    )
+    search_space: ClassVar = {
+        "discount": [0.9, 0.95, 0.98, 0.99, 0.995],
+        "gae_lambda": {"low": 0.7, "high": 1.0},
+        "max_kl": {"low": 0.003, "high": 0.1, "log": True},
+        "rollout_length": [16, 32, 64, 128, 256],
+        "cg_damping": {"low": 0.01, "high": 0.3, "log": True},
+        "value_learning_rate": {"low": 3e-4, "high": 1e-2, "log": True},
+    }
+    presets_path = Path(__file__).with_name("presets.toml")

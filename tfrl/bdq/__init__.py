@@ -1,5 +1,0 @@
-"""The ways in which `tfrl.BDQ` can explore."""
-
-from tfrl.bdq.config import EpsilonGreedy, GaussianNoise, OrnsteinUhlenbeckNoise
-
-__all__ = ["EpsilonGreedy", "GaussianNoise", "OrnsteinUhlenbeckNoise"]

@@ -1,0 +1,1 @@
+"""Setting up this process, and starting others."""

@@ -1,0 +1,287 @@
+"""An Optuna study that several processes and machines share, and that outlives any of them.
+
+A running trial has a heartbeat, and names its process. It was killed, and is tried again, if its heartbeat has stopped,
+or if that process was on this machine and is gone.
+"""
+
+import contextlib
+import datetime
+import hashlib
+import itertools
+import json
+import os
+import platform
+import threading
+import uuid
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+import optuna
+import psutil
+import sqlalchemy
+from optuna.distributions import BaseDistribution
+from optuna.exceptions import ExperimentalWarning, StorageInternalError, UpdateFinishedTrialError
+from optuna.storages import RDBStorage
+from optuna.trial import FrozenTrial, TrialState
+
+from tfrl.cli.overrides import Plan
+from tfrl.cli.studies.study_folder import DEFINITION, LOCKS, bind, find_study, storage_url
+from tfrl.core.settings import completed
+from tfrl.core.storage.files import atomic_file
+from tfrl.extend.config import Config
+
+_VERSION = 1
+_BEAT_SECONDS = 5
+#: Allows for a busy shared disk, and for clocks that differ: SQLite tells the time by each machine's own.
+_GRACE_SECONDS = 60
+_DATABASE_ERRORS = (sqlalchemy.exc.SQLAlchemyError, StorageInternalError)
+
+# A study's attributes.
+_EVALUATION_SEED = "evaluation seed"
+_OWN_WAY = "scores each policy's own way"
+
+# A trial's attributes.
+_PROCESS = "process"  # Where it is running. A failed trial that still has one did not end by itself.
+_RETRIES = "retries"  # The number of the killed trial whose settings it tries again.
+_KILLED = "killed"  # Marks a killed trial that named no process, and whose retry is queued.
+
+
+class Study:
+    """A study as one command sees it. Get one from `open_study`.
+
+    Attributes:
+        config: The settings that are not tuned.
+        evaluation_seed: Chooses the episodes on which all trials are scored.
+        deterministic: For `evaluate`. A study that began by scoring greedy actions goes on so, to compare like trials.
+    """
+
+    def __init__(self, plan: Plan, agent: str, url: str | None) -> None:
+        folder = plan.run_dir
+        self._folder = folder
+        self._seed = plan.seed
+        self._own: set[optuna.Trial] = set()
+        definition = _definition(plan, agent)
+        address = storage_url(folder, url)
+        (folder / LOCKS).mkdir(parents=True, exist_ok=True)
+        self._turn = filelock.FileLock(folder / LOCKS / "study")
+        with self._turn:
+            self._storage = _open_storage(address)
+            self._study = find_study(folder, self._storage, definition, is_local=not url)
+            self.config = self._agree(definition, plan)
+            bind(folder, self._study)
+            if self.recall(_EVALUATION_SEED) is None:
+                self.keep(_EVALUATION_SEED, plan.seed)
+            self.evaluation_seed: int = self.recall(_EVALUATION_SEED)
+            is_greedy = plan.returns_score and not self.recall(_OWN_WAY)
+            self.deterministic = True if is_greedy else None
+
+    def ended(self) -> list[FrozenTrial]:
+        """The trials that came to an end by themselves, or were pruned."""
+        return [each for each in self._trials() if each.state.is_finished() and not _was_killed(each)]
+
+    def running(self) -> int:
+        """How many trials are under way, on any machine. Those that were killed are queued again."""
+        with self._turn:
+            self._fail_killed()
+            trials = self._trials()
+            retried = {each.user_attrs.get(_RETRIES) for each in trials}
+            for trial in trials:
+                if _was_killed(trial) and _KILLED not in trial.user_attrs and trial.number not in retried:
+                    self._study.enqueue_trial(trial.params, user_attrs={_RETRIES: trial.number})
+            return sum(each.state == TrialState.RUNNING for each in trials)
+
+    def ask(self, wanted: int, distributions: dict[str, BaseDistribution]) -> optuna.Trial | None:
+        """A new trial, unless so many have ended or are under way."""
+        with self._turn:
+            if self.running() + len(self.ended()) >= wanted:
+                return None
+            seed = (self._seed * 1_000_003 + len(self._trials())) % 2**32
+            self._study.sampler = optuna.samplers.TPESampler(seed=seed)
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Heartbeat of storage")  # `beat` does what its `optimize` would.
+                trial = self._study.ask(distributions)
+            self._storage.record_heartbeat(_id_of(trial))
+            trial.set_user_attr(_PROCESS, {"machine": _machine(), "pid": os.getpid()})
+            self._own.add(trial)
+            return trial
+
+    def goes_on(self, trial: optuna.Trial, score: float, stage: int) -> bool:
+        """Takes a score from part of the way, and says whether the trial is worth its remaining steps."""
+        try:
+            trial.report(score, stage)
+        except UpdateFinishedTrialError:
+            return False
+        return not trial.should_prune()
+
+    def tell(self, trial: optuna.Trial, state: TrialState, score: float | None = None) -> bool:
+        """Ends a trial. False means that it was silent for so long that it has been queued again."""
+        with self._turn:
+            self._own.discard(trial)
+            try:
+                if state == TrialState.FAIL:
+                    trial.set_user_attr(_PROCESS, None)
+                told = self._study.tell(trial, score, state, skip_if_finished=True)
+            except UpdateFinishedTrialError:
+                return False
+            return told.state == state
+
+    def best(self) -> FrozenTrial | None:
+        """The trial with the highest score, if any went to the end."""
+        return self._study.best_trial if any(each.state == TrialState.COMPLETE for each in self.ended()) else None
+
+    def recall(self, name: str) -> Any:
+        """What `keep` stored, or None."""
+        return self._study.user_attrs.get(name)
+
+    def keep(self, name: str, value: Any) -> None:
+        """Stores JSON data with the study."""
+        self._study.set_user_attr(name, value)
+
+    def write(self, path: Path, contents: bytes) -> None:
+        """Writes a file of results. One that this study did not write, or that was edited since, is set aside."""
+        with self._turn:
+            found = path.read_bytes() if path.exists() else contents
+            if found != contents and not self.recall(_receipt(found)):
+                names = (path.with_stem(f"{path.stem}-earlier-{number}") for number in itertools.count(1))
+                aside = path.rename(next(each for each in names if not os.path.lexists(each)))
+                warnings.warn(f"{path} may hold your own work, so it is now {aside}.", stacklevel=2)
+            self.keep(_receipt(contents), True)
+            with atomic_file(path) as file:
+                file.write(contents)
+
+    def beat(self, stop: threading.Event) -> None:
+        """Keeps up the heartbeats of this command's trials. Optuna does that only inside its own `optimize`."""
+        while not stop.wait(_BEAT_SECONDS):
+            for trial in self._own.copy():
+                with contextlib.suppress(*_DATABASE_ERRORS):  # The next beat may get through.
+                    self._storage.record_heartbeat(_id_of(trial))
+
+    def close(self) -> None:
+        """Gives up the unfinished trials, so that other machines need not wait for their heartbeats."""
+        with contextlib.suppress(*_DATABASE_ERRORS):
+            for trial in self._own:
+                self._fail(trial.number)
+        self._storage.engine.dispose()
+
+    def _trials(self) -> list[FrozenTrial]:
+        return self._study.get_trials(deepcopy=False)
+
+    def _agree(self, definition: dict[str, Any], plan: Plan) -> Config:
+        """Defines a new study, or raises unless an old one is defined alike. Returns the config that it tunes."""
+        stored = self.recall(DEFINITION)
+        if stored is None:
+            if self._trials():
+                raise ValueError(f"The study {self._study.study_name} is not tfrl's. Choose another --run-dir.")
+            self.keep(_OWN_WAY, True)
+            self.keep(DEFINITION, definition)
+            return plan.config
+        for name, value in definition.items():
+            if name != "config" and stored.get(name) != value:
+                raise ValueError(f"The study in {self._folder} has another {name}. Give a new one its own --run-dir.")
+        # As a run does, a study keeps its own settings, whatever the defaults and the presets have become.
+        own = completed(type(plan.config), stored["config"])
+        for name, asked in definition["config"].items():
+            if name in plan.chosen and own[name] != asked:
+                raise ValueError(
+                    f"The study in {self._folder} has another config: its {name} is {own[name]}, not {asked}. "
+                    "Give a new one its own --run-dir."
+                )
+        return plan.config.from_dict(own)
+
+    def _fail_killed(self) -> None:
+        with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
+            optuna.storages.fail_stale_trials(self._study)
+        for trial in self._study.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
+            process = trial.user_attrs.get(_PROCESS)
+            if process:
+                if process["machine"] == _machine() and not _is_alive(process["pid"]):
+                    self._fail(trial.number)
+            elif _age(trial) > _GRACE_SECONDS:  # It never had a heartbeat, so Optuna would wait for ever.
+                with contextlib.suppress(UpdateFinishedTrialError):
+                    self._storage.set_trial_user_attr(_id_of(trial), _PROCESS, {"machine": None, "pid": None})
+                self._fail(trial.number)
+
+    def _fail(self, number: int) -> None:
+        with contextlib.suppress(UpdateFinishedTrialError):
+            self._study.tell(number, state=TrialState.FAIL, skip_if_finished=True)
+
+
+@contextlib.contextmanager
+def open_study(plan: Plan, agent: str, url: str | None) -> Iterator[Study]:
+    """The study of the plan's folder, in the database at `url` or else in the folder."""
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        with contextlib.closing(Study(plan, agent, url)) as study:
+            stop = threading.Event()
+            heart = threading.Thread(target=study.beat, args=[stop], daemon=True)
+            heart.start()
+            try:
+                yield study
+            finally:
+                stop.set()
+                heart.join()
+    except _DATABASE_ERRORS as error:
+        cause = getattr(error, "orig", error)
+        raise ValueError(f"Cannot use the study's storage: {cause}. Check --storage and --run-dir.") from error
+
+
+def _definition(plan: Plan, agent: str) -> dict[str, Any]:
+    """What all trials of a study share, as JSON data."""
+    definition = {
+        "version": _VERSION,
+        "agent": agent,
+        "step count": plan.steps,
+        "config": plan.config.to_dict(),
+        "search space": plan.search,
+        "episode count": plan.episodes,
+        "--compiled": plan.compiled,
+        "task": plan.record(),
+    }
+    return json.loads(json.dumps(definition))
+
+
+def _open_storage(url: str) -> RDBStorage:
+    options = {}
+    if sqlalchemy.make_url(url).get_backend_name() == "sqlite":
+        options["connect_args"] = {"timeout": _GRACE_SECONDS}  # Its writers take turns.
+    with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
+        return RDBStorage(url, options, heartbeat_interval=_BEAT_SECONDS, grace_period=_GRACE_SECONDS)
+
+
+def _was_killed(trial: FrozenTrial) -> bool:
+    return trial.state == TrialState.FAIL and bool(trial.user_attrs.get(_PROCESS) or trial.user_attrs.get(_KILLED))
+
+
+def _id_of(trial: optuna.Trial | FrozenTrial) -> int:
+    return trial._trial_id  # noqa: SLF001
+
+
+def _age(trial: FrozenTrial) -> float:
+    now = datetime.datetime.now()
+    # An older Optuna stored the start in its machine's time zone, so it may seem to lie ahead.
+    return abs((now - (trial.datetime_start or now)).total_seconds())
+
+
+def _machine() -> str:
+    """A name that only processes share which can see each other. Containers and cloned machines share a host name."""
+    try:
+        place = Path("/proc/sys/kernel/random/boot_id").read_text() + str(Path("/proc/self/ns/pid").readlink())
+    except OSError:
+        place = str(uuid.getnode())
+    return hashlib.sha256(f"{platform.node()} {place}".encode()).hexdigest()[:16]
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+    except psutil.AccessDenied:
+        return True
+
+
+def _receipt(contents: bytes) -> str:
+    return f"wrote {hashlib.sha256(contents).hexdigest()[:16]}"

@@ -1,1 +1,0 @@
-"""Gathering experience from environments and games. Internal."""

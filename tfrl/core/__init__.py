@@ -1,0 +1,1 @@
+"""What every subject builds on: errors, settings, spaces, storage, compiling and devices. Internal."""

@@ -1,0 +1,121 @@
+"""The one list of everything that an agent must remember."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import keras
+import tensorflow as tf
+from tensorflow import Tensor
+
+from tfrl.math.tensors import specs_of
+
+
+class Local:
+    """What is one replica's own: its `Source` or None, and what the agent's `build_local` has just made.
+
+    Attributes:
+        own: The variables of the agent's state, such as its memories.
+        variables: Those, and the source's.
+    """
+
+    def __init__(self, source: Any, state: Any) -> None:
+        self.source = source
+        self.state = state
+        self.own = named_variables(state)
+        self.variables = named_variables({"source": source}) | self.own
+        # A memory's rows are large and start as zeros, so of those no copy is kept.
+        self._first = [(each, None if _all_zero(each) else each.numpy()) for each in self.own.values()]
+
+    def clear(self) -> None:
+        """Puts the agent's state back to what it was made as."""
+        for variable, value in self._first:
+            if value is None:
+                fill(variable, tf.zeros)
+            else:
+                variable.assign(value)
+
+    @contextlib.contextmanager
+    def making_room(self) -> Iterator[None]:
+        """Frees its empty memories, for a block that makes the state anew. After an error they are as they were."""
+        empty = [each for each in self.own.values() if _all_zero(each)]
+        try:
+            for variable in empty:
+                _free(variable)
+            yield
+        except BaseException:
+            for variable in empty:
+                fill(variable, tf.zeros)
+            raise
+
+
+def overwrite(variable: tf.Variable, make_value: Callable[[], Tensor]) -> None:
+    """Assigns a value that is made only once the old one is freed, so that a large memory is never held twice."""
+    if isinstance(variable, tf.distribute.DistributedValues):
+        variable.assign(make_value())
+        return
+    _free(variable)
+    tf.raw_ops.AssignVariableOp(resource=variable.handle, value=make_value(), validate_shape=False)
+
+
+def fill(variable: tf.Variable, make: Callable[..., Tensor]) -> None:
+    """Sets every entry by `tf.zeros` or `tf.ones`."""
+    overwrite(variable, functools.partial(make, variable.shape, variable.dtype))
+
+
+def share_buffer(variable: tf.Variable) -> None:
+    """Lets reads and assignments share a variable's buffer. After a gather or a scatter, TensorFlow would copy it."""
+    if not isinstance(variable, tf.distribute.DistributedValues):
+        tf.raw_ops.DisableCopyOnRead(resource=variable.handle)
+
+
+def _free(variable: tf.Variable) -> None:
+    share_buffer(variable)
+    tf.raw_ops.AssignVariableOp(resource=variable.handle, value=tf.zeros([0], variable.dtype), validate_shape=False)
+
+
+def _all_zero(variable: tf.Variable) -> bool:
+    if variable.dtype == tf.string:
+        return False
+    if variable.dtype == tf.bool:
+        return not tf.reduce_any(variable)
+    return bool(tf.reduce_min(variable) == 0) and bool(tf.reduce_max(variable) == 0)
+
+
+def named_variables(part: Any, prefix: str = "") -> dict[str, tf.Variable]:
+    """The variables of a part, by the names that checkpoints store them under.
+
+    A part is None, a variable, anything with `variables`, or a dict, list or dataclass of parts.
+    """
+    if isinstance(part, tf.Variable | keras.Variable):
+        return {prefix.rstrip("/"): part if isinstance(part, tf.Variable) else part.value}
+    if part is None:
+        return {}
+    if hasattr(part, "variables"):
+        return named_variables(part.variables, prefix)
+    if dataclasses.is_dataclass(part):
+        return named_variables(vars(part), prefix)
+    if not isinstance(part, Mapping | list | tuple):
+        raise TypeError(f"The state {prefix.rstrip('/')} is a {type(part).__name__}, which holds no variables to save.")
+    members = part.items() if isinstance(part, Mapping) else enumerate(part)
+    return {name: each for key, member in members for name, each in named_variables(member, f"{prefix}{key}/").items()}
+
+
+class StoredNest:
+    """A nest of tensors that lasts from one call of a graph to the next, in variables named by their place in it."""
+
+    def __init__(self, initial: Any) -> None:
+        self._specs = specs_of(initial)
+        # TensorFlow keeps int32 variables on the host, where a program compiled for a GPU cannot reach them.
+        values = [tf.cast(each, tf.int64) if each.dtype == tf.int32 else each for each in tf.nest.flatten(initial)]
+        self.variables = {str(index): tf.Variable(each, trainable=False) for index, each in enumerate(values)}
+
+    def read(self) -> Any:
+        values = tf.nest.pack_sequence_as(self._specs, [each.read_value() for each in self.variables.values()])
+        return tf.nest.map_structure(lambda value, spec: tf.cast(value, spec.dtype), values, self._specs)
+
+    def write(self, values: Any) -> None:
+        for variable, value in zip(self.variables.values(), tf.nest.flatten(values), strict=True):
+            variable.assign(tf.cast(value, variable.dtype))

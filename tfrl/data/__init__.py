@@ -1,0 +1,1 @@
+"""Experience as data: memories, logs and exploration noise. Internal."""

@@ -1,0 +1,1 @@
+"""Steps that were recorded before training, and their order in time."""

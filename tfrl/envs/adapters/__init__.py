@@ -1,0 +1,1 @@
+"""Stepping Gymnasium's environments in NumPy: singly, as vectors or in worker processes."""

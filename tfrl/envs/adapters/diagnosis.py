@@ -1,0 +1,70 @@
+"""Saying why an object is no Gymnasium environment. Nothing here needs TensorFlow."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+from gymnasium.vector import VectorEnv
+
+from tfrl.core.spaces.nests import require_small_nest
+from tfrl.envs.adapters.snapshots import wrappers_of
+
+_OLD_GYM = "For an environment written for the old Gym, see Gymnasium's migration guide or the shimmy package."
+_SPACES = ("observation_space", "action_space")
+_METHODS = ("reset", "step")
+
+
+def require_env(env: Any) -> None:
+    """Raises, with the cause, unless `env` is a Gymnasium environment or vector environment that can be played."""
+    if not isinstance(env, gymnasium.Env | VectorEnv):
+        raise TypeError(
+            "The task must be a Gymnasium id, a gymnasium.Env, a VectorEnv, a tfrl.envs.CompiledEnv, or a function "
+            f"that returns an environment, not a {type(env).__name__}. {_advice(env)}".rstrip()
+        )
+    name = type(env.unwrapped).__name__
+    prefix = "single_" if isinstance(env, VectorEnv) else ""
+    for attribute in _SPACES:
+        space = getattr(env, prefix + attribute, None)
+        if not isinstance(space, gymnasium.Space):
+            raise TypeError(f"The {prefix}{attribute} of {name} must be one of gymnasium.spaces, not {type(space)}.")
+        require_small_nest(space, attribute.replace("_", " "))
+    # A wrapper of the user's may supply what the environment inside it lacks.
+    if all(type(each).__module__.startswith("gymnasium.") for each in wrappers_of(env)):
+        for method in _METHODS:
+            if getattr(getattr(env.unwrapped, method), "__func__", None) is getattr(gymnasium.Env, method):
+                raise TypeError(f"{name} has no {method}() of its own. Define it, as gymnasium.Env describes.")
+
+
+def require_reset_result(result: Any) -> None:
+    """Raises unless this is what `reset` must return."""
+    if result is None:
+        raise TypeError("reset() returned None. It must return an observation and an info dict.")
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+        raise TypeError(f"reset() must return an observation and an info dict. {_OLD_GYM}")
+
+
+def require_step_result(result: Any) -> None:
+    """Raises unless this is what `step` must return."""
+    count = len(result) if isinstance(result, (tuple, list)) else 0
+    if count != 5:
+        advice = _OLD_GYM if count == 4 else f"It returned {count or type(result).__name__}."
+        raise TypeError(
+            f"step() must return five values: observation, reward, terminated, truncated and info. {advice}"
+        )
+    if not isinstance(result[4], (dict, Mapping)):
+        raise TypeError(
+            f"The info that step() returns must be a dict, not {type(result[4]).__name__}. It may be empty."
+        )
+
+
+def _advice(env: Any) -> str:
+    if any(each.__module__.partition(".")[0] == "gym" for each in type(env).__mro__):
+        return _OLD_GYM
+    if hasattr(env, "possible_agents"):
+        return "It has several agents. Give it to NFSP, or wrap it so that one agent plays it."
+    missing = [f"{method}()" for method in _METHODS if not hasattr(env, method)]
+    if not any(hasattr(env, each) for each in _SPACES):
+        return _OLD_GYM if hasattr(env, "step") else ""
+    if missing:
+        return f"It has spaces, but no {' and no '.join(missing)}. Define what is missing, and subclass gymnasium.Env."
+    return "It has spaces, reset() and step(), but does not subclass gymnasium.Env. Make it a subclass."

@@ -1,0 +1,1 @@
+"""Gathering rollouts from a batch of environments."""

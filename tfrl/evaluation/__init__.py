@@ -1,1 +1,0 @@
-"""Measuring a policy, once or during training. Internal."""

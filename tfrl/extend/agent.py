@@ -1,0 +1,383 @@
+"""The base of all agents: what users call, what an algorithm supplies, and what each kind of task supplies."""
+
+import abc
+import contextlib
+import dataclasses
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+import gymnasium
+import keras
+import numpy as np
+import tensorflow as tf
+from tensorflow import Tensor
+
+from tfrl.core.devices.replicas import Distributed, Replicas
+from tfrl.core.errors import CheckpointError, Flaw, NonFiniteError
+from tfrl.core.graph.functions import Deferred
+from tfrl.core.references import named_task
+from tfrl.core.reports import Fault, Metrics, Report
+from tfrl.core.settings import Natural, NonNegative, checked
+from tfrl.core.spaces.observations import Observations
+from tfrl.core.state import Local, named_variables
+from tfrl.core.storage.files import PathLike
+from tfrl.core.trainer import TargetNetwork, Trainer
+from tfrl.extend.config import Config
+from tfrl.extend.fine_tuning import Origin
+from tfrl.extend.rounds import Engine, Iteration, Round, first_seed
+from tfrl.extend.runs import loop
+from tfrl.extend.runs.checkpoints import Checkpointer
+from tfrl.extend.runs.run_folder import open_checkpoint
+from tfrl.extend.task_spec import TaskSpec
+from tfrl.policies.networks import Network, NetworkMaker, seeded_initializers
+from tfrl.policies.policy import Policy
+from tfrl.problems.record import problem_record
+
+ConfigT = TypeVar("ConfigT", bound=Config)
+
+
+@dataclasses.dataclass(frozen=True)
+class Parts:
+    """What `build` made.
+
+    Attributes:
+        policy: From `TaskSpec.policy`.
+        state: All that training changes, by the names that checkpoints keep for good. A value is None, a variable,
+            anything with `variables`, such as a model or a `Trainer`, or a dict, list or dataclass of such values.
+        added_later: The full names of variables that older checkpoints lack. Restoring one sets them to zero.
+    """
+
+    policy: Policy
+    state: Mapping[str, Any]
+    added_later: tuple[str, ...] = ()
+
+
+class Agent(abc.ABC, Generic[ConfigT]):
+    """Learns a policy for a task.
+
+    Args:
+        task: What to learn. Each agent says which kinds it takes.
+        config: The settings. The defaults learn ordinary tasks untuned.
+        seed: Decides the first weights and all randomness in training.
+        network: A function that returns a new Keras layer, which goes between the encoded observation and the hidden
+            layers of the config.
+        strategy: The `tf.distribute` strategy that places the work.
+    """
+
+    config_class: ClassVar[type[Config]]
+
+    def __init__(
+        self,
+        task: Any,
+        config: ConfigT | None = None,
+        *,
+        seed: int = 0,
+        network: Network | None = None,
+        strategy: tf.distribute.Strategy | None = None,
+    ) -> None:
+        if not isinstance(config, self.config_class | None):
+            raise TypeError(f"{type(self).__name__} takes a {self.config_class.__name__}, not {config!r}.")
+        self._config: Any = config or self.config_class()
+        seed = checked("seed", seed, Natural)
+        task = self._named(task)
+        maker = None if network is None else NetworkMaker(network)
+        self._replicas = replicas = Replicas(strategy)
+        if len(replicas.ids) > 1 and isinstance(task, gymnasium.Env | gymnasium.vector.VectorEnv):
+            raise ValueError("The task is one object, but each replica needs its own. Pass a function that makes it.")
+        with contextlib.ExitStack() as resources:
+
+            def open_source(replica: int) -> Any:
+                if source := self._open(task, first_seed(seed, replica)):
+                    resources.callback(source.close)
+                return source
+
+            sources = replicas.each(open_source, replicas.distribute(replicas.ids))
+            source = sources.values[0]
+            self._task_spec = dataclasses.replace(self._describe(source), network=maker)
+            parts = self._build_shared(seed)
+            local = self._build_local(sources)
+            rounds = self._rounds_per_iteration(source)
+            self._engine = Engine(replicas, seed, parts.state, local, self._collect, self._learn, rounds)
+            self._resources = resources.pop_all()
+        self._policy.writes_exports = replicas.is_chief
+        self._closed = False
+        name = next(each.__name__ for each in type(self).__mro__ if "config_class" in vars(each))
+        identity = {"agent": name, **self._policy.interface.to_dict(), "network": maker and maker.description}
+        task_name = source.name if source else type(task).__name__
+        self._checkpointer = Checkpointer(
+            self._engine,
+            identity,
+            task_name,
+            self._config,
+            parts.added_later,
+            record=source.record if source else problem_record(task),
+            policy=self._policy,
+            # The command line builds only tfrl's own networks, and only from spaces.
+            keeps_export=bool(maker) or source is None or not type(self).__module__.startswith("tfrl."),
+            adapted=self._adapted,
+            restored=self._restored,
+        )
+
+    @property
+    def config(self) -> ConfigT:
+        """The settings. A restored run that is older than a setting keeps the value that it had then."""
+        return self._config
+
+    @property
+    def policy(self) -> Policy:
+        """The policy, which follows the training."""
+        return self._policy
+
+    @property
+    def steps(self) -> int:
+        """How far training has come, counted over all workers."""
+        return int(self._engine.steps.numpy())
+
+    def learn(
+        self,
+        total_steps: float,
+        *,
+        run_dir: PathLike | None = None,
+        callbacks: Iterable[loop.Callback] = (),
+        progress: bool | None = None,
+        checkpoint_seconds: float = 60.0,
+    ) -> dict[str, np.ndarray]:
+        """Trains until `steps` reaches `total_steps`, rounded up to a whole iteration.
+
+        Args:
+            total_steps: Counted from the start of the run, so `learn(a); learn(b)` equals `learn(b)`.
+            run_dir: A folder for TensorBoard events, settings and checkpoints. If it holds a checkpoint that is ahead
+                of the agent, training resumes there. With one, Ctrl-C and SIGTERM save before they raise.
+            callbacks: Each is called as `callback(agent, metrics)` after each iteration. Returning `True` stops the
+                run. Numbers that it adds to `metrics` are logged with the rest.
+            progress: Whether to show a progress bar. By default it shows on a terminal and in notebooks.
+            checkpoint_seconds: The time between checkpoints in `run_dir`. There is always one at the end.
+
+        Returns:
+            Each metric over the iterations of this call, with NaN where an iteration had no value for it.
+        """
+        self._require_trainable()
+        whole = isinstance(total_steps, float) and total_steps.is_integer()
+        total = checked("total_steps", int(total_steps) if whole else total_steps, Natural)
+        if not isinstance(callbacks, Iterable) or not all(map(callable, callbacks := list(callbacks))):
+            raise TypeError(f"callbacks must be a list of functions of (agent, metrics), not {callbacks!r}.")
+        progress = checked("progress", progress, bool | None)
+        checkpoint_seconds = checked("checkpoint_seconds", checkpoint_seconds, NonNegative)
+        return loop.learn(
+            self, self._iterate, self._checkpointer, total, run_dir, list(callbacks), progress, checkpoint_seconds
+        )
+
+    def save(self, path: PathLike) -> None:
+        """Writes the whole training state to a folder.
+
+        It replaces a checkpoint that this state has grown from, sets any other aside, and refuses any other folder.
+        """
+        self._checkpointer.save(path)
+
+    def restore(self, path: PathLike, *, replay: bool | None = None) -> None:
+        """Takes on the state in a checkpoint, or in a run folder's latest, its seed included.
+
+        A checkpoint that is damaged or does not fit raises `CheckpointError`, and the agent stays as it was.
+
+        Args:
+            path: The folder.
+            replay: Whether to take on its memories too. By default they are taken unless it has a task of another
+                name, or another number of replicas.
+        """
+        self._require_open()
+        self._checkpointer.restore(*open_checkpoint(path), checked("replay", replay, bool | None))
+
+    def start_from(self, path: PathLike) -> None:
+        """Gives a new agent the weights and normalisers of a run folder, a checkpoint or an export, to fine-tune them.
+
+        Its steps, seed, optimisers and memories stay its own. The task may differ, if its spaces have the same shapes.
+        """
+        if self.steps:
+            raise ValueError(f"This agent has trained for {self.steps:,} steps. Call start_from on a new one.")
+        origin = Origin(Path(path))
+        checkpointer = self._checkpointer
+        inherited = checkpointer.inherited_from(origin.manifest)
+        config = dataclasses.replace(self.config, **inherited)
+        origin.require_fit(self._policy, config)
+        with self._adapted(origin.manifest, config):
+            origin.give(self._policy, self._shared_parts, checkpointer.added_later)
+            self._starts_skilled()
+        self._inherit_way(origin.manifest.get("deterministic", True))
+        checkpointer.inherited = inherited
+        checkpointer.label_policy()
+        checkpointer.started_from = Path(path).resolve()
+
+    def close(self) -> None:
+        """Closes the environments and worker processes that the agent made. The policy stays usable."""
+        self._closed = True
+        self._engine.episodes_lost |= not self._engine.task_compiles
+        self._resources.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @abc.abstractmethod
+    def build(self, spec: TaskSpec) -> Parts:
+        """Makes the networks and trainers that all devices share. The constructor calls it."""
+
+    @abc.abstractmethod
+    def update(self, data: Distributed[Any], round: Round) -> Metrics:
+        """Learns from a round's data, in a graph, and returns scalar metrics. `learn` calls it.
+
+        If a metric or any shared state comes out NaN or infinite, the update is undone and `learn` raises.
+        """
+
+    # The rest is for the three kinds of task. A source is what `_open` gave.
+
+    @abc.abstractmethod
+    def _open(self, task: Any, seed: Tensor) -> Any:
+        """One replica's `Source`, or None if the task has no state."""
+
+    @abc.abstractmethod
+    def _describe(self, source: Any) -> TaskSpec:
+        """The spaces of the task."""
+
+    @abc.abstractmethod
+    def _collect(self, local: Local, seed: Deferred[Tensor]) -> Deferred[tuple[Any, Report]]:
+        """Gathers one replica's data, as `Engine` asks."""
+
+    @abc.abstractmethod
+    def _task_metrics(self, metrics: dict[str, float], report: Report) -> dict[str, float]:
+        """The metrics that the task adds to an iteration's."""
+
+    def _named(self, task: Any) -> Any:
+        """The task, if it was given as module:factory."""
+        return named_task(task)
+
+    def _configured(self, spec: TaskSpec) -> TaskSpec:
+        """`spec` with the settings that the kit applies to it."""
+        return spec
+
+    def _learn(self, data: Distributed[Any], round: Round) -> Metrics:
+        """`update`, and whatever the kind of task learns beside it."""
+        return self.update(data, round)
+
+    def _starts_skilled(self) -> None:
+        """Called once `start_from` has set the weights."""
+
+    def _inherit_way(self, deterministic: bool) -> None:
+        """Called by `start_from` with the way in which the weights were played."""
+
+    def _restored(self) -> None:
+        """Called after every restore, by hand or by `learn`, once the whole state is in place."""
+
+    def _shared_state(self) -> dict[str, Any]:
+        return {}
+
+    def _added_later(self) -> tuple[str, ...]:
+        """The full names of the kit's own variables that older checkpoints lack."""
+        return ()
+
+    def _local_state(self, source: Any) -> Any:
+        return None
+
+    def _rounds_per_iteration(self, source: Any) -> int:
+        return 1
+
+    def _run_iteration(self) -> Iteration:
+        return self._engine.iterate()
+
+    def _explain(self, fault: Fault) -> Exception:
+        return Flaw(int(fault.code)).error(int(fault.place), int(fault.time), players=int(fault.detail))
+
+    def _build_shared(self, seed: int) -> Parts:
+        self._task_spec = self._configured(self._task_spec)
+        with self._replicas.scope(), seeded_initializers(seed):
+            earlier = set(vars(self))
+            parts = self.build(self._task_spec)
+            built = {name: each for name, each in vars(self).items() if name not in earlier}
+            self._policy = parts.policy
+            state = {**parts.state, **self._shared_state()}
+            parts = dataclasses.replace(parts, state=state, added_later=(*parts.added_later, *self._added_later()))
+            if isinstance(self._task_spec.network, NetworkMaker):
+                self._task_spec.network.check_use(parts.policy.model, type(self).__name__)
+        _require_saved(parts, built)
+        self._shared_parts = parts.state
+        return parts
+
+    def _build_local(self, sources: Distributed[Any]) -> Distributed[Local]:
+        return self._replicas.each(lambda source: Local(source, self._local_state(source)), sources)
+
+    @contextlib.contextmanager
+    def _adapted(self, manifest: dict[str, Any], config: ConfigT) -> Iterator[None]:
+        """Builds the agent anew if a checkpoint needs another config, or reads images otherwise. An error undoes it."""
+        own = self._task_spec.observations
+        stored = Observations(own.space, manifest.get("image_axes"))
+        if stored.image_axes == own.image_axes and config == self._config:
+            yield
+            return
+        if stored.image_axes != own.image_axes and getattr(config, "image_channels", None):
+            raise CheckpointError(
+                "The checkpoint has the channels of its images elsewhere. Leave image_channels unset."
+            )
+        before = dict(vars(self))
+        local = self._engine.local
+        try:
+            self._config = config
+            self._task_spec = dataclasses.replace(self._task_spec, observations=stored)
+            self._engine.share(self._build_shared(0).state)
+            with contextlib.ExitStack() as stack:
+                for each in local.values:
+                    stack.enter_context(each.making_room())
+                self._engine.local = self._build_local(self._replicas.distribute(each.source for each in local.values))
+                yield
+        except BaseException:
+            vars(self).update(before)
+            self._engine.share(self._shared_parts)
+            self._engine.local = local
+            raise
+        # The user may hold the policy already.
+        self._policy.writes_exports = before["_policy"].writes_exports
+        vars(before["_policy"]).update(vars(self._policy))
+        self._policy = before["_policy"]
+
+    def _iterate(self) -> dict[str, float]:
+        """Runs one iteration, and returns its metrics or raises what went wrong in it."""
+        started = time.perf_counter()
+        report, metrics = self._outcome(self._run_iteration())
+        metrics = {"steps": self.steps, "new_steps": round(report.steps), **metrics}
+        metrics["steps_per_second"] = report.steps / (time.perf_counter() - started)
+        return metrics | self._task_metrics(metrics, report)
+
+    def _outcome(self, iteration: Iteration) -> tuple[Report, dict[str, float]]:
+        report, metrics, failed, non_finite = iteration
+        if report.fault.code:
+            raise self._explain(report.fault)
+        if failed:
+            raise NonFiniteError(
+                f"The update after step {self.steps:,} gave NaN or infinite {' and '.join(non_finite) or 'weights'}, "
+                "and was undone. Look for a loss or gradient that overflows: lower the learning rate, or scale down "
+                "rewards."
+            )
+        if report.steps or metrics:  # Preloading has neither.
+            self._checkpointer.note_training()
+        return report, metrics
+
+    def _require_trainable(self) -> None:
+        self._require_open()
+        if isinstance(self._task_spec.network, NetworkMaker):
+            self._task_spec.network.require_trainable()
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise ValueError("This agent is closed. Make a new one, and restore it from a checkpoint.")
+
+
+def _require_saved(parts: Parts, attributes: dict[str, Any]) -> None:
+    """Raises if the state leaves out a model or a trainer, since a run would then resume with a fresh one."""
+    saved = set(map(id, named_variables(parts.state).values()))
+    named = {f"self.{name}": each for name, each in attributes.items()} | {"the policy's model": parts.policy.model}
+    for name, part in named.items():
+        holds_state = isinstance(part, keras.Layer | Trainer | TargetNetwork | tf.Variable | keras.Variable)
+        if holds_state and not saved.issuperset(map(id, named_variables(part).values())):
+            raise ValueError(f"Checkpoints would lack variables of {name}. Add it to the state of the Parts.")

@@ -1,0 +1,96 @@
+"""Evaluating during training."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from tfrl.core.errors import CheckpointError
+from tfrl.core.settings import Count, Natural, checked
+from tfrl.core.storage.files import PathLike
+from tfrl.core.storage.lineage import SCORE, exported_by
+from tfrl.envs.task_record import differences
+from tfrl.extend.evaluation import evaluate_and_describe
+from tfrl.policies.export import EXPORT, require_folder_name, write_export
+from tfrl.policies.policy import Policy, load_policy
+
+
+class PeriodicEvaluation:
+    """Evaluates the policy every so many steps, adds the metric `evaluation_return`, and keeps the best policy.
+
+    Args:
+        task: What to evaluate on, as `tfrl.evaluate` takes it.
+        every: The steps between evaluations.
+        episodes: The episodes in each.
+        seed: The same for each, so that scores can be compared.
+        best_path: Where to export the best policy. When a run resumes, its export there is the one to beat. Any other
+            export is copied aside, with a warning.
+
+    Attributes:
+        best_score: The run's highest mean return so far, or None.
+        best_weights: The weights that scored it in this process, for `policy.model.set_weights`, or None.
+    """
+
+    def __init__(
+        self, task: Any, *, every: int, episodes: int = 10, seed: int = 0, best_path: PathLike | None = None
+    ) -> None:
+        self._task = task
+        self._every = checked("every", every, Count)
+        self._best_path = None if best_path is None else Path(best_path)
+        self._episodes = checked("episodes", episodes, Count)
+        self._seed = checked("seed", seed, Natural)
+        if self._best_path:
+            require_folder_name(self._best_path)
+            EXPORT.require_replaceable(self._best_path)
+        self.best_score: float | None = self._stored_notes().get(SCORE)
+        self.best_weights: list[Any] | None = None
+        self._run_id: str | None = None  # of the policy that was last evaluated
+        self._best_is_of_other_task = False
+
+    def __call__(self, agent: Any, metrics: dict[str, float]) -> None:
+        if metrics["steps"] % self._every >= metrics["new_steps"]:
+            metrics[SCORE] = float("nan")
+            return
+        policy = agent.policy
+        result, task, record = evaluate_and_describe(policy, self._task, self._episodes, self._seed)
+        score = metrics[SCORE] = result.mean
+        trial = {"task": task, "task_parameters": record.to_dict(), "episodes": self._episodes, "seed": self._seed}
+        if policy.trained_by["run_id"] != self._run_id:
+            self._run_id = policy.trained_by["run_id"]
+            self.best_score = self._score_to_beat(policy, trial, score)
+            self.best_weights = None
+        if self.best_score is None or score > self.best_score:
+            self.best_score = score
+            self.best_weights = policy.model.get_weights()
+            self._export(policy, {SCORE: score, "steps": metrics["steps"], **trial})
+
+    def _stored_notes(self) -> dict[str, Any]:
+        """Those of the export in `best_path`, if there is a whole one."""
+        try:
+            return EXPORT.open(self._best_path)[1]["notes"] if self._best_path else {}
+        except CheckpointError:
+            return {}
+
+    def _score_to_beat(self, policy: Policy, trial: dict[str, Any], score: float) -> float | None:
+        """What this run's export in `best_path` scores on today's episodes, or None if it is to give way."""
+        self._best_is_of_other_task = False
+        notes = self._stored_notes() if policy.writes_exports else {}
+        if not (self._best_path and SCORE in notes and exported_by(policy.trained_by, notes)):
+            return None
+        same = {name: notes.get(name, trial[name]) == trial[name] for name in ("task", "episodes", "seed")}
+        changes = differences(notes.get("task_parameters"), trial["task_parameters"])
+        if all(same.values()) and not any(changes.values()):
+            return notes[SCORE]
+        rescored = evaluate_and_describe(load_policy(self._best_path), self._task, self._episodes, self._seed)[0].mean
+        if math.isclose(rescored, notes[SCORE], rel_tol=1e-6):  # Whatever has changed is harmless.
+            return notes[SCORE]
+        self._best_is_of_other_task = not same["task"] or any(changes.values())
+        return rescored if rescored > score else None
+
+    def _export(self, policy: Policy, notes: dict[str, Any]) -> None:
+        if not (self._best_path and policy.writes_exports):
+            return
+        if self._best_is_of_other_task:
+            EXPORT.set_aside(self._best_path, "held the best policy of another run or task")
+            self._best_is_of_other_task = False
+        notes = {"trained_by": policy.trained_by, **notes}
+        write_export(self._best_path, policy.interface, policy.acting_model, notes, policy.deterministic)

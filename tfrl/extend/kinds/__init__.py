@@ -1,0 +1,1 @@
+"""The base of an agent for each kind of task."""

@@ -1,0 +1,141 @@
+"""What an agent is told of its task, and the networks that fit it."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import keras
+from tensorflow import Tensor
+
+from tfrl.core.sizes import require_layers
+from tfrl.core.spaces.observations import Observations
+from tfrl.math.distributions import Distribution
+from tfrl.math.sequences import RecurrentFeatures, as_sequences
+from tfrl.policies.encoder import Encoder
+from tfrl.policies.interface import Interface
+from tfrl.policies.networks import Network, WithLogStd, dense, hidden_layers, torso
+from tfrl.policies.normalizer import EPSILON
+from tfrl.policies.policy import Policy
+from tfrl.policies.recurrence import GRU, Recurrence, with_state
+
+T = TypeVar("T")
+
+_MAX_BATCH_NUMBERS = 2**28
+
+
+@dataclasses.dataclass(frozen=True)
+class TaskSpec:
+    """A task's spaces, and makers of float32 Keras models for them. Each model gets a layer of the user's `network`.
+
+    Attributes:
+        observations: `space`, and its `leaves`, each with `name`, `shape`, `dtype` and `size`.
+        actions: `space`, `discrete`, and `size`, the number of outputs that a network needs. If they are discrete,
+            also the branches' `sizes`, `widest`, and `pad`, `unpad` and `legal` for values of [batch, branch, widest].
+        masked: Whether the task gives action masks.
+        players: The number of seats in a game, and otherwise None.
+        network: The user's function that makes a layer, or None.
+        recurrence: None, unless the config has a `recurrent_size`, which is then its `size`. In training, each
+            observation has the networks' state as one more leaf.
+        observation_epsilon: What an encoder adds to each variance.
+    """
+
+    observations: Observations
+    actions: Any
+    masked: bool = False
+    players: int | None = None
+    network: Network | None = None
+    recurrence: Recurrence | None = None
+    observation_epsilon: float = EPSILON
+
+    def encoder(self, *, normalize: bool = True, center: bool = True, clip: float | None = 10.0) -> Encoder:
+        """The layer from a raw observation to features. Its `update(steps)` adds a rollout to its statistics."""
+        return Encoder(
+            self.observations,
+            normalize=normalize,
+            center=center,
+            clip=clip,
+            epsilon=self.observation_epsilon,
+            recurrent=bool(self.recurrence),
+        )
+
+    def trunk(self, features: Any, sizes: Sequence[int] = (), activation: str = "tanh") -> keras.KerasTensor:
+        """Symbolic features as one vector: through the user's layer or a CNN, any GRU, and dense layers of `sizes`."""
+        return self._trunk(features, sizes, activation, slot=0)
+
+    def head(self, values: Any, size: int, sizes: Sequence[int] = (), activation: str = "tanh", *, gain: float) -> Any:
+        """Symbolic `values` through a dense layer of each of `sizes`, to `size` outputs that start scaled by `gain`."""
+        require_layers("the network", [values.shape[-1], *sizes, size])
+        return dense(size, gain=gain)(hidden_layers(values, sizes, activation))
+
+    def actor(self, encoder: Encoder, sizes: Sequence[int], activation: str, initial_log_std: float = 0) -> keras.Model:
+        """A model from features to what `distribution` takes."""
+        features = encoder.feature_inputs()
+        hidden = self.trunk(features, sizes, activation)
+        outputs = self.head(hidden, self.actions.size, gain=0.01)
+        if self.actions.continuous:
+            outputs = WithLogStd(self.actions.continuous.size, initial_log_std)(outputs)
+        return keras.Model(features, outputs, name="actor")
+
+    def critic(self, encoder: Encoder, sizes: Sequence[int], activation: str) -> keras.Model:
+        """A model from features to a value, [batch, 1]."""
+        features = encoder.feature_inputs()
+        hidden = self._trunk(features, sizes, activation, slot=self.recurrence.slots if self.recurrence else 0)
+        model = keras.Model(features, self.head(hidden, 1, gain=1.0), name="critic")
+        if self.recurrence:
+            self.recurrence.follow(encoder, model, is_policy=False)
+        return model
+
+    def sequences(self, rows: T, steps: Any, length: int | None = None) -> T:
+        """A nest of the rows of the rollout `steps`, with their features, as sequences of at most `length` steps.
+
+        Recurrent models then carry their state along each, and gradients flow back along it. The result is still rows,
+        and `fit_epochs` keeps each sequence together. Without recurrence it is `rows`.
+        """
+        return as_sequences(rows, steps.reward.shape[1], length)
+
+    def with_state(self, model: keras.Model) -> keras.Model:
+        """A recurrent model of features as one that gives a pair: its outputs, and its state after each row."""
+        return with_state(model)
+
+    def distribution(self, outputs: Any, action_mask: Tensor | None) -> Distribution:
+        """What an actor's outputs stand for. Its `log_prob`, `kl` and `entropy` are those of the whole action."""
+        return self.actions.distribution(outputs, action_mask)
+
+    def policy(self, model: keras.Model, encoder: Encoder | None = None, *, stochastic: bool) -> Policy:
+        """The policy that acts by `model`, which takes the features of `encoder`, or else the raw leaves.
+
+        If it is `stochastic`, the model is an actor. If not, it gives flat values of which the best legal one in each
+        branch is taken, or the continuous action itself. In a game it takes the seat after the leaves.
+        """
+        state_size = 0
+        if self.recurrence:
+            if not encoder:
+                raise ValueError("With recurrent_size, a policy needs the encoder whose features its model takes.")
+            self.recurrence.follow(encoder, model, is_policy=True)
+            state_size = self.recurrence.size
+            inputs = [*encoder.inputs(), keras.Input([state_size], dtype="float32", name="state")]
+            model = keras.Model(inputs, with_state(model)(encoder(inputs)), name="policy")
+        elif encoder:
+            inputs = encoder.inputs()
+            model = keras.Model(inputs[0] if len(inputs) == 1 else inputs, model(encoder(inputs)), name="policy")
+        interface = Interface(self.observations, self.actions, stochastic, self.masked, self.players, state_size)
+        return Policy(interface, model)
+
+    def check_batch(self, setting: str, rows: int, units: int) -> None:
+        """Refuses a batch that would take over 1 GiB through a network with `units` units. `setting` gave its size."""
+        numbers = rows * (sum(leaf.size for leaf in self.observations.leaves) + units)
+        if numbers > _MAX_BATCH_NUMBERS:
+            raise ValueError(
+                f"{setting} takes about {numbers:,} numbers through the network at once; the limit is "
+                f"{_MAX_BATCH_NUMBERS:,}. Lower {setting}, or the sizes of the layers."
+            )
+
+    def _trunk(self, features: Any, sizes: Sequence[int], activation: str, slot: int) -> keras.KerasTensor:
+        if not (self.recurrence and isinstance(features, RecurrentFeatures)):
+            return hidden_layers(torso(self.observations, features, self.network), sizes, activation)
+        present = torso(self.observations, features.features, self.network)
+        # Each of the GRU's three gates reads the features and the state.
+        require_layers("recurrent_size", [present.shape[-1] + self.recurrence.size, 3 * self.recurrence.size])
+        state = GRU(self.recurrence.size, slot)([present, features.restart, features.state])
+        # The present also goes round the GRU, so that what needs no memory is learned as fast as without one.
+        return hidden_layers(keras.layers.Concatenate(dtype="float32")([present, state]), sizes, activation)

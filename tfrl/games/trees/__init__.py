@@ -1,0 +1,1 @@
+"""Games that are small enough to enumerate, and exact best responses in them."""

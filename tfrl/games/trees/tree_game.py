@@ -1,0 +1,121 @@
+"""Games that are played by looking moves up in their tree."""
+
+import functools
+import operator
+from typing import NamedTuple
+
+import gymnasium
+import numpy as np
+import tensorflow as tf
+from tensorflow import Tensor
+
+from tfrl.core.settings import checked
+from tfrl.games.game import Game, Outcome, PlayerCount, Turn
+from tfrl.games.sizes import ActionCount
+from tfrl.games.state import State
+from tfrl.games.trees.best_response import BestResponses, NoBestResponseError
+from tfrl.games.trees.tree import Reader, Tree, enumerate_tree
+from tfrl.math.seeds import uniform
+
+
+class _Tables(NamedTuple):
+    """A tree as tensors. An edge is a legal action at a node; edge 0 is the deal."""
+
+    first_edge: Tensor  # [node]
+    first_child: Tensor  # [edge + 1]
+    threshold: Tensor  # [node], the total probability of the earlier outcomes of the same edge
+    rewards: Tensor  # [node, player], paid on arrival
+    terminal: Tensor  # [node]
+    view: Tensor  # [node]
+    rank: Tensor  # [view, action], the number of legal actions before this one
+    turns: Turn  # [view, ...]
+
+
+class TreeGame(Game):
+    """A small game, written in plain Python, that is enumerated once and then runs compiled.
+
+    Only such games have an exact `tfrl.exploitability`.
+
+    Args:
+        initial_state: The position before the deal. See `State`. It is kept as an attribute of that name.
+        num_players: Two or more.
+        num_actions: The players' actions are numbered from 0 up to this.
+    """
+
+    _observe: Reader = operator.methodcaller("information_state_tensor")
+    _identify: Reader | None = operator.methodcaller("information_state_string")
+    _refuses_contradictions = True
+
+    def __init__(self, initial_state: State, *, num_players: int, num_actions: int) -> None:
+        self.num_players = checked("num_players", num_players, PlayerCount)
+        self.num_actions = checked("num_actions", num_actions, ActionCount)
+        tree, contradiction = enumerate_tree(
+            initial_state, self.num_players, self.num_actions, self._observe, self._identify
+        )
+        if contradiction and self._refuses_contradictions:
+            raise ValueError(
+                f"The game contradicts itself: {contradiction}. Put all that the player sees into "
+                "information_state_string(), or take what it must not know out of its observation and legal actions."
+            )
+        self.initial_state = initial_state
+        self.tree = tree
+        self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, tree.observations.shape[1:], np.float32)
+        self.max_turns = int(tree.depth[-1])
+        tables = _tabulate(tree)
+        self._search_steps = int(np.diff(tables.first_child).max() - 1).bit_length()
+        identified = self._identify is not None
+        self.best_responses = functools.cache(functools.partial(_best_responses, tree, identified, contradiction))
+        with tf.init_scope():
+            self.tables = tf.nest.map_structure(tf.constant, tables)
+
+    def reset(self, count: int, seed: Tensor) -> Tensor:
+        return self._follow(tf.zeros([count], tf.int32), seed)
+
+    def observe(self, state: Tensor) -> Turn:
+        view = tf.gather(self.tables.view, state)
+        return Turn(*(tf.gather(table, view) for table in self.tables.turns))
+
+    def step(self, state: Tensor, action: Tensor, seed: Tensor) -> Outcome:
+        tables = self.tables
+        rank = tf.gather_nd(tables.rank, tf.stack([tf.gather(tables.view, state), action], axis=-1))
+        # A finished hand is dealt again, which keeps every index in range.
+        edge = tf.where(tf.gather(tables.terminal, state), 0, tf.gather(tables.first_edge, state) + rank)
+        node = self._follow(edge, seed)
+        return Outcome(node, tf.gather(tables.rewards, node), tf.gather(tables.terminal, node))
+
+    def _follow(self, edge: Tensor, seed: Tensor) -> Tensor:
+        """Draws one of each edge's outcomes, by binary search of their thresholds."""
+        draw = uniform(tf.shape(edge), seed)
+        node = tf.gather(self.tables.first_child, edge)
+        last = tf.gather(self.tables.first_child, edge + 1) - 1
+        for bit in reversed(range(self._search_steps)):
+            ahead = tf.minimum(node + 2**bit, last)
+            node = tf.where(tf.gather(self.tables.threshold, ahead) <= draw, ahead, node)
+        return node
+
+
+def _best_responses(tree: Tree, identified: bool, contradiction: str | None) -> BestResponses:
+    if not identified:
+        raise NoBestResponseError("it does not tell what its players know (no information-state string)")
+    responses = BestResponses(tree)
+    if contradiction:
+        raise NoBestResponseError(f"it contradicts itself, since {contradiction}")
+    return responses
+
+
+def _tabulate(tree: Tree) -> _Tables:
+    opens_edge = (np.diff(tree.parent, prepend=-2) != 0) | (np.diff(tree.action, prepend=0) != 0)
+    first_child = np.flatnonzero(opens_edge)
+    earlier = np.cumsum(tree.chance) - tree.chance
+    # Whatever the deal pays is held back until the first move, because `reset` gives no rewards.
+    paid = np.where(tree.depth[:, None] > 0, tree.returns, 0.0)
+    return _Tables(
+        first_edge=np.searchsorted(tree.parent[first_child], np.arange(len(tree.parent))).astype(np.int32),
+        first_child=np.append(first_child, len(tree.parent)).astype(np.int32),
+        threshold=(earlier - earlier[first_child][np.cumsum(opens_edge) - 1]).astype(np.float32),
+        rewards=(paid - paid[np.maximum(tree.parent, 0)]).astype(np.float32),
+        terminal=tree.player < 0,
+        view=tree.view.astype(np.int32),
+        rank=np.maximum(np.cumsum(tree.masks, axis=-1) - 1, 0).astype(np.int32),
+        turns=Turn(tree.seats, tree.observations, tree.masks),
+    )
