@@ -1,6 +1,8 @@
-"""The code in the README and the manual runs, page by page, and their links lead somewhere."""
+"""The code in the README and the manual runs, their links lead somewhere, and their tables are current."""
 
+import json
 import re
+import runpy
 import shlex
 import types
 
@@ -13,7 +15,10 @@ from tfrl.cli.arguments import parse
 from tfrl.cli.overrides import make_plan
 from tfrl.extend.agent import Agent
 
-PAGES = [ROOT / "README.md", ROOT / "saved_models/README.md", *sorted(ROOT.glob("docs/*.md"))]
+MANUAL = sorted(ROOT.glob("docs/*.md"))
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "saved_models/README.md", *MANUAL]
+RESULTS_PAGE = ROOT / "docs/benchmarks.md"
+RESULTS = sorted(ROOT.glob("benchmarks/results/*.jsonl"))
 
 
 #: What the names that a page's code leaves behind must satisfy, after a single iteration of any training.
@@ -37,6 +42,7 @@ CLAIMS = {
         page.Thermostat.action_space.contains(page.action) and len(page.result.info["is_success"]) == 20
     ),
     "trpo": lambda page: np.allclose(page.fisher(page.natural_gradient), 1, atol=1e-4),
+    "tutorial": lambda page: page.valid[0] and np.allclose(page.watts[0], page.agent.policy.act([20, 5]), rtol=1e-3),
     "writing-an-agent": lambda page: page.history["updates"] == 1 and page.history["gradient_norm"] > 0,
 }
 
@@ -99,3 +105,48 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
+def test_the_index_lists_every_page():
+    linked = re.findall(r"\]\(([\w-]+\.md)", (ROOT / "docs/README.md").read_text())
+    assert {*linked, "README.md"} == {page.name for page in MANUAL}
+
+
+@each_page([page for page in MANUAL if "<!-- generated" in page.read_text()])
+def test_generated_tables_are_current(page):
+    generated = runpy.run_path(str(ROOT / "docs/generate.py"))["generated"]
+    assert page.read_text() == generated(page.read_text()), "Run `python docs/generate.py`."
+
+
+def requests(kind, pages):
+    return sorted(name for page in pages for name in re.findall(rf"<!-- generated: {kind} (\w+)", page.read_text()))
+
+
+def test_each_config_has_one_table_of_settings():
+    assert requests("settings", PAGES) == sorted(name for name in tfrl.__all__ if name.endswith("Config"))
+
+
+def test_each_stored_table_stands_once_and_on_the_results_page():
+    assert requests("results", PAGES) == requests("results", [RESULTS_PAGE]) == sorted(path.stem for path in RESULTS)
+
+
+def test_only_the_results_page_names_a_machine():
+    assert [page for page in PAGES if re.search(r"Xeon|EPYC|Zen \d|GHz", page.read_text())] == [RESULTS_PAGE]
+
+
+def test_the_readme_repeats_stored_ratios():
+    rows = [json.loads(line) for path in RESULTS for line in path.read_text().splitlines()]
+    stored = {(*row["case"].values(), row["figures"].get("Ratio")) for row in rows}
+    repeated = re.findall(r"^\| (.+) \| (.+) \| ([\d.]+) \|$", (ROOT / "README.md").read_text(), re.MULTILINE)
+    assert repeated and set(repeated) <= stored
+
+
+def test_the_results_page_names_every_benchmark_and_no_other():
+    named = set(re.findall(r"`python -m (benchmarks[\w.]+)", RESULTS_PAGE.read_text()))
+    storing = [
+        path
+        for path in ROOT.glob("benchmarks/**/*.py")
+        if re.search(r"\b(record|harness\.compare)\(", path.read_text())
+    ]
+    modules = {".".join(path.relative_to(ROOT).with_suffix("").parts) for path in storing}
+    assert named == modules - {"benchmarks.harness", "benchmarks.store"}

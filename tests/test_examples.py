@@ -8,6 +8,7 @@ import sys
 import pytest
 from support.processes import ROOT, finish, start
 
+PATHS = {path.stem: path for path in ROOT.glob("examples/**/*.py")}
 SMALL = ["--steps", "2"]
 #: The arguments of each, and a pattern that its output must hold.
 EXAMPLES = {
@@ -41,12 +42,13 @@ EXAMPLES = {
 
 
 def test_no_example_is_left_out():
-    assert {path.stem for path in ROOT.glob("examples/*.py")} == {*EXAMPLES, "several_workers"}
+    assert set(PATHS) == {*EXAMPLES, "several_workers"}
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_it_runs(name, tmp_path, monkeypatch, capsys):
-    (arguments, expected), path = EXAMPLES[name], str(ROOT / f"examples/{name}.py")
+    arguments, expected = EXAMPLES[name]
+    path = str(PATHS[name])
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", [path, *map(str, arguments)])
     monkeypatch.setattr(sys, "stdin", io.StringIO("c\n" * 50))
@@ -55,5 +57,5 @@ def test_it_runs(name, tmp_path, monkeypatch, capsys):
 
 
 def test_several_workers(tmp_path):
-    output, _ = finish(start(ROOT / "examples/several_workers.py", *SMALL, cwd=tmp_path))
+    output, _ = finish(start(PATHS["several_workers"], *SMALL, cwd=tmp_path))
     assert output.count("Evaluation(mean=") == 1 and (tmp_path / "exports/several-workers/saved_model.pb").exists()

@@ -7,7 +7,7 @@ import gymnasium
 import tensorflow as tf
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--export", default=Path(__file__).parents[1] / "saved_models/trpo-Pendulum-v1")
+parser.add_argument("--export", default=Path(__file__).parents[2] / "saved_models/trpo-Pendulum-v1")
 parser.add_argument("--task", default="Pendulum-v1")
 arguments = parser.parse_args()
 
