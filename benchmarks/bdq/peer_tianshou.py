@@ -25,7 +25,8 @@ def main(task, steps, settings):
 
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    env, num_envs = make_env(), settings["num_envs"]
+    env = make_env()
+    num_envs = settings["num_envs"]
     envs = DummyVectorEnv([make_env] * num_envs)
     envs.seed(0)
     network = BranchingNet(
@@ -63,7 +64,9 @@ def main(task, steps, settings):
         algorithm.create_trainer(parameters).run(reset_collectors=False)
 
     train(1)
-    before, wall, cpu = len(buffer), time.perf_counter(), time.process_time()
+    before = len(buffer)
+    wall = time.perf_counter()
+    cpu = time.process_time()
     train(steps)
     done = len(buffer) - before
     print(json.dumps({"wall": done / (time.perf_counter() - wall), "cpu": done / (time.process_time() - cpu)}))

@@ -11,7 +11,8 @@ import time
 import casadi
 import numpy as np
 
-INTERVALS, DEGREE = 120, 3
+INTERVALS = 120
+DEGREE = 3
 
 
 def reactor(x, u):
@@ -40,7 +41,8 @@ def main(name, starts):
     x = start = nlp.parameter(2)
     total = 0
     for _ in range(INTERVALS):
-        u, inner = nlp.variable(), nlp.variable(2, DEGREE)
+        u = nlp.variable()
+        inner = nlp.variable(2, DEGREE)
         nlp.set_initial(u, guess[1])
         nlp.set_initial(inner, np.tile(guess[0], [DEGREE, 1]).T)
         nlp.subject_to(nlp.bounded(bounds[0], u, bounds[1]))
@@ -53,7 +55,8 @@ def main(name, starts):
     total += functions(x, 0)[3]
     nlp.minimize(total / size)
     nlp.solver("ipopt", {"print_time": False, "expand": True}, {"print_level": 0, "sb": "yes"})
-    costs, seconds = [], []
+    costs = []
+    seconds = []
     for each in starts:
         nlp.set_value(start, each)
         began = time.perf_counter()

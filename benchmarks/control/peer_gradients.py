@@ -23,7 +23,8 @@ def with_diffrax(weights, x0, tolerance, vmap=False):
     import jax.numpy as jnp
 
     def loss(w, x):
-        term, start = diffrax.ODETerm(lambda t, z, w: field(jnp, z[1], w)), (jnp.zeros(len(x), x.dtype), x)
+        term = diffrax.ODETerm(lambda t, z, w: field(jnp, z[1], w))
+        start = (jnp.zeros(len(x), x.dtype), x)
         controller = diffrax.PIDController(tolerance, tolerance)
         solution = diffrax.diffeqsolve(
             term, diffrax.Dopri5(), 0.0, HORIZON, None, start, args=w, stepsize_controller=controller
@@ -33,7 +34,8 @@ def with_diffrax(weights, x0, tolerance, vmap=False):
     def row_by_row(w, x):
         return jax.vmap(loss, (None, 0))(w, x[:, None]).mean()
 
-    gradient, arguments = jax.jit(jax.grad(row_by_row if vmap else loss)), jax.device_put((weights, x0))
+    gradient = jax.jit(jax.grad(row_by_row if vmap else loss))
+    arguments = jax.device_put((weights, x0))
     return lambda: gradient(*arguments)
 
 
@@ -45,7 +47,8 @@ def with_torchdiffeq(weights, x0, tolerance):
     w = [torch.tensor(each, requires_grad=True) for each in weights]
 
     def gradient():
-        start, times = (torch.zeros(len(x0)), torch.tensor(x0)), torch.tensor([0.0, HORIZON])
+        start = (torch.zeros(len(x0)), torch.tensor(x0))
+        times = torch.tensor([0.0, HORIZON])
         cost, _ = torchdiffeq.odeint(lambda t, z: field(torch, z[1], w), start, times, rtol=tolerance, atol=tolerance)
         return torch.autograd.grad(cost[-1].mean(), w)
 

@@ -44,7 +44,8 @@ def main(game, hands):
     torch.set_num_threads(1)
     env = rl_environment.Environment(game)
     env.seed(0)
-    size, actions = env.observation_spec()["info_state"][0], env.action_spec()["num_actions"]
+    size = env.observation_spec()["info_state"][0]
+    actions = env.action_spec()["num_actions"]
     agents = [nfsp.NFSP(seat, size, actions, seed=42, **SETTINGS) for seat in range(env.num_players)]
     updates = collections.Counter()
     for seat, agent in enumerate(agents):
@@ -54,7 +55,8 @@ def main(game, hands):
         play_hand(env, agents)
 
     updates.clear()
-    wall, cpu = time.perf_counter(), time.process_time()
+    wall = time.perf_counter()
+    cpu = time.process_time()
     for _ in range(hands):
         play_hand(env, agents)
     rates = {"wall": hands / (time.perf_counter() - wall), "cpu": hands / (time.process_time() - cpu)}

@@ -35,7 +35,8 @@ model = RecurrentPPO("MlpLstmPolicy", envs, seed=arguments.seed, device="cpu", p
 
 if arguments.until is None:
     model.learn(2048)
-    before, started = model.num_timesteps, time.perf_counter()
+    before = model.num_timesteps
+    started = time.perf_counter()
     model.learn(arguments.steps, reset_num_timesteps=False)
     print(json.dumps({"rate": (model.num_timesteps - before) / (time.perf_counter() - started)}))
 else:

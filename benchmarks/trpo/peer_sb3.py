@@ -37,7 +37,9 @@ envs = VecNormalize(envs, gamma=settings["gamma"], norm_reward=arguments.task.en
 networks = {"net_arch": {"pi": [64, 64], "vf": [64, 64]}, "activation_fn": torch.nn.Tanh}
 model = TRPO("MlpPolicy", envs, seed=arguments.seed, device="cpu", policy_kwargs=networks, **settings)
 if arguments.until is not None:
-    returns, means, deadline = [], [-1e9], time.time() + arguments.patience
+    returns = []
+    means = [-1e9]
+    deadline = time.time() + arguments.patience
 
     def goes_on(variables, _):
         ended = [float(info["episode"]["r"]) for info in variables.get("infos", ()) if "episode" in info]
@@ -52,7 +54,8 @@ if arguments.until is not None:
 if not arguments.whole_job:
     model.learn(2 * 2048)
 
-before, started = model.num_timesteps, time.perf_counter()
+before = model.num_timesteps
+started = time.perf_counter()
 model.learn(arguments.steps, reset_num_timesteps=False)
 result = {"rate": (model.num_timesteps - before) / (time.perf_counter() - started)}
 
@@ -61,7 +64,8 @@ if arguments.whole_job:
     result["score"] = float(evaluate_policy(model, envs, n_eval_episodes=20)[0])
     model.save(arguments.whole_job)
 else:
-    observation, started = envs.observation_space.sample(), time.perf_counter()
+    observation = envs.observation_space.sample()
+    started = time.perf_counter()
     for _ in range(2000):
         model.predict(observation, deterministic=True)
     result["calls"] = 2000 / (time.perf_counter() - started)

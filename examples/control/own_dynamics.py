@@ -32,7 +32,7 @@ network = keras.Sequential([keras.Input([3]), keras.layers.Dense(32, "tanh"), ke
 
 
 def policy(t, x):
-    """Unlike the agent's policy, this one sees the time."""
+    """The thrust, from the time and the state. The sigmoid keeps it within its bounds."""
     return 4 * network(tf.concat([t[:, None] - 2, x], axis=1))
 
 

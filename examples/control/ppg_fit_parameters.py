@@ -10,7 +10,9 @@ from scipy.integrate import solve_ivp
 
 import tfrl
 
-TRUE_RATES, TRUE_START, YEARS = np.array([0.55, 0.028, 0.8, 0.024]), [33.0, 6.0], 20.0
+TRUE_RATES = np.array([0.55, 0.028, 0.8, 0.024])
+TRUE_START = [33.0, 6.0]
+YEARS = 20.0
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--steps", type=int, default=400)
@@ -49,7 +51,8 @@ for _ in range(flags.steps):
 print(f"Found the rates {np.exp(log_rates).round(4)}; the true ones are {TRUE_RATES}")
 
 dense = np.linspace(0, YEARS, 400)
-fitted = model.solve(tf.exp(log_start))[0](dense)[:, 0]
+trajectory, _ = model.solve(tf.exp(log_start))
+fitted = trajectory(dense)[:, 0]
 figure = Figure(figsize=(8, 3), layout="constrained")
 axes = figure.subplots()
 for index, (species, colour) in enumerate([("prey", "#0072b2"), ("predators", "#d55e00")]):

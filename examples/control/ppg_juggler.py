@@ -8,7 +8,9 @@ from matplotlib.figure import Figure
 
 import tfrl
 
-GRAVITY, GOAL, HORIZON = 9.81, 1.0, 5.0
+GRAVITY = 9.81
+GOAL = 1.0
+HORIZON = 5.0
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--steps", type=int, default=600)
@@ -31,16 +33,21 @@ def bounce(t, x):
     return tf.stack([height, paddle_speed + restitution * closing, paddle, paddle_speed], axis=1)
 
 
+def initial_states(count, seed):
+    """The ball is let go from a random height. The paddle is at rest."""
+    height = tf.random.stateless_uniform([count, 1], seed, 0.4, 1.5)
+    return tf.concat([height, tf.zeros([count, 3])], axis=1)
+
+
 def apex(x):
+    """The height to which the ball will rise."""
     return x[..., 0] + x[..., 1] ** 2 / (2 * GRAVITY)
 
 
 problem = tfrl.ControlProblem(
     dynamics,
     cost=lambda t, x, u: (apex(x) - GOAL) ** 2 + 0.1 * u[:, 0] ** 2,
-    initial_states=lambda count, seed: tf.pad(
-        tf.random.stateless_uniform([count, 1], seed, 0.4, 1.5), [[0, 0], [0, 3]]
-    ),
+    initial_states=initial_states,
     horizon=HORIZON,
     action_size=1,
     action_bounds=(-0.3, 0.3),
@@ -50,9 +57,8 @@ config = tfrl.PPGConfig(batch_size=16, learning_rate_half_life=200, max_gradient
 agent = tfrl.PPG(problem, config, seed=0)
 costs = agent.learn(flags.steps)["cost"]
 
-trajectory, _ = tfrl.ppg.PolicyGradient(problem, agent.policy.model, jit_compile=False).solve(
-    [[0.45, 0, 0, 0], [1.45, 0, 0, 0]]
-)
+gradient = tfrl.ppg.PolicyGradient(problem, agent.policy.model, jit_compile=False)
+trajectory, _ = gradient.solve([[0.45, 0, 0, 0], [1.45, 0, 0, 0]])
 heights = apex(trajectory.final_state.numpy()).round(2)
 print(
     f"The cost went from {costs[0]:.2f} to {costs[-1]:.2f}. Dropped from 0.45 and 1.45 m, the balls rise to {heights}"

@@ -74,7 +74,8 @@ def main():
     print(f"Mean cost {np.mean(trajectory.cost):.4g}, hottest {LIMIT + np.max(trajectory.violation):.2f} K")
     times = np.linspace(0, HORIZON, 400)
     states = trajectory(times).numpy()
-    draw(times, states, agent.policy.act(states.reshape(-1, 2)).reshape(len(times), -1), args.picture)
+    coolant = agent.policy.act(states.reshape(-1, 2)).reshape(len(times), -1)
+    draw(times, states, coolant, args.picture)
 
 
 if __name__ == "__main__":

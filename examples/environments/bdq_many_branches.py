@@ -36,4 +36,5 @@ config = tfrl.BDQConfig(
 )
 with tfrl.BDQ(Dials, config, seed=0) as agent:
     agent.learn(flags.steps)
-    print(f"Dials set right: {tfrl.evaluate(agent.policy, Dials, episodes=200, seed=0).mean:.0%} (by chance: 18%)")
+share = tfrl.evaluate(agent.policy, Dials, episodes=200, seed=0).mean
+print(f"Dials set right: {share:.0%} (by chance: 18%)")

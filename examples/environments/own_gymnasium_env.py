@@ -27,7 +27,8 @@ class Grid(gymnasium.Env):
 
     def step(self, action):
         self.position = self.position + MOVES[action]
-        return self.observe(), -1.0, bool((self.position == self.goal).all()), False, {}
+        arrived = np.array_equal(self.position, self.goal)
+        return self.observe(), -1.0, arrived, False, {}
 
     def observe(self):
         targets = self.position + MOVES

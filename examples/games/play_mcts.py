@@ -18,12 +18,15 @@ agent = tfrl.NFSP(game, tfrl.NFSPConfig(exploitability_period=0), seed=0)
 agent.learn(flags.steps)
 
 chance = np.random.RandomState(0)
-searcher = mcts.MCTSBot(game, 2, 20, mcts.RandomRolloutEvaluator(random_state=chance), random_state=chance)
+evaluator = mcts.RandomRolloutEvaluator(random_state=chance)
+searcher = mcts.MCTSBot(game, uct_c=2, max_simulations=20, evaluator=evaluator, random_state=chance)
 returns = tfrl.evaluate(agent.policy, game, opponent=searcher, episodes=flags.games).returns
-print(
-    f"Against MCTS: won {np.mean(returns > 0):.0%}, drew {np.mean(returns == 0):.0%}, lost {np.mean(returns < 0):.0%}"
-)
+won = np.mean(returns > 0)
+drew = np.mean(returns == 0)
+lost = np.mean(returns < 0)
+print(f"Against MCTS: won {won:.0%}, drew {drew:.0%}, lost {lost:.0%}")
 
+bot = tfrl.games.openspiel_bot(agent.policy, game, player=0)
 state = game.new_initial_state()
-evaluate_bots.evaluate_bots(state, [tfrl.games.openspiel_bot(agent.policy, game, player=0), searcher], chance)
+evaluate_bots.evaluate_bots(state, [bot, searcher], chance)
 print(f"One game in OpenSpiel's own loop, with NFSP as x:\n{state}")
