@@ -31,7 +31,12 @@ CLAIMS = {
     "export": lambda page: acts_alike(page.same, page.policy) and page.action == page.policy.act(np.zeros(4)),
     "games": lambda page: len(page.state.history()) == 3 and tfrl.exploitability(page.policy, "kuhn_poker") > 0.4,
     "gradients": lambda page: np.allclose(page.trajectory(0.0), page.x0) and np.any(page.result.gradients[0]),
-    "logs": lambda page: page.errors.relative[0] < 0.05 and page.planner.config.window == 1 and len(page.log) == 400,
+    "logs": lambda page: (
+        page.errors.relative[0] < 0.05
+        and page.planner.config.window == 1
+        and len(page.log) == 400
+        and tfrl.problems.LearnedProblem(page.tank_log, step=1.0).horizon == 100
+    ),
     "nfsp": lambda page: tfrl.exploitability(tfrl.load_policy("exports/kuhn"), page.game) > 0.3,
     "plants": lambda page: np.allclose([page.by_restitution, page.by_opening], [2.429447, -0.4], rtol=1e-3),
     "ppg": lambda page: acts_alike(tfrl.load_policy("exports/lqr"), page.agent.policy),
