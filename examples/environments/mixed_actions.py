@@ -47,4 +47,5 @@ if __name__ == "__main__":
         agent.learn(parser.parse_args().steps)
     result = tfrl.evaluate(agent.policy, Heating, info_keys=["shortfall"])
     print(f"A day costs {-result.mean:.0f} (at best about 950), and lacks {result.info['shortfall'].mean():.0f} kWh.")
-    print("At noon, for 300 kW:", agent.policy.act({"demand": [300], "hour": [12]}))
+    at_noon = agent.policy.act({"demand": [300], "hour": [12]}, action_mask=[True, True, True])
+    print("At noon, for 300 kW:", at_noon)

@@ -11,7 +11,7 @@ from tfrl.core.spaces.masks import check_mask_width
 from tfrl.core.spaces.nests import row_of
 from tfrl.core.spaces.observations import Observations
 from tfrl.policies.plain_function import PlainFunction
-from tfrl.policies.policy import Policy, require_spaces
+from tfrl.policies.policy import Policy, mask_for, require_spaces
 
 #: A policy, or a function from one observation to one action.
 Playable = Policy | Callable[..., Any]
@@ -46,6 +46,7 @@ class _PolicyActor:
         (self._generator,) = np.random.default_rng(seed).spawn(1)
 
     def act(self, observation: Any, mask: np.ndarray | None) -> Any:
+        mask = mask_for(self._policy, mask)
         action, self._state = self._policy.step(
             observation, self._state, action_mask=mask, deterministic=self._deterministic, seed=self._generator
         )

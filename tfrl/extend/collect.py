@@ -22,7 +22,7 @@ from tfrl.envs.batches import EnvBatch
 from tfrl.envs.tasks import open_batch, visiting
 from tfrl.math.seeds import fold, make_seed
 from tfrl.policies.plain_function import PlainFunction
-from tfrl.policies.policy import Policy, require_spaces
+from tfrl.policies.policy import Policy, mask_for, require_spaces
 from tfrl.problems import ControlProblem
 
 #: (leaves, mask, where an episode starts) -> the parts of the action. All are batches.
@@ -156,7 +156,7 @@ def _by_policy(policy: Policy, envs: EnvBatch, seed: int) -> _Act:
     def act(leaves: list[np.ndarray], mask: np.ndarray, first: np.ndarray) -> list[np.ndarray]:
         state[first] = 0
         observation = envs.observations.join(leaves)
-        action, state[:] = policy.step(observation, state, action_mask=mask if mask.size else None, seed=generator)
+        action, state[:] = policy.step(observation, state, action_mask=mask_for(policy, mask), seed=generator)
         return values_of(policy.action_space, action)
 
     return act

@@ -16,6 +16,7 @@ from tfrl.core.references import named_task
 from tfrl.core.settings import Count, Natural, checked
 from tfrl.core.spaces.actions import served_dtype
 from tfrl.core.spaces.mask_sources import MaskReader
+from tfrl.core.spaces.masked_cells import require_unmasked
 from tfrl.core.spaces.nests import values_of
 from tfrl.envs.actors import Playable, actor_of
 from tfrl.envs.adapters.infos import info_values, warn_of_missing
@@ -199,6 +200,7 @@ def _single_returns(
         for step in itertools.count(1):
             action = actor.act(observation, masks.read(observation, info))
             observation, given_reward, terminated, truncated, info = env.step(action)
+            require_unmasked("The reward", given_reward)
             reward = np.asarray(given_reward, float).item()
             if not math.isfinite(reward):
                 raise Flaw.REWARD.error(0, step)

@@ -9,6 +9,7 @@ from tensorflow import Tensor
 
 from tfrl.core.errors import NonFiniteError
 from tfrl.core.settings import NonNegative, Positive, checked
+from tfrl.core.spaces.masked_cells import require_unmasked
 from tfrl.math.moments import Moments
 
 EPSILON = 1e-8
@@ -66,6 +67,7 @@ class RunningNormalizer(keras.layers.Layer):
 
         A batch with a NaN or an infinity raises `NonFiniteError` in eager mode. In a graph it is left out.
         """
+        require_unmasked("The batch", values)
         values = tf.convert_to_tensor(values, dtype_hint=tf.float64)
         if not values.shape.is_compatible_with([None, *self.shape]):
             raise ValueError(f"update takes a batch of values of shape {self.shape}, not one of shape {values.shape}.")

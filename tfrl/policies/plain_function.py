@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from tfrl.core.spaces.actions import Actions
+from tfrl.core.spaces.masked_cells import require_unmasked
 from tfrl.core.spaces.nests import values_of
 from tfrl.core.spaces.observations import MASK_KEY, Observations
 
@@ -51,15 +52,24 @@ class PlainFunction:
             mask = np.ones(width, bool)
         offered[MASK_KEY] = mask.copy() if width else None
         keywords = {name: value for name, value in offered.items() if name in self._keywords}
-        return self._function(observation, **keywords)
+        try:
+            return self._function(observation, **keywords)
+        except TypeError:
+            _require_fitting_arguments(self._function, list(keywords), list(offered))
+            raise
 
     def _parts(self, action: Any) -> list[np.ndarray]:
         space = self._actions.space
         refusal = "The policy function must return one action of {}, not {!r}."
         try:
-            pairs = list(zip(values_of(space, action), self._actions.parts.values(), strict=True))
+            values = values_of(space, action)
+        except (LookupError, TypeError):
+            raise ValueError(refusal.format(space, action)) from None
+        require_unmasked("The policy function's action", values)
+        try:
+            pairs = zip(values, self._actions.parts.values(), strict=True)
             parts = [(np.reshape(np.asarray(value, float), part.shape), part) for value, part in pairs]
-        except (LookupError, TypeError, ValueError):
+        except (TypeError, ValueError):
             raise ValueError(refusal.format(space, action)) from None
         if not all(_is_action(values, part) for values, part in parts):
             raise ValueError(refusal.format(space, action))
@@ -71,6 +81,22 @@ def _argument_names(function: Callable[..., Any]) -> set[str]:
         return set(inspect.signature(function).parameters)
     except ValueError:  # Some built-in functions have no signature.
         return set()
+
+
+def _require_fitting_arguments(function: Callable[..., Any], passed: list[str], offered: list[str]) -> None:
+    """Raises if the function cannot be called with an observation and the keywords that were `passed`."""
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # Some built-in functions have no signature.
+        return
+    try:
+        signature.bind("observation", **dict.fromkeys(passed))
+    except TypeError as error:
+        raise TypeError(
+            f"The policy function takes {signature}, but it is called with one observation: {error}. It also gets "
+            f"{' and '.join(offered)} under just that name, as in lambda observation, action_mask: ... Give any other "
+            "argument a default."
+        ) from error
 
 
 def _is_action(values: np.ndarray, part: spaces.Space) -> bool:

@@ -17,6 +17,7 @@ from tfrl.core.spaces.actions import native_actions
 from tfrl.core.spaces.bounds import float32_bounds
 from tfrl.core.spaces.checks import is_finite
 from tfrl.core.spaces.mask_sources import MaskReader
+from tfrl.core.spaces.masked_cells import require_unmasked
 from tfrl.core.spaces.masks import check_mask_width, flat_mask, without_legal_action
 from tfrl.core.spaces.nests import parts_of, row_of
 from tfrl.core.spaces.observations import MASK_KEY, Observations
@@ -85,7 +86,7 @@ class Policy:
         Args:
             observation: One observation or a batch.
             action_mask: The legal actions, flat or as Gymnasium's `sample` takes them. By default those of the
-                observation's mask entry, such as `"action_mask"`, or else all.
+                observation's mask entry, such as `"action_mask"`. A policy that was trained with masks needs one.
             deterministic: Whether to take the most likely action or to draw one. By default, `policy.deterministic`.
             seed: An integer or a NumPy generator for the draw.
             player: In a game, the seat that acts, or a batch of seats.
@@ -124,7 +125,10 @@ class Policy:
     def probabilities(
         self, observation: Any, *, action_mask: Any = None, player: Any = None, state: Any = None
     ) -> np.ndarray:
-        """The probability of each choice of each branch, [..., sum of branch sizes]. It takes what `step` does."""
+        """The probability of each choice of each branch, [..., sum of branch sizes].
+
+        It takes what `step` does. Without a mask, all choices count as legal.
+        """
         if not self.interface.actions.branches:
             raise TypeError(
                 f"Only a policy with discrete actions has probabilities; this one acts in {self.action_space}."
@@ -179,6 +183,11 @@ class Policy:
         if deterministic is None:
             deterministic = self.deterministic
         inputs, batch = self._inputs(observation, mask, player, state)
+        if interface.masked and MASK_KEY not in inputs and batch != (0,):
+            raise TypeError(
+                "This policy was trained with action masks, so without one it may take a forbidden action. Pass "
+                f"action_mask=, such as info['action_mask'], or np.ones({sum(actions.mask_sizes)}, bool) if all are legal."
+            )
         count = batch[0] if batch else 1
         if interface.stochastic and not deterministic:
             inputs["noise"] = actions.numpy_noise(count, np.random.default_rng(seed)).astype(np.float32)
@@ -238,6 +247,7 @@ class Policy:
 
     def _seats(self, player: Any, count: int) -> np.ndarray:
         players = self.interface.players
+        require_unmasked("player", player)
         seats = np.asarray(player)
         if not players:
             raise TypeError("player= is for policies that play games, and this one does not.")
@@ -250,6 +260,7 @@ class Policy:
         return np.broadcast_to(seats.astype(np.int32), (count,))
 
     def _states(self, state: Any, batch: tuple[int, ...]) -> np.ndarray:
+        require_unmasked("The state", state)
         states = np.asarray(state, np.float32)
         shape = (*batch, self.interface.state_size)
         if states.shape != shape:
@@ -260,6 +271,15 @@ class Policy:
         if not np.isfinite(states).all():
             raise NonFiniteError("The state holds a NaN or an infinity, so there is no action for it.")
         return states if batch else states[None]
+
+
+def mask_for(policy: Policy, task_mask: np.ndarray | None) -> np.ndarray | None:
+    """The `action_mask` for a policy that plays a task. A task that gives no mask, or an empty one, forbids nothing."""
+    if task_mask is not None and task_mask.size:
+        return task_mask
+    if policy.interface.masked:
+        return np.ones(sum(policy.interface.actions.mask_sizes), bool)
+    return None
 
 
 def require_spaces(policy: Policy, observation_space: gymnasium.Space, action_space: gymnasium.Space) -> None:
@@ -326,6 +346,12 @@ def _decide(policy: Policy, given: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]
 
 def load_policy(path: PathLike) -> Policy:
     """Opens what `policy.export` wrote. A SavedModel is a program: load only those that you trust."""
+    if Path(path).suffix.lower() in SUFFIXES and Path(path).is_file():
+        raise CheckpointError(
+            f"{path} is a file for another runtime, and load_policy opens only a SavedModel folder. Run an .onnx file "
+            "with onnxruntime and a .tflite file with ai-edge-litert, or load a folder that policy.export(FOLDER) or "
+            "tfrl export RUN FOLDER wrote."
+        )
     found = stored_format(Path(path))
     if found == "checkpoint" or (found is None and Path(path, "checkpoints").is_dir()):
         kept = Path(path, "export")

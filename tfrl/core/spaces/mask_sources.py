@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium import Space, spaces
 
+from tfrl.core.spaces.masked_cells import require_unmasked
 from tfrl.core.spaces.masks import flat_mask
 from tfrl.core.spaces.nests import map_parts
 from tfrl.core.spaces.observations import MASK_KEY
@@ -59,6 +60,7 @@ class MaskReader:
         self._method = method
         keys = observed_mask_keys(observation_space, action_space)
         self._observed: dict[str, Space] = {key: observation_space[key] for key in keys}  # type: ignore[index]
+        self._observes_dict = isinstance(observation_space, spaces.Dict)
         self._may_force_all = isinstance(action_space, spaces.MultiBinary)
         self._forced_steps = 0
 
@@ -81,7 +83,7 @@ class MaskReader:
             observation: What the last `reset` or `step` gave, as is `info`. With a `batch_shape`, many of them.
             final: Where an episode has just ended. Nobody acts there, so environments are careless of those masks.
         """
-        if not (self._observed or self._method) and info.keys().isdisjoint(MASK_KEYS):
+        if not (self._observes_dict or self._method) and info.keys().isdisjoint(MASK_KEYS):
             return None
         agreed = None
         for source, given in self._given(observation, info, final).items():
@@ -110,6 +112,9 @@ class MaskReader:
         for key, space in self._observed.items():
             if key in observation:
                 given[f"observation[{key!r}]"] = _as_declared(space, observation[key], self._action_space)
+        # The key can mean nothing else, so it counts even where the space does not declare it.
+        if self._observes_dict and MASK_KEY not in self._observed and MASK_KEY in observation:
+            given[f"observation[{MASK_KEY!r}]"] = observation[MASK_KEY]
         for key in MASK_KEYS:
             if key in info:
                 given[f"info[{key!r}]"] = info[key]
@@ -162,6 +167,7 @@ def _as_declared(space: Space, mask: Any, action_space: Space) -> Any:
     """An observed mask, as bool wherever its space has no room for the 2 of Gymnasium's form for MultiBinary."""
 
     def flags(part: Space, values: Any) -> Any:
+        require_unmasked("The action mask", values)
         array = np.asarray(values)
         holds_flags = _is_binary(part) and ((array == 0) | (array == 1)).all()
         return array.astype(bool) if holds_flags else values

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from tfrl.core.spaces.masked_cells import require_unmasked
 from tfrl.core.spaces.nests import parts_of
 
 
@@ -25,6 +26,7 @@ def flat_mask(mask: Any, space: Space, batch_shape: tuple[int, ...] = ()) -> np.
         return np.concatenate(_part_masks(mask, space, batch_shape), axis=-1)
     if _is_by_branch(mask, space, batch_shape):
         return np.concatenate([flat_mask(each, spaces.Discrete(1), batch_shape) for each in mask], axis=-1)
+    require_unmasked("The action mask", mask)
     array = np.asarray(mask)
     if isinstance(space, spaces.MultiBinary) and array.shape == batch_shape + space.shape:
         return _bit_choices(array).reshape(*batch_shape, 2 * math.prod(space.shape))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from tfrl.core.spaces.masked_cells import require_unmasked
 from tfrl.core.spaces.nests import SIMPLE_SPACES, export_name, require_small_nest
 
 MASK_KEY = "action_mask"
@@ -86,6 +87,7 @@ class Leaf:
 
     def array(self, value: Any, batch_shape: tuple[int, ...]) -> np.ndarray:
         """A checked copy of a value, or of a batch of them, in the dtype that tfrl stores."""
+        require_unmasked(self.name, value)
         array = np.asarray(value)
         shape = batch_shape + self.shape
         if array.shape != shape:

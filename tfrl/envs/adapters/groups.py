@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 
 from tfrl.core.spaces.mask_sources import MaskReader
+from tfrl.core.spaces.masked_cells import require_unmasked
 from tfrl.core.spaces.nests import row_of
 from tfrl.core.spaces.observations import Observations
 from tfrl.core.spaces.resolution import ResolutionWatch
@@ -231,6 +232,7 @@ def widen(mask: np.ndarray, width: int) -> np.ndarray:
 
 def scalars(name: str, values: Any, dtype: Any, count: int) -> np.ndarray:
     """One number for each environment."""
+    require_unmasked(f"An environment's {name}", values)
     try:
         array = np.asarray(values)
     except ValueError:  # Scalars mixed with arrays.

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.core.spaces.masked_cells import require_unmasked
+
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -32,6 +34,7 @@ def warn_of_missing(keys: Sequence[str]) -> None:
 def _number(key: str, value: Any) -> float:
     if isinstance(value, int | float) and abs(value) <= _LARGEST:
         return value
+    require_unmasked(f"info[{key!r}]", value)
     array = np.asarray(value, object if isinstance(value, list | tuple) and len(value) != 1 else None)
     if array.size != 1 or array.dtype.kind not in "biuf":
         raise TypeError(f"info[{key!r}] must be one number or bool to be in info_keys, not {value!r}.")
