@@ -21,5 +21,6 @@ def test_each_agents_model_earns_its_score_with_tensorflow_alone():
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 def test_each_model_is_whole_and_acts(folder):
     policy = tfrl.load_policy(folder)
-    action = policy.act(policy.observation_space.sample(), player=0 if "nfsp" in folder.name else None)
+    options = {"player": 0, "action_mask": [True] * policy.action_space.n} if "nfsp" in folder.name else {}
+    action = policy.act(policy.observation_space.sample(), **options)
     assert policy.action_space.contains(action)

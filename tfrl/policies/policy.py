@@ -184,9 +184,10 @@ class Policy:
             deterministic = self.deterministic
         inputs, batch = self._inputs(observation, mask, player, state)
         if interface.masked and MASK_KEY not in inputs and batch != (0,):
+            width = sum(actions.mask_sizes)
             raise TypeError(
                 "This policy was trained with action masks, so without one it may take a forbidden action. Pass "
-                f"action_mask=, such as info['action_mask'], or np.ones({sum(actions.mask_sizes)}, bool) if all are legal."
+                f"action_mask=, such as info['action_mask'], or np.ones({width}, bool) if all are legal."
             )
         count = batch[0] if batch else 1
         if interface.stochastic and not deterministic:

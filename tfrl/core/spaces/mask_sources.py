@@ -113,7 +113,7 @@ class MaskReader:
             if key in observation:
                 given[f"observation[{key!r}]"] = _as_declared(space, observation[key], self._action_space)
         # The key can mean nothing else, so it counts even where the space does not declare it.
-        if self._observes_dict and MASK_KEY not in self._observed and MASK_KEY in observation:
+        if isinstance(observation, Mapping) and MASK_KEY not in self._observed and MASK_KEY in observation:
             given[f"observation[{MASK_KEY!r}]"] = observation[MASK_KEY]
         for key in MASK_KEYS:
             if key in info:

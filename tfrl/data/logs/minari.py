@@ -44,7 +44,10 @@ def _read_episode(episode: "EpisodeData", observations: Observations, actions: A
     count = len(episode) + 1
     leaves = observations.split(episode.observations)
     is_final = np.arange(count) == len(episode)
-    mask = masks.read(episode.observations, _with_tuples(episode.infos or {}), (count,), final=is_final)
+    kept = episode.observations
+    if isinstance(observations.space, spaces.Dict):  # A mask that was left out is not to be read.
+        kept = {key: kept[key] for key in observations.space.spaces}
+    mask = masks.read(kept, _with_tuples(episode.infos or {}), (count,), final=is_final)
     if mask is None:
         mask = np.zeros([count, 0], bool)
     return Log(
