@@ -1,5 +1,4 @@
-"""The scripts behind docs/benchmarks.md. Run one from the root of the clone: `python -m benchmarks.trpo.speed`.
+"""The scripts behind docs/benchmarks.md. README.md in this folder says how to run one, and how to add one.
 
-Each folder is a subject. Its `peer_*.py` run in the peers' environment, which has no TensorFlow, so a module that
-they share imports tfrl only inside its functions.
+The peers' environment has no TensorFlow, so a module that they share imports tfrl only inside its functions.
 """

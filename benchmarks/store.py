@@ -16,7 +16,7 @@ import re
 import shlex
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -35,8 +35,10 @@ def rounded(value: float) -> str:
     return f"{value:.3g}"
 
 
-def record(table: str, case: dict[str, str], figures: dict[str, str]) -> None:
-    """Prints a row, and stores it in its table."""
+def record(table: str, case: Mapping[str, object], figures: Mapping[str, object]) -> None:
+    """Prints a row, and stores it in its table. A cell that is not text yet becomes so by `str`."""
+    case = {column: str(cell) for column, cell in case.items()}
+    figures = {column: str(cell) for column, cell in figures.items()}
     print("; ".join(f"{column}: {cell}" for column, cell in (case | figures).items()), flush=True)
     path = RESULTS / f"{table}.jsonl"
     rows = []

@@ -2,20 +2,24 @@
 
 A page asks for one with a line such as `<!-- generated: settings TRPOConfig -->` or
 `<!-- generated: results trpo_speed -->`. The table replaces whatever stands between that and `<!-- end -->`.
+Stored results that the results page does not ask for are added to it, under their script's docstring.
 """
 
+import ast
 import dataclasses
 import json
 import re
+import shlex
 import string
 from pathlib import Path
 
 import tfrl
 from tfrl.core.settings import Settings, meanings
 
-MANUAL = Path(__file__).parent
-RESULTS = MANUAL.parent / "benchmarks/results"
-REQUEST = re.compile(r"(<!-- generated: (\w+) (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+ROOT = Path(__file__).parents[1]
+RESULTS = ROOT / "benchmarks/results"
+RESULTS_PAGE = ROOT / "docs/benchmarks.md"
+REQUEST = re.compile(r"(<!-- generated: (\w+) ?(\w*) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def markdown_table(rows: list[dict[str, str]]) -> str:
@@ -67,10 +71,15 @@ def describe(source: dict[str, str | bool]) -> str:
     return text
 
 
+def stored_rows(name: str) -> list[dict[str, dict]]:
+    """The rows of a table, as benchmarks/store.py describes them."""
+    lines = (RESULTS / f"{name}.jsonl").read_text(encoding="utf-8").splitlines()
+    return [json.loads(line) for line in lines]
+
+
 def results_table(name: str) -> str:
     """The stored rows of that name, and their sources. Several sources are told apart by letters."""
-    lines = (RESULTS / f"{name}.jsonl").read_text(encoding="utf-8").splitlines()
-    stored = [json.loads(line) for line in lines]
+    stored = stored_rows(name)
     rows = [each["case"] | each["figures"] for each in stored]
     sources = [describe(each["source"]) for each in stored]
     letters = dict(zip(dict.fromkeys(sources), string.ascii_lowercase, strict=False))
@@ -83,9 +92,68 @@ def results_table(name: str) -> str:
     return f"{markdown_table(rows)}\n\n<sub>{legend}</sub>"
 
 
-def generated(page: str) -> str:
+def link(heading: str) -> str:
+    """A link to a heading of the same page."""
+    anchor = re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
+    return f"[{heading}](#{anchor})"
+
+
+def contents_table(page: str) -> str:
+    """A row for each subject of the page that has sections."""
+    rows = []
+    for subject in page.split("\n## ")[1:]:
+        title = subject.splitlines()[0]
+        sections = re.findall(r"^### (.*)", subject, re.MULTILINE)
+        if sections:
+            rows.append({"Subject": link(title), "Sections": ", ".join(map(link, sections))})
+    return markdown_table(rows)
+
+
+def append(page: str, text: str, position: int, heading: str) -> str:
+    """Inserts text before the first heading after `position` that starts like `heading`, or else at the end."""
+    end = page.find(f"\n{heading}", position)
+    if end < 0:
+        return f"{page}\n{text}\n"
+    return f"{page[:end]}\n{text}\n{page[end:]}"
+
+
+def with_section(page: str, script: Path, command: str) -> str:
+    """Adds a section from the script's docstring, to the subject where the other scripts of its folder stand."""
+    docstring = ast.get_docstring(ast.parse((ROOT / script).read_text(encoding="utf-8"))) or ""
+    title, _, method = docstring.partition("\n\n")
+    if not method or "\n" in title:
+        raise ValueError(f"The docstring of {script} needs a heading on one line, an empty line, and the method.")
+    section = f"### {title.removesuffix('.')}\n\n{method}\n\nThe command is `{command}`."
+
+    folder = script.parent.name
+    neighbour = page.find(f"`python -m benchmarks.{folder}.")
+    if neighbour < 0:
+        return f"{page}\n## {folder.replace('_', ' ').capitalize()}\n\n{section}\n"
+    return append(page, section, neighbour, heading="## ")
+
+
+def with_every_table(page: str) -> str:
+    """The results page, where each stored table that it lacked is asked for in its script's section."""
+    for path in sorted(RESULTS.glob("*.jsonl")):
+        request = f"<!-- generated: results {path.stem} -->"
+        if request in page:
+            continue
+        command_line = stored_rows(path.stem)[0]["source"]["script"]
+        script = Path(shlex.split(command_line)[0])
+        command = "python -m " + ".".join(script.with_suffix("").parts)
+        mention = re.compile(rf"`{re.escape(command)}\b")
+        if not mention.search(page):
+            page = with_section(page, script, command)
+        page = append(page, f"{request}\n<!-- end -->", mention.search(page).start(), heading="##")
+    return page
+
+
+def generated(path: Path) -> str:
     """The text of a page, with its tables up to date."""
-    makers = {"settings": settings_table, "results": results_table}
+    page = path.read_text(encoding="utf-8")
+    if path == RESULTS_PAGE:
+        page = with_every_table(page)
+    makers = {"settings": settings_table, "results": results_table, "contents": lambda _: contents_table(page)}
 
     def fill(request: re.Match[str]) -> str:
         opening, kind, name, closing = request.groups()
@@ -95,5 +163,5 @@ def generated(page: str) -> str:
 
 
 if __name__ == "__main__":
-    for path in MANUAL.glob("*.md"):
-        path.write_text(generated(path.read_text(encoding="utf-8")), encoding="utf-8")
+    for path in ROOT.glob("docs/*.md"):
+        path.write_text(generated(path), encoding="utf-8")

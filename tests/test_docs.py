@@ -1,9 +1,14 @@
 """The code in the README and the manual runs, their links lead somewhere, and their tables are current."""
 
+import ast
+import importlib.util
 import json
 import re
 import runpy
 import shlex
+import shutil
+import sys
+import textwrap
 import types
 
 import numpy as np
@@ -16,9 +21,11 @@ from tfrl.cli.overrides import make_plan
 from tfrl.extend.agent import Agent
 
 MANUAL = sorted(ROOT.glob("docs/*.md"))
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "saved_models/README.md", *MANUAL]
+PAGES = [ROOT / name for name in ("README.md", "CHANGELOG.md", "benchmarks/README.md", "saved_models/README.md")]
+PAGES += MANUAL
 RESULTS_PAGE = ROOT / "docs/benchmarks.md"
 RESULTS = sorted(ROOT.glob("benchmarks/results/*.jsonl"))
+SCRIPTS = sorted(ROOT.glob("benchmarks/**/*.py"))
 
 
 #: What the names that a page's code leaves behind must satisfy, after a single iteration of any training.
@@ -120,7 +127,7 @@ def test_the_index_lists_every_page():
 @each_page([page for page in MANUAL if "<!-- generated" in page.read_text()])
 def test_generated_tables_are_current(page):
     generated = runpy.run_path(str(ROOT / "docs/generate.py"))["generated"]
-    assert page.read_text() == generated(page.read_text()), "Run `python docs/generate.py`."
+    assert page.read_text() == generated(page), "Run `python docs/generate.py`."
 
 
 def requests(kind, pages):
@@ -146,12 +153,61 @@ def test_the_readme_repeats_stored_ratios():
     assert repeated and set(repeated) <= stored
 
 
+def stores_rows(script):
+    return script.stem not in ("harness", "store") and re.search(r"\b(record|harness\.compare)\(", script.read_text())
+
+
 def test_the_results_page_names_every_benchmark_and_no_other():
     named = set(re.findall(r"`python -m (benchmarks[\w.]+)", RESULTS_PAGE.read_text()))
-    storing = [
-        path
-        for path in ROOT.glob("benchmarks/**/*.py")
-        if re.search(r"\b(record|harness\.compare)\(", path.read_text())
-    ]
-    modules = {".".join(path.relative_to(ROOT).with_suffix("").parts) for path in storing}
-    assert named == modules - {"benchmarks.harness", "benchmarks.store"}
+    modules = {".".join(path.relative_to(ROOT).with_suffix("").parts) for path in SCRIPTS if stores_rows(path)}
+    assert named == modules
+
+
+def test_every_table_that_a_benchmark_names_is_stored():
+    code = "".join(path.read_text() for path in SCRIPTS if stores_rows(path))
+    tables = set(re.findall(r'\b(?:record|compare)\(\s*"(\w+)"', code))
+    assert tables and tables <= {path.stem for path in RESULTS}
+
+
+def test_every_script_without_a_table_serves_another():
+    for helper in SCRIPTS:
+        if helper.stem != "__init__" and not stores_rows(helper):
+            users = [path for path in SCRIPTS if path != helper and path.parent.is_relative_to(helper.parent)]
+            assert any(re.search(rf"\b{helper.stem}\b", path.read_text()) for path in users), helper
+
+
+def test_what_the_benchmarks_import_from_tfrl_exists():
+    nodes = [node for path in SCRIPTS for node in ast.walk(ast.parse(path.read_text()))]
+    for node in nodes:
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("tfrl"):
+            module = importlib.import_module(node.module)
+            assert all(hasattr(module, each.name) for each in node.names), ast.unparse(node)
+
+
+@pytest.mark.parametrize(("folder", "subject"), [("tasks", "Tasks"), ("new_subject", "New subject")])
+def test_a_new_benchmark_gets_its_section(folder, subject, tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "benchmarks", tmp_path / "benchmarks")
+    shutil.copytree(ROOT / "docs", tmp_path / "docs")
+    guide = (ROOT / "benchmarks/README.md").read_text()
+    script = tmp_path / "benchmarks" / folder / "random_play.py"
+    script.parent.mkdir(exist_ok=True)
+    script.write_text(textwrap.dedent(re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1]))
+
+    # The copy's store writes beside itself, and has no repository to ask for a commit.
+    specification = importlib.util.spec_from_file_location("store", tmp_path / "benchmarks/store.py")
+    store = importlib.util.module_from_spec(specification)
+    specification.loader.exec_module(store)
+    store._commit = lambda: "1234567"
+    monkeypatch.setitem(sys.modules, "benchmarks.store", store)
+    runpy.run_path(str(script))
+
+    generated = runpy.run_path(str(tmp_path / "docs/generate.py"))["generated"]
+    page = tmp_path / "docs/benchmarks.md"
+    page.write_text(generated(page))
+    assert page.read_text() == generated(page)
+    [text] = [each for each in page.read_text().split("\n## ") if each.startswith(f"{subject}\n")]
+    section = text.split("\n### ")[-1]
+    assert section.startswith("Random play\n\nEach figure is")
+    assert f"`python -m benchmarks.{folder}.random_play`" in section
+    assert re.search(r"\| CartPole-v1 \| \d\d, \d\d, \d\d \|\n\n.* at 1234567\. Machine: ", section)
+    assert "[Random play](#random-play)" in page.read_text()
