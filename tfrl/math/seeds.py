@@ -41,6 +41,12 @@ def integers(shape: Shape, seed: Tensor, high: Tensor | int) -> Tensor:
     return tf.cast(_bits(shape, seed) % tf.cast(high, tf.uint64), tf.int64)
 
 
+def random_bits(count: Tensor | int, seed: Tensor) -> Tensor:
+    """`count` int64 numbers, uniform from 0 to 2**63 - 1."""
+    words = tf.bitcast(fold(seed, tf.range(count)), tf.int64)
+    return tf.bitwise.bitwise_and(words, tf.int64.max)
+
+
 def uniform(shape: Shape, seed: Tensor, low: float = 0.0, high: float = 1.0) -> Tensor:
     """float32, uniform between `low` and `high`. It is never exactly 0 or 1 by default."""
     top = tf.cast(tf.cast(tf.bitwise.right_shift(_bits(shape, seed), 41), tf.int32), tf.float32)

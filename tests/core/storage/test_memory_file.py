@@ -1,5 +1,6 @@
 import io
 import json
+import tracemalloc
 import zipfile
 from pathlib import Path
 
@@ -178,8 +179,21 @@ def test_a_failed_save_leaves_the_earlier_file(tmp_path, monkeypatch):
     def fail(*arguments, **options):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(np.lib.format, "write_array", fail)
+    monkeypatch.setattr(np.lib.format, "write_array_header_1_0", fail)
     with pytest.raises(OSError, match="No space"):
         filled().save(tmp_path / "rows.npz")
     assert [path.name for path in tmp_path.iterdir()] == ["rows.npz"]
     assert len(Memory.load(tmp_path / "rows.npz")) == 2
+
+
+def test_saving_holds_only_a_small_part_of_the_rows_at_a_time(tmp_path):
+    memory = Memory(400, {"frame": tf.TensorSpec([100_000], tf.uint8)})
+    memory.add({"frame": np.arange(400).astype(np.uint8)[:, None].repeat(100_000, axis=1)})
+    tracemalloc.start()
+    try:
+        memory.save(tmp_path / "memory.npz")
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 400 * 100_000 / 3
+    np.testing.assert_array_equal(np.load(tmp_path / "memory.npz")["frame"], memory["frame"])

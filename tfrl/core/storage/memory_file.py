@@ -7,7 +7,7 @@ import contextlib
 import json
 import math
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,21 +24,41 @@ _MASSES = "tfrl.masses"
 _CHUNK_BYTES = 2**22
 
 
+#: Gives a run of the rows of one field.
+ReadRows = Callable[[slice], np.ndarray]
+
+
 class Contents(NamedTuple):
+    """What to write. The columns are read a few megabytes at a time, so that a large memory is never held twice."""
+
     header: dict[str, Any]
-    rows: dict[str, np.ndarray]
+    size: int  # in rows
+    columns: dict[str, ReadRows]
     masses: np.ndarray | None = None
 
 
 def write(path: PathLike, contents: Contents) -> None:
-    masses = {} if contents.masses is None else {_MASSES: contents.masses}
-    count = len(next(iter(contents.rows.values())))
-    header = {"format": FORMAT, "version": VERSION, "rows": count, "fields": list(contents.rows), **contents.header}
-    arrays = {_HEADER: np.array([json.dumps(header).encode()]), **contents.rows, **masses}
+    """Writes a file, which replaces an earlier one only once it is whole."""
+    header = {"format": FORMAT, "version": VERSION, "rows": contents.size, "fields": list(contents.columns)}
+    encoded = np.array([json.dumps(header | contents.header).encode()])
     with atomic_file(path) as file, zipfile.ZipFile(file, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
-                np.lib.format.write_array(entry, array, version=(1, 0), allow_pickle=False)
+        _write_entry(archive, _HEADER, 1, encoded.__getitem__)
+        for name, read in contents.columns.items():
+            _write_entry(archive, name, contents.size, read)
+        if contents.masses is not None:
+            _write_entry(archive, _MASSES, contents.size, contents.masses.__getitem__)
+
+
+def _write_entry(archive: zipfile.ZipFile, name: str, count: int, read: ReadRows) -> None:
+    no_rows = read(slice(0))
+    row_shape = no_rows.shape[1:]
+    description = np.lib.format.header_data_from_array_1_0(no_rows) | {"shape": (count, *row_shape)}
+    row_bytes = math.prod(row_shape) * no_rows.itemsize
+    chunk_rows = max(_CHUNK_BYTES // row_bytes, 1)
+    with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+        np.lib.format.write_array_header_1_0(entry, description)
+        for start in range(0, count, chunk_rows):
+            entry.write(read(slice(start, start + chunk_rows)).tobytes())
 
 
 class Column:

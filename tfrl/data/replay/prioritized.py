@@ -1,26 +1,30 @@
 """Proportional prioritised replay (Schaul et al. 2016)."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import ArrayLike
 from tensorflow import Tensor
 
 from tfrl.core.errors import NonFiniteError
 from tfrl.core.settings import Count, Fraction, Natural, Positive, checked
 from tfrl.core.storage import memory_file
-from tfrl.data.replay.fields import Rows, as_batch
+from tfrl.data.replay.fields import Described, Rows
+from tfrl.data.replay.ring import Draw, Ring
 from tfrl.data.replay.sum_tree import SumTree
-from tfrl.data.replay.table import Table, graphed
+from tfrl.data.replay.table import graphed
+
+_FLOAT64_DIGITS = 53
 
 
-class PrioritizedMemory(Table):
+class PrioritizedMemory(Ring):
     """Keeps the newest `capacity` rows, and samples each in proportion to a power of its priority.
 
     Besides the fields, a sample has `slot`, for `update_priorities`, and `weight`: the importance weights, scaled so
-    that the largest in the batch is 1. A row of priority zero is never drawn; in compiled code, with nothing to
-    draw, all weights are 0. Adding, sampling and updating compile, and take time logarithmic in the capacity.
+    that the largest in the batch is 1. New rows get the highest priority so far, which is 1 at first. A row of priority
+    zero is never drawn; in compiled code, with nothing to draw, all weights are 0. Adding, sampling and updating
+    compile, and take time logarithmic in the capacity.
     """
 
     _overhead = 9
@@ -28,7 +32,7 @@ class PrioritizedMemory(Table):
     def __init__(
         self,
         capacity: int,
-        fields: Mapping[str, Any],
+        fields: Mapping[str, Described],
         *,
         priority_exponent: float = 0.6,
         importance_exponent: float = 0.4,
@@ -51,70 +55,86 @@ class PrioritizedMemory(Table):
         self._largest.assign(1.0)
         # No sample has given out a lower number. It only guards the slots that a caller holds, so it is not stored.
         self._oldest_sampled = tf.Variable(tf.int64.max, dtype=tf.int64, trainable=False)
+        # A row's mass is its priority to the power alpha.
         self._tree = SumTree(self.capacity + 1)
-        self.variables |= {f"tree/{height}": level for height, level in enumerate(self._tree.levels)}
+        for height, level in enumerate(self._tree.levels):
+            self.variables[f"tree/{height}"] = level
 
     @property
     def importance_exponent(self) -> Tensor:
         """Beta as it is now, a float64 tensor."""
-        progress = tf.cast(self._updates, tf.float64) / (self._anneal_updates or np.inf)
-        return self._first_exponent + (1 - self._first_exponent) * tf.minimum(progress, 1)
+        if self._anneal_updates is None:
+            return tf.constant(self._first_exponent, tf.float64)
+        progress = tf.minimum(tf.cast(self._updates, tf.float64) / self._anneal_updates, 1)
+        return self._first_exponent + (1 - self._first_exponent) * progress
 
     def probabilities(self) -> np.ndarray:
         """The chance that a draw gives each row, oldest first."""
         return tf.math.divide_no_nan(self._masses(), self._tree.total()).numpy()
 
-    def add(self, rows: Mapping[str, Any], *, where: Any = None) -> None:
-        """As `Memory.add`. New rows get the highest priority so far, which is 1 at first."""
-        self._add(*as_batch(self.fields, rows, where))
-
     def drop(self, count: Tensor | int) -> None:
         """Forgets the oldest `count` rows. Under XLA, `count` must be a Python integer."""
-        start = self._start.read_value()
+        oldest = self._start.read_value()
         dropped = self._discard(count)
-        offsets = tf.range(tf.clip_by_value(tf.cast(count, tf.int64), 0, self.capacity))
-        slots = tf.where(offsets < dropped, (start + offsets) % self.capacity, tf.constant(self.capacity, tf.int64))
+        at_most = tf.clip_by_value(tf.cast(count, tf.int64), 0, self.capacity)
+        offsets = tf.range(at_most)
+        slots = self._spared((oldest + offsets) % self.capacity, offsets < dropped)
         self._tree.set(slots, tf.zeros_like(slots, tf.float64))
 
-    def update_priorities(self, slots: Any, priorities: Any) -> None:
+    def update_priorities(self, slots: ArrayLike, priorities: ArrayLike) -> None:
         """Gives sampled rows new priorities, and anneals the importance weights by one step.
 
         Args:
-            slots: [batch], from `sample`. Each numbers its row among all that were added, so until a row is dropped or
-                replaced it equals the index. The priority of a row that has gone since is left out.
+            slots: [batch], the `slot` of a sample or the `number` of a draw. Each numbers its row among all that were
+                added, so until a row is dropped or replaced it equals the index. A row that has gone since is left out.
             priorities: [batch], finite and not negative. In compiled code, an entry that is not valid is skipped.
         """
-        slots = tf.convert_to_tensor(slots)
-        if not slots.dtype.is_integer:
-            raise TypeError(f"slots must be integers, not {slots.dtype.name}. The priorities come second.")
-        slots = tf.cast(slots, tf.int64)
-        priorities = tf.cast(tf.convert_to_tensor(priorities, dtype_hint=tf.float64), tf.float64)
-        if slots.shape.rank != 1 or not slots.shape.is_compatible_with(priorities.shape):
-            raise ValueError(f"slots and priorities must both be [batch], not {slots.shape} and {priorities.shape}.")
+        given = tf.convert_to_tensor(slots)
+        if not given.dtype.is_integer:
+            raise TypeError(f"slots must be integers, not {given.dtype.name}. The priorities come second.")
+        given = tf.cast(given, tf.int64)
+        values = tf.convert_to_tensor(priorities, dtype_hint=tf.float64)
+        values = tf.cast(values, tf.float64)
+        if given.shape.rank != 1 or not given.shape.is_compatible_with(values.shape):
+            raise ValueError(f"slots and priorities must both be [batch], not {given.shape} and {values.shape}.")
         if tf.executing_eagerly():
-            _check_update(self._are_known(slots).numpy(), priorities.numpy())
-        self._update(slots, priorities)
+            _check_known(self._are_known(given).numpy())
+            _check_priorities(values.numpy())
+        self._update(given, values)
 
     @graphed
-    def _add(self, batch: Rows, keep: Tensor) -> None:
-        slots = self._append(batch, keep)
-        self._tree.set(slots, self._largest * tf.cast(slots < self.capacity, tf.float64))
+    def _append(self, batch: Rows, keep: Tensor) -> Tensor:
+        slots = super()._append(batch, keep)
+        is_real = tf.cast(slots < self.capacity, tf.float64)
+        self._tree.set(slots, self._largest * is_real)
+        return slots
 
     def _check_drawable(self) -> None:
         super()._check_drawable()
         if self._tree.total() == 0:
             raise ValueError("Cannot sample when every priority is zero. Add a small offset to the priorities.")
 
-    def _draw(self, count: Tensor, seed: Tensor | None) -> tuple[Tensor, Rows]:
+    @graphed
+    def _sample(self, count: Tensor, seed: Tensor | None) -> Rows:
+        drawn = self._draw(count, seed)
+        return self.read(drawn.number) | {"slot": drawn.number, "weight": drawn.weight}
+
+    @graphed
+    def _draw(self, count: Tensor, seed: Tensor | None) -> Draw:
         depth = len(self._tree.levels)
         bits = tf.reshape(self._random_bits(depth * count, seed), [depth, count])
-        slots, masses = self._tree.draw(tf.cast(bits % 2**53, tf.float64) / 2**53)
-        weights = tf.where(masses > 0, (tf.reduce_min(masses) / masses) ** self.importance_exponent, 0)
+        uniform = tf.cast(bits % 2**_FLOAT64_DIGITS, tf.float64) / 2**_FLOAT64_DIGITS
+        slots, masses = self._tree.draw(uniform)
+
+        # The paper's (N P)^-beta over the largest of them, in which N and the total mass cancel.
+        weights = (tf.reduce_min(masses) / masses) ** self.importance_exponent
+        weights = tf.where(masses > 0, weights, 0)
         self._oldest_sampled.assign(tf.minimum(self._oldest_sampled, self._start))
-        return slots, {"slot": self._numbers_at(slots), "weight": tf.cast(weights, tf.float32)}
+        return Draw(self._numbers_at(slots), tf.cast(weights, tf.float32))
 
     def _numbers_at(self, slots: Tensor) -> Tensor:
-        return self._start + (slots - self._start) % self.capacity
+        indices = (slots - self._start) % self.capacity
+        return self._start + indices
 
     def _numbers(self, given: Tensor) -> Tensor:
         """The rows that a caller means. What cannot have come from a sample is a place, and means the row there."""
@@ -122,16 +142,19 @@ class PrioritizedMemory(Table):
         return tf.where(is_place, self._numbers_at(given), given)
 
     @graphed
-    def _are_known(self, slots: Tensor) -> Tensor:
-        numbers = self._numbers(slots)
-        return (numbers >= 0) & (numbers < self._start + self.size)
+    def _are_known(self, given: Tensor) -> Tensor:
+        """Whether each row was ever added, though it may have gone since."""
+        numbers = self._numbers(given)
+        return (numbers >= 0) & (numbers < self.added)
 
     @graphed
-    def _update(self, slots: Tensor, priorities: Tensor) -> None:
-        numbers = self._numbers(slots)
-        valid = self._are_known(slots) & (numbers >= self._start) & tf.math.is_finite(priorities) & (priorities >= 0)
-        masses = tf.where(valid & (priorities > 0), priorities**self._priority_exponent, 0)
-        self._tree.set(tf.where(valid, numbers % self.capacity, tf.constant(self.capacity, tf.int64)), masses)
+    def _update(self, given: Tensor, priorities: Tensor) -> None:
+        numbers = self._numbers(given)
+        is_sound = tf.math.is_finite(priorities) & (priorities >= 0)
+        applies = self._holds(numbers) & is_sound
+        # Zero stays zero also where alpha is 0.
+        masses = tf.where(applies & (priorities > 0), priorities**self._priority_exponent, 0)
+        self._tree.set(self._spared(numbers % self.capacity, applies), masses)
         self._largest.assign(tf.maximum(self._largest, tf.reduce_max(masses)))
         self._updates.assign_add(1)
 
@@ -144,7 +167,7 @@ class PrioritizedMemory(Table):
         return self._tree.get(self._slots(np.arange(len(self))))
 
     def _contents(self) -> memory_file.Contents:
-        header, rows, _ = super()._contents()
+        contents = super()._contents()
         prioritized = {
             "priority_exponent": self._priority_exponent,
             "importance_exponent": self._first_exponent,
@@ -152,25 +175,29 @@ class PrioritizedMemory(Table):
             "updates": int(self._updates.numpy()),
             "largest_mass": float(self._largest.numpy()),
         }
-        return memory_file.Contents(header | {"prioritized": prioritized}, rows, self._masses().numpy())
+        header = contents.header | {"prioritized": prioritized}
+        return contents._replace(header=header, masses=self._masses().numpy())
 
     def _restore(self, file: memory_file.Reader) -> None:
         super()._restore(file)
-        for rows in file.chunks():
-            self.add(rows)
-        if file.masses is not None:
-            saved = file.header["prioritized"]
-            self._configure(saved["priority_exponent"], saved["importance_exponent"], saved["anneal_updates"])
-            self._updates.assign(checked("updates", saved["updates"], Natural))
-            self._largest.assign(checked("largest_mass", saved["largest_mass"], Positive))
-            _check_update(np.True_, file.masses)
-            self._tree.set(tf.range(len(self), dtype=tf.int64), tf.constant(file.masses, tf.float64))
+        if file.masses is None:  # Another kind of memory wrote the file.
+            return
+        saved = file.header["prioritized"]
+        self._configure(saved["priority_exponent"], saved["importance_exponent"], saved["anneal_updates"])
+        self._updates.assign(checked("updates", saved["updates"], Natural))
+        self._largest.assign(checked("largest_mass", saved["largest_mass"], Positive))
+        _check_priorities(file.masses)
+        self._tree.set(tf.range(len(self), dtype=tf.int64), tf.constant(file.masses, tf.float64))
 
 
-def _check_update(filled: np.ndarray | np.bool_, priorities: np.ndarray) -> None:
-    if not filled.all():
-        raise IndexError(f"Entry {filled.argmin()} of slots holds no row. Pass the 'slot' of a recent sample.")
-    if not np.isfinite(priorities).all():
-        raise NonFiniteError(f"Priority {np.isfinite(priorities).argmin()} is not finite. No priority was changed.")
+def _check_known(is_known: np.ndarray) -> None:
+    if not is_known.all():
+        raise IndexError(f"Entry {is_known.argmin()} of slots holds no row. Pass the 'slot' of a recent sample.")
+
+
+def _check_priorities(priorities: np.ndarray) -> None:
+    is_finite = np.isfinite(priorities)
+    if not is_finite.all():
+        raise NonFiniteError(f"Priority {is_finite.argmin()} is not finite. No priority was changed.")
     if (priorities < 0).any():
         raise ValueError(f"Priorities must not be negative, but one is {priorities.min()}. Pass absolute errors.")

@@ -13,9 +13,10 @@ class SequenceMemory(Memory):
 
     def sample_sequences(self, count: int, length: int, num_envs: int, seed: Tensor) -> tuple[Rows, Tensor]:
         """Sequences of one environment's steps, [length, count, ...], and which of those have been taken yet."""
-        slots, extras = self._draw(tf.constant(count), seed)
-        indices = (slots - self._start) % self.capacity + num_envs * tf.range(length, dtype=tf.int64)[:, None]
-        return self._read(self._slots(indices), list(self.fields)) | extras, indices < self.size
+        drawn = self.draw(count, seed)
+        numbers = drawn.number + num_envs * tf.range(length, dtype=tf.int64)[:, None]
+        rows = self._read(numbers % self.capacity, list(self.fields))
+        return rows | {"slot": drawn.number, "weight": drawn.weight}, numbers < self.added
 
 
 class PrioritizedSequenceMemory(PrioritizedMemory, SequenceMemory):

@@ -1,5 +1,7 @@
 """A tree of sums, to draw slots in proportion to their masses in logarithmic time."""
 
+import math
+
 import tensorflow as tf
 from tensorflow import Tensor
 
@@ -16,15 +18,18 @@ class SumTree:
 
     def __init__(self, slots: int) -> None:
         self.levels: list[tf.Variable] = []
-        while slots > 1 or not self.levels:
-            slots = -(-slots // FANOUT)
-            self.levels.append(tf.Variable(tf.zeros([slots, FANOUT], tf.float64), trainable=False))
+        nodes = slots
+        while nodes > 1 or not self.levels:
+            nodes = math.ceil(nodes / FANOUT)
+            masses = tf.zeros([nodes, FANOUT], tf.float64)
+            self.levels.append(tf.Variable(masses, trainable=False))
 
     def total(self) -> Tensor:
         return tf.reduce_sum(self.levels[-1])
 
     def get(self, slots: Tensor) -> Tensor:
-        return tf.gather(self.levels[0].sparse_read(slots // FANOUT), slots % FANOUT, batch_dims=1)
+        siblings = self.levels[0].sparse_read(slots // FANOUT)
+        return tf.gather(siblings, slots % FANOUT, batch_dims=1)
 
     def set(self, slots: Tensor, masses: Tensor) -> None:
         """Sums are recomputed rather than adjusted, so neither rounding nor a repeated slot can make them drift."""
@@ -41,7 +46,8 @@ class SumTree:
             before = tf.cumsum(masses, axis=-1, exclusive=True)
             point = uniform[depth, :, None] * tf.reduce_sum(masses, axis=-1, keepdims=True)
             # The last child with any mass that starts at or before the point: rounding cannot select an empty one.
-            candidates = tf.cast((before <= point) & (masses > 0), tf.int64) * tf.range(FANOUT, dtype=tf.int64)
+            is_candidate = (before <= point) & (masses > 0)
+            candidates = tf.cast(is_candidate, tf.int64) * tf.range(FANOUT, dtype=tf.int64)
             child = tf.reduce_max(candidates, axis=-1)
             slots = slots * FANOUT + child
         # Not `get`: XLA copies all the leaves for a later `set` that does not depend on every read of them.
