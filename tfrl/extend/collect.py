@@ -43,7 +43,8 @@ def collect(
         policy: A live or a loaded policy; a function from one observation to one action, which also gets the
             `action_mask` if it has such an argument; or None, to act at random. Boxes are clipped to their bounds.
         steps: How many to log.
-        seed: Decides the start states, the random actions, a policy's draws and the noise.
+        seed: Decides the start states, the random actions, a policy's draws and the noise. The episodes are not
+            those that `evaluate` plays with the same seed.
         noise: Added to the continuous entries of each action, in their own units. It restarts with each episode.
             Without a policy it is added to the middle of their bounds.
     """

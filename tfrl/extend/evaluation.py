@@ -60,7 +60,7 @@ class Evaluation:
 
     @property
     def std(self) -> float:
-        """The standard deviation of the returns."""
+        """The population's standard deviation of the returns: it divides by their number, not by one less."""
         return float(self.returns.std())
 
     @property
