@@ -6,6 +6,7 @@ import json
 import re
 import shutil
 import signal
+import sqlite3
 import sys
 import tomllib
 from pathlib import Path
@@ -13,7 +14,6 @@ from pathlib import Path
 import numpy as np
 import optuna
 import pytest
-from scipy import stats
 from support.agents import assert_identical, shared_state
 from support.processes import finish, start, wait_until
 
@@ -149,11 +149,14 @@ def test_seeds_stop_and_resume_as_a_whole_and_each_is_as_if_alone(run):
     assert "name each" in run("evaluate all dials:Dial", 1)
 
 
-def test_the_summary_agrees_with_scipy():
-    scores = np.random.default_rng(1).exponential(size=14)
-    interval = stats.bootstrap([scores], lambda x, axis: stats.trim_mean(x, 0.25, axis), method="percentile", rng=0)
-    assert summary(scores)[0] == pytest.approx(stats.trim_mean(scores, 0.25))
-    np.testing.assert_allclose(summary(scores)[1:], interval.confidence_interval, rtol=0.06)
+def test_the_summary_of_many_seeds_is_a_percentile_bootstrap_of_their_middle_half():
+    generator = np.random.default_rng(1)
+    scores = generator.exponential(size=14)
+    resamples = np.sort(generator.choice(scores, (20_000, 14)))
+    interval = np.quantile(resamples[:, 3:11].mean(axis=1), [0.025, 0.975])
+    assert summary(scores)[0] == pytest.approx(np.sort(scores)[3:11].mean())
+    np.testing.assert_allclose(summary(scores)[1:], interval, rtol=0.06)
+    assert summary(scores[::-1]) == summary(scores)
 
 
 @pytest.mark.parametrize("seeds", [2, 3, 5, 9])
@@ -173,6 +176,9 @@ def test_a_study_survives_a_kill_and_ends_in_settings_that_train(run):
     finally:
         process.kill()
     finish(process, -signal.SIGKILL)
+    with sqlite3.connect("study/study.db") as database:  # As if a minute had passed.
+        database.execute("update trial_heartbeats set heartbeat = '2000-01-01 00:00:00'")
+    database.close()
     output, _ = finish(start("-m", "tfrl", *command.split()))
     trials = optuna.load_study(study_name="study", storage="sqlite:///study/study.db").trials
     assert [each.state.name for each in trials] == ["COMPLETE", "FAIL", "COMPLETE"]

@@ -70,6 +70,20 @@ def test_a_version_1_study_goes_on_under_another_name():
     assert settings in [each.read_bytes() for each in Path("renamed").glob("best*.toml")]
 
 
+def test_a_trial_that_was_killed_in_a_version_1_study_is_tried_again():
+    shutil.copytree(TESTS / "fixtures/study_v1", "old")
+    with sqlite3.connect("old/study.db") as database:
+        database.execute("update trials set state = 'RUNNING', datetime_complete = null where number = 1")
+    database.close()
+    [summary] = optuna.get_all_study_summaries("sqlite:///old/study.db")
+    killed = optuna.load_study(study_name=summary.study_name, storage="sqlite:///old/study.db").trials[1]
+    with opened("old") as study:
+        assert ask(study, wanted=2) is None
+        age_heartbeats("old")
+        assert ask(study, wanted=2).params == killed.params
+        assert scores(study) == [10.5]
+
+
 def test_a_study_scores_all_its_trials_alike():
     shutil.copytree(TESTS / "fixtures/study_v1", "old")
     with opened("old") as old, opened("new", f"{TINY} --seed 4") as new:
@@ -125,9 +139,6 @@ def test_another_machines_trial_lives_until_its_heartbeat_stops(monkeypatch):
     monkeypatch.setattr(studies, "_BEAT_SECONDS", 3600)
     with opened("study") as there, opened("study") as here:
         trial = ask(there)
-        # From here, neither its process nor any lock of its can be seen.
-        monkeypatch.setattr(studies, "_machine", lambda: "here")
-        monkeypatch.setattr(studies, "_is_alive", lambda pid: False)
         assert here.running() == 1 and ask(here, wanted=1) is None
 
         age_heartbeats("study")

@@ -1,6 +1,7 @@
 """`tfrl train --seeds`."""
 
 import argparse
+import functools
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 from tqdm.auto import tqdm
 
 from tfrl.cli.overrides import Plan, make_plan
-from tfrl.cli.processes.jobs import News, open_jobs
+from tfrl.cli.processes.jobs import Jobs, News, open_jobs
 from tfrl.cli.processes.process import load_tensorflow
 from tfrl.cli.results.comparison import Row, print_table, rows_of
 from tfrl.cli.scores import in_words, measure
@@ -17,12 +18,8 @@ from tfrl.cli.training import new_agent, train
 
 def run_seeds(arguments: argparse.Namespace) -> int:
     """Trains or resumes each seed in a folder of its own, and prints their scores."""
+    _check_flags(arguments)
     seeds = arguments.seeds
-    if len(set(seeds)) < len(seeds):
-        raise ValueError("--seeds names a seed twice. Give each once.")
-    for name in ("seed", "strategy", "local_cluster"):
-        if getattr(arguments, name) is not None:
-            raise ValueError(f"--seeds trains each seed in one process. Leave out --{name.replace('_', '-')}.")
     plans = {seed: make_plan(arguments, seed) for seed in seeds}
     first = plans[seeds[0]]
     folder = first.run_dir.parent
@@ -30,32 +27,53 @@ def run_seeds(arguments: argparse.Namespace) -> int:
     for seed, plan in plans.items():
         if not plan.resumes:
             print(f"Seed {seed} starts from {plan.origin}.")
-    steps = dict.fromkeys(seeds, 0)
-    scores: dict[int, dict[str, float]] = {}
-    total = sum(plan.steps for plan in plans.values())
-    with (
-        open_jobs(arguments.jobs, tracebacks=arguments.traceback) as jobs,
-        tqdm(total=total, desc=f"{len(seeds)} seeds", unit="step", unit_scale=True, disable=None) as bar,
-    ):
-        for seed, kind, value in jobs.run_all({seed: (_train_seed, plan) for seed, plan in plans.items()}):
-            if kind is News.REPORT:
-                steps[seed] = value
-                bar.update(sum(min(steps[each], plans[each].steps) for each in seeds) - bar.n)
-            elif kind is News.DONE:
-                scores[seed], devices = value
-                bar.write(f"Seed {seed}: {in_words(scores[seed])} after {steps[seed]:,} steps on {devices}")
-            elif kind is News.FAILED:
-                bar.write(f"tfrl: seed {seed} failed. {value}", sys.stderr)
+
+    with open_jobs(arguments.jobs, tracebacks=arguments.traceback) as jobs:
+        scores = _train_all(jobs, plans)
         code = jobs.interruption_code
     if code:
         print("Stopped. The same command resumes all seeds.", file=sys.stderr)
         return code
+
     if scores:
-        print_table(_rows(folder, {plans[seed].run_dir: scores[seed] for seed in sorted(scores)}))
+        scores_by_run = {plans[seed].run_dir: scores[seed] for seed in sorted(scores)}
+        print_table(_rows(folder, scores_by_run))
         print(f"Runs:   {folder}")
-    if failed := [str(seed) for seed in seeds if seed not in scores]:
+    failed = [str(seed) for seed in seeds if seed not in scores]
+    if failed:
         raise ValueError(f"Seed {', '.join(failed)} failed, as said above. The same command resumes what is left.")
     return 0
+
+
+def _check_flags(arguments: argparse.Namespace) -> None:
+    if len(set(arguments.seeds)) < len(arguments.seeds):
+        raise ValueError("--seeds names a seed twice. Give each once.")
+    for name in ("seed", "strategy", "local_cluster"):
+        if getattr(arguments, name) is not None:
+            flag = name.replace("_", "-")
+            raise ValueError(f"--seeds trains each seed in one process. Leave out --{flag}.")
+
+
+def _train_all(jobs: Jobs, plans: dict[int, Plan]) -> dict[int, dict[str, float]]:
+    """Trains the seeds under one progress bar, and returns the measures of those that came to their end."""
+    work = {seed: functools.partial(_train_seed, plan=plan) for seed, plan in plans.items()}
+    steps = dict.fromkeys(plans, 0)
+    scores = {}
+    total = sum(plan.steps for plan in plans.values())
+    with tqdm(total=total, desc=f"{len(plans)} seeds", unit="step", unit_scale=True, disable=None) as bar:
+        for seed, kind, value in jobs.run_all(work):
+            if kind is News.REPORT:
+                steps[seed] = value
+                # A run's last iteration may overshoot its budget.
+                done = sum(min(steps[each], plan.steps) for each, plan in plans.items())
+                bar.update(done - bar.n)
+            elif kind is News.DONE:
+                measures, devices = value
+                scores[seed] = measures
+                bar.write(f"Seed {seed}: {in_words(measures)} after {steps[seed]:,} steps on {devices}")
+            elif kind is News.FAILED:
+                bar.write(f"tfrl: seed {seed} failed. {value}", sys.stderr)
+    return scores
 
 
 def _rows(folder: Path, scores: dict[Path, dict[str, float]]) -> list[Row]:

@@ -2,16 +2,18 @@
 
 import argparse
 import dataclasses
+import functools
 import importlib.util
+import math
 import shlex
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import tfrl
 from tfrl.cli.overrides import Plan, make_plan
-from tfrl.cli.processes.jobs import Jobs, News, open_jobs
+from tfrl.cli.processes.jobs import Jobs, News, Work, open_jobs
 from tfrl.cli.results.comparison import Row, print_table, summary
 from tfrl.cli.scores import measure
 from tfrl.cli.settings_files import as_toml
@@ -20,12 +22,18 @@ from tfrl.core.errors import missing_extra
 from tfrl.core.sizes import require_at_most
 
 if TYPE_CHECKING:
+    from optuna.trial import Trial, TrialState
+
     from tfrl.cli.studies.search_space import SearchSpace
     from tfrl.cli.studies.study import Study
+    from tfrl.policies.policy import Policy
 
+#: A trial is scored this often, so that a poor one can be pruned.
 _STAGES = 3
+#: The seeds that measure the best settings begin this far beyond those of the trials.
 _FRESH_SEEDS = 1_000_000
 _SEED_RANGE = 2**62
+#: A study gives up if this many trials have failed, and none has done otherwise.
 _MOST_FAILURES = 5
 _MOST_CHECK_SEEDS = 1_000
 
@@ -42,7 +50,8 @@ def run(arguments: argparse.Namespace) -> int:
     SearchSpace(plan.search, plan.config)  # These two raise before there is a study to spoil.
     as_toml(_settings(plan))
     with open_jobs(arguments.jobs, tracebacks=arguments.traceback) as jobs:
-        if not _results(jobs, {"The task": (_try_out, plan)}):
+        list(_results(jobs, {"The task": functools.partial(_try_out, plan=plan)}))
+        if jobs.interruption_code:
             return _stopped(jobs)
         with open_study(plan, arguments.entry.name, arguments.storage) as study:
             plan = dataclasses.replace(plan, config=study.config)
@@ -51,7 +60,9 @@ def run(arguments: argparse.Namespace) -> int:
             _search(study, space, jobs, plan, arguments.trials)
             if not jobs.interruption_code:
                 _conclude(study, space, jobs, plan, arguments.check_seeds)
-        return _stopped(jobs) if jobs.interruption_code else 0
+        if jobs.interruption_code:
+            return _stopped(jobs)
+    return 0
 
 
 def _conclude(study: "Study", space: "SearchSpace", jobs: Jobs, plan: Plan, seeds: int) -> None:
@@ -61,17 +72,19 @@ def _conclude(study: "Study", space: "SearchSpace", jobs: Jobs, plan: Plan, seed
         raise ValueError("No trial came to its end. Mend the errors above, and start again in another --run-dir.")
     tuned = dataclasses.replace(plan, config=space.config(best.params))
     print(f"Best: trial {best.number}, {_in_words(space.values(best.params))}. Measuring it on fresh seeds.")
-    plans = {f"trial {best.number}": tuned, "untuned": plan}
-    rows = [_measure(study, jobs, name, each, seeds) for name, each in plans.items()]
+    tuned_row = _measure(study, jobs, f"trial {best.number}", tuned, seeds)
+    untuned_row = _measure(study, jobs, "untuned", plan, seeds)
     if jobs.interruption_code:
         return
-    print_table(rows)
-    ours, theirs = (summary(row.scores)[0] for row in rows)
-    if ours <= theirs:
+    print_table([tuned_row, untuned_row])
+    tuned_score = summary(tuned_row.scores).iqm
+    untuned_score = summary(untuned_row.scores).iqm
+    if tuned_score <= untuned_score:
         print("On fresh seeds the best trial does not beat the untuned settings. Try more --trials or --steps.")
     path = plan.run_dir / "best.toml"
-    heading = f"# On {seeds} fresh seeds these scored {ours:.5g}, and the untuned {theirs:.5g}.\n"
-    study.write(path, (heading + as_toml(_settings(tuned))).encode())
+    heading = f"# On {seeds} fresh seeds these scored {tuned_score:.5g}, and the untuned {untuned_score:.5g}.\n"
+    text = heading + as_toml(_settings(tuned))
+    study.write(path, text.encode())
     command = ["tfrl", "train", plan.agent, plan.task, "--config", str(path)]
     if plan.compiled:
         command.append("--compiled")
@@ -79,25 +92,22 @@ def _conclude(study: "Study", space: "SearchSpace", jobs: Jobs, plan: Plan, seed
 
 
 def _search(study: "Study", space: "SearchSpace", jobs: Jobs, plan: Plan, wanted: int) -> None:
+    """Runs trials until `wanted` have ended, here or in other commands, or until a signal has stopped ours."""
     from optuna.trial import TrialState
 
-    def end(trial: Any, state: TrialState, outcome: str, score: float | None = None) -> None:
-        if not study.tell(trial, state, score):
-            outcome = "silent for so long that it is tried again"
-        print(f"Trial {trial.number}, {_in_words(space.values(trial.params))}: {outcome}", flush=True)
-        states = [each.state for each in study.ended()]
-        if len(states) >= _MOST_FAILURES and set(states) == {TrialState.FAIL}:
-            raise ValueError(f"All {len(states)} trials failed. Mend the errors above, and choose another --run-dir.")
-
+    end = functools.partial(_end_trial, study, space)
     has_waited = False
     while jobs.running or not jobs.interruption_code:
-        if jobs.has_room and (trial := study.ask(wanted, space.distributions)):
+        trial = None
+        if jobs.has_room:
+            trial = study.ask(wanted, space.distributions)
+        if trial is not None:
             try:
-                own = dataclasses.replace(plan, config=space.config(trial.params), seed=plan.seed + trial.number)
-                jobs.start(trial, _train, own, study.evaluation_seed, study.deterministic, _STAGES)
-            except ValueError as error:
+                jobs.start(trial, _trial_work(study, space, plan, trial))
+            except ValueError as error:  # Its settings do not go together.
                 end(trial, TrialState.FAIL, f"failed. {error}")
         elif not jobs.running:
+            # The trials of other commands may yet be killed, and then it falls to us to try them again.
             elsewhere = study.running()
             if not elsewhere and len(study.ended()) >= wanted:
                 return
@@ -105,41 +115,76 @@ def _search(study: "Study", space: "SearchSpace", jobs: Jobs, plan: Plan, wanted
                 print(f"Waiting for {elsewhere} trial(s) of other commands to end, or to fall silent.", flush=True)
                 has_waited = True
             time.sleep(1)
+
         for trial, kind, value in jobs.news():
             if kind is News.REPORT:
-                if not study.goes_on(trial, *value):
+                score, stage = value
+                if not study.goes_on(trial, score, stage):
                     jobs.cancel(trial)
-                    end(trial, TrialState.PRUNED, f"pruned at {value[0]:.5g}")
+                    end(trial, TrialState.PRUNED, f"pruned at {score:.5g}")
             elif kind is News.DONE:
                 end(trial, TrialState.COMPLETE, f"{value:.5g}", value)
             elif kind is News.FAILED:
                 end(trial, TrialState.FAIL, f"failed. {value}")
 
 
+def _trial_work(study: "Study", space: "SearchSpace", plan: Plan, trial: "Trial") -> Work:
+    config = space.config(trial.params)
+    own_plan = dataclasses.replace(plan, config=config, seed=plan.seed + trial.number)
+    return functools.partial(
+        _train, plan=own_plan, evaluation_seed=study.evaluation_seed, deterministic=study.deterministic, stages=_STAGES
+    )
+
+
+def _end_trial(
+    study: "Study", space: "SearchSpace", trial: "Trial", state: "TrialState", outcome: str, score: float | None = None
+) -> None:
+    """Stores and prints a trial's outcome. Raises if the study has seen nothing but failures."""
+    from optuna.trial import TrialState
+
+    if not study.tell(trial, state, score):
+        outcome = "silent for so long that it is tried again"
+    settings = _in_words(space.values(trial.params))
+    print(f"Trial {trial.number}, {settings}: {outcome}", flush=True)
+    ended = study.ended()
+    all_failed = all(each.state == TrialState.FAIL for each in ended)
+    if all_failed and len(ended) >= _MOST_FAILURES:
+        raise ValueError(f"All {len(ended)} trials failed. Mend the errors above, and choose another --run-dir.")
+
+
 def _measure(study: "Study", jobs: Jobs, name: str, plan: Plan, count: int) -> Row:
-    """Scores on seeds, for training and for evaluation, that no trial has had."""
-    seeds = {f"{name}, seed {seed}": seed for seed in range(plan.seed + _FRESH_SEEDS, plan.seed + _FRESH_SEEDS + count)}
-    lacking = {key: seed for key, seed in seeds.items() if study.recall(key) is None}
+    """Scores on seeds, for training and for evaluation, that no trial has had. The study keeps them."""
+    first_seed = plan.seed + _FRESH_SEEDS
+    seeds = {f"{name}, seed {seed}": seed for seed in range(first_seed, first_seed + count)}
     work = {}
-    for key, seed in lacking.items():
-        # Episode i starts from the evaluation's seed plus i, so these share no episode.
-        evaluation_seed = seed * plan.episodes % _SEED_RANGE
-        work[key] = (_train, dataclasses.replace(plan, seed=seed), evaluation_seed, study.deterministic, 1)
-    _results(jobs, work, study.keep)
-    return Row(name, "return" if plan.returns_score else "-exploitability", list(map(study.recall, seeds)), plan.steps)
+    for key, seed in seeds.items():
+        if study.recall(key) is not None:
+            continue
+        work[key] = functools.partial(
+            _train,
+            plan=dataclasses.replace(plan, seed=seed),
+            # Episode i starts from the evaluation's seed plus i, so these share no episode.
+            evaluation_seed=seed * plan.episodes % _SEED_RANGE,
+            deterministic=study.deterministic,
+            stages=1,
+        )
+    for key, score in _results(jobs, work):
+        study.keep(key, score)
+    scores = [study.recall(key) for key in seeds]
+    metric = "return" if plan.returns_score else "-exploitability"
+    return Row(name, metric, scores, plan.steps)
 
 
-def _results(jobs: Jobs, work: dict[str, tuple[Any, ...]], keep: Callable[[str, Any], Any] = lambda *_: None) -> bool:
-    """Runs functions with their arguments, and raises if one fails. False means that a signal came."""
+def _results(jobs: Jobs, work: Mapping[str, Work]) -> Iterator[tuple[str, float | None]]:
+    """The key and the result of each piece of work as it ends. Raises if one fails."""
     for key, kind, value in jobs.run_all(work):
         if kind is News.FAILED:
             raise ValueError(f"{key} failed. {value}")
         if kind is News.DONE:
-            keep(key, value)
-    return not jobs.interruption_code
+            yield key, value
 
 
-def _try_out(report: Any, plan: Plan) -> None:
+def _try_out(report: object, plan: Plan) -> None:
     """Meets a mistake in the task before there is a study to spoil."""
     new_agent(plan).close()
 
@@ -153,24 +198,32 @@ def _train(
 ) -> float:
     """The final score, of which more is better. Those after the earlier stages are reported."""
     task = plan.scored_task()
+
+    def score_of(policy: "Policy") -> float:
+        measures = measure(policy, task, plan.episodes, evaluation_seed, deterministic=deterministic)
+        if plan.returns_score:
+            return measures["return"]
+        if "exploitability" in measures:
+            return -measures["exploitability"]
+        return -tfrl.approximate_exploitability(policy, task).mean
+
     with new_agent(plan) as agent:
         for stage in range(1, stages + 1):
-            if (steps := -(-plan.steps * stage // stages)) > agent.steps:
+            steps = math.ceil(plan.steps * stage / stages)
+            if steps > agent.steps:
                 agent.learn(steps, progress=False)
-            measures = measure(agent.policy, task, plan.episodes, evaluation_seed, deterministic=deterministic)
-            if plan.returns_score:
-                score = measures["return"]
-            elif "exploitability" in measures:
-                score = -measures["exploitability"]
-            else:
-                score = -tfrl.approximate_exploitability(agent.policy, task).mean
+            score = score_of(agent.policy)
             if stage < stages:
                 report((score, stage))
     return score
 
 
 def _settings(plan: Plan) -> dict[str, Any]:
-    return {"steps": plan.steps, **plan.config.to_dict()} | ({"task_args": plan.task_args} if plan.task_args else {})
+    """What a settings file must hold to train as the plan does."""
+    settings = {"steps": plan.steps, **plan.config.to_dict()}
+    if plan.task_args:
+        settings["task_args"] = plan.task_args
+    return settings
 
 
 def _in_words(values: dict[str, Any]) -> str:

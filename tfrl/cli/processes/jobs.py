@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import functools
 import multiprocessing.connection
 import os
 import signal
@@ -10,19 +11,26 @@ import threading
 import traceback
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from pathlib import Path
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
 from typing import Any, NamedTuple
 
 import psutil
 from tqdm.auto import tqdm
 
-from tfrl.cli.processes.launcher import follow, interruption_code, launching
+from tfrl.cli.processes.launcher import Launcher, launching
 from tfrl.cli.processes.process import one_line
 from tfrl.cli.processes.xla_cache import follow_variables
 from tfrl.core.devices.gpus import gpu_shares
 from tfrl.core.sizes import require_at_most
 
 _MOST_JOBS = 256
+_POLL_SECONDS = 0.2
+#: How long a job that has told its ending has to leave by itself.
+_GRACE_SECONDS = 10
+
+#: A job's work. It is called with a function, and what it passes to that comes out of `Jobs.news` as a report.
+Work = Callable[[Callable[[Any], None]], object]
 
 
 class News(enum.Enum):
@@ -36,73 +44,72 @@ class News(enum.Enum):
 
 
 class _Job(NamedTuple):
-    process: Any
-    connection: Any
-    slot: int
+    process: BaseProcess
+    connection: Connection
+    slot: int  # the index of its share of the GPUs
 
 
 class Jobs:
     """Up to `count` processes at a time. Get one from `open_jobs`."""
 
-    def __init__(self, count: int, launcher: Path, tracebacks: bool) -> None:
+    def __init__(self, count: int, launcher: Launcher, tracebacks: bool) -> None:
         self.running: dict[Hashable, _Job] = {}
         self._shares = gpu_shares(count)
         self._launcher = launcher
         self._tracebacks = tracebacks
         self._warned: set[str] = set()
-        # A server that has imported TensorFlow, but never used it, saves each job that time.
-        self._context: Any = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
-        self._context.set_forkserver_preload(["tfrl.cli.processes.preload"])
+        self._context: Any = multiprocessing.get_context("spawn")
+        if sys.platform == "linux":
+            # A server that has imported TensorFlow, but never used it, saves each job that time.
+            self._context = multiprocessing.get_context("forkserver")
+            self._context.set_forkserver_preload(["tfrl.cli.processes.preload"])
 
     @property
     def interruption_code(self) -> int:
         """The exit code for the signal that the command got, or 0."""
-        return interruption_code(self._launcher)
+        return self._launcher.interruption_code
 
     @property
     def has_room(self) -> bool:
         """Whether another job may start."""
         return len(self.running) < len(self._shares) and not self.interruption_code
 
-    def start(self, key: Hashable, function: Callable[..., Any], *arguments: Any) -> None:
-        """Calls `function(report, *arguments)`. What it passes to `report`, and its result, come out of `news`."""
-        slot = min(set(range(len(self._shares))) - {each.slot for each in self.running.values()})
+    def start(self, key: Hashable, work: Work) -> None:
+        """Starts the work in a new process. Its reports and its result come out of `news`, with this key."""
+        taken = {job.slot for job in self.running.values()}
+        slot = min(set(range(len(self._shares))) - taken)
         ours, theirs = self._context.Pipe(duplex=False)
-        setting = (theirs, self._launcher, self._shares[slot], self._tracebacks)
-        process = self._context.Process(target=_serve, args=(*setting, function, arguments))
+        arguments = (work, theirs, self._launcher, self._shares[slot], self._tracebacks)
+        process = self._context.Process(target=_serve, args=arguments)
+        # With our copy of the job's end closed, its death shows as the end of the pipe.
         with theirs:
             process.start()
         self.running[key] = _Job(process, ours, slot)
 
     def news(self) -> Iterator[tuple[Any, News, Any]]:
-        """Waits a moment, and gives each job's next piece of news with its value. Warnings are printed, once."""
-        keys = {job.connection: key for key, job in self.running.items()}
-        ready: Any = multiprocessing.connection.wait(list(keys), timeout=0.2)
-        for connection in ready:
-            key = keys[connection]
-            try:
-                kind, value = connection.recv()
-            except EOFError:
-                self.running[key].process.join(1)
-                kind = News.STOPPED if self.interruption_code else News.FAILED
-                value = f"Its process died with exit code {self.running[key].process.exitcode}."
+        """Waits a moment, and gives each job's key and next piece of news, with its value. Warnings are printed."""
+        jobs = dict(self.running)
+        connections = [job.connection for job in jobs.values()]
+        ready = multiprocessing.connection.wait(connections, timeout=_POLL_SECONDS)
+        for key, job in jobs.items():
+            if job.connection not in ready:
+                continue
+            kind, value = self._receive(job)
             if kind is News.WARNING:
-                if value not in self._warned:
-                    tqdm.write(f"tfrl: {value}", sys.stderr)
-                self._warned.add(value)
+                self._warn_once(value)
                 continue
             if kind is not News.REPORT:
-                self.running[key].process.join(10)
+                job.process.join(_GRACE_SECONDS)
                 self.cancel(key)
             yield key, kind, value
 
-    def run_all(self, work: Mapping[Any, tuple[Any, ...]]) -> Iterator[tuple[Any, News, Any]]:
-        """Starts each function with its arguments as room comes free, and gives the news until all have ended."""
+    def run_all(self, work: Mapping[Any, Work]) -> Iterator[tuple[Any, News, Any]]:
+        """Starts each piece of work as room comes free, and gives the news until all have ended."""
         waiting = list(work)
         while self.running or (waiting and not self.interruption_code):
             if waiting and self.has_room:
                 key = waiting.pop(0)
-                self.start(key, *work[key])
+                self.start(key, work[key])
             yield from self.news()
 
     def cancel(self, key: Hashable) -> None:
@@ -112,16 +119,29 @@ class Jobs:
         job.process.join()
         job.connection.close()
 
+    def _receive(self, job: _Job) -> tuple[News, Any]:
+        try:
+            return job.connection.recv()
+        except EOFError:
+            job.process.join(1)
+        death = f"Its process died with exit code {job.process.exitcode}."
+        if self.interruption_code:
+            return News.STOPPED, death
+        return News.FAILED, death
+
+    def _warn_once(self, warning: str) -> None:
+        if warning not in self._warned:
+            self._warned.add(warning)
+            tqdm.write(f"tfrl: {warning}", sys.stderr)
+
 
 @contextlib.contextmanager
 def open_jobs(count: int | None, *, tracebacks: bool) -> Iterator[Jobs]:
     """By default as many run at once as there are cores. Ctrl-C goes to the jobs, and not to the caller."""
     if count:
         require_at_most("The number of jobs", count, _MOST_JOBS, "Lower --jobs.")
-    process = psutil.Process()
-    cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
     with launching() as launcher:
-        jobs = Jobs(count or cores, launcher, tracebacks)
+        jobs = Jobs(count or _usable_cores(), launcher, tracebacks)
         try:
             yield jobs
         finally:
@@ -129,14 +149,40 @@ def open_jobs(count: int | None, *, tracebacks: bool) -> Iterator[Jobs]:
                 jobs.cancel(key)
 
 
-def _serve(
-    connection: Any,
-    launcher: Path,
-    variables: dict[str, str],
-    tracebacks: bool,
-    function: Callable[..., Any],
-    arguments: tuple[Any, ...],
-) -> None:
+def _usable_cores() -> int:
+    process = psutil.Process()
+    if hasattr(process, "cpu_affinity"):  # Not on macOS.
+        return len(process.cpu_affinity())
+    return os.cpu_count() or 1
+
+
+def _serve(work: Work, connection: Connection, launcher: Launcher, variables: dict[str, str], tracebacks: bool) -> None:
+    """The life of a job's process."""
+
+    def tell(kind: News, value: object) -> None:
+        connection.send((kind, value))
+
+    _detach(variables)
+    warnings.showwarning = lambda message, *_: tell(News.WARNING, str(message))
+    try:
+        launcher.follow()
+        result = work(functools.partial(tell, News.REPORT))
+    except (KeyboardInterrupt, SystemExit) as stop:
+        if launcher.interruption_code:
+            tell(News.STOPPED, repr(stop))
+        else:  # The user's code has called `sys.exit`.
+            tell(News.FAILED, repr(stop))
+    except Exception as error:
+        if tracebacks:
+            tell(News.FAILED, traceback.format_exc())
+        else:
+            tell(News.FAILED, f"{type(error).__name__}: {one_line(error)}")
+    else:
+        tell(News.DONE, result)
+
+
+def _detach(variables: dict[str, str]) -> None:
+    """Gives a forked process what a newly started one would have for itself."""
     import numpy as np
 
     if hasattr(os, "setsid"):
@@ -145,13 +191,5 @@ def _serve(
     os.environ.update(variables)
     follow_variables()
     tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which a cancelled job would leak.
+    # All forks of the server would draw the same numbers.
     np.random.seed()
-    warnings.showwarning = lambda message, *_: connection.send((News.WARNING, str(message)))
-    try:
-        follow(launcher)
-        ending = (News.DONE, function(lambda value: connection.send((News.REPORT, value)), *arguments))
-    except (KeyboardInterrupt, SystemExit) as stop:
-        ending = (News.STOPPED if interruption_code(launcher) else News.FAILED, repr(stop))
-    except Exception as error:
-        ending = (News.FAILED, traceback.format_exc() if tracebacks else f"{type(error).__name__}: {one_line(error)}")
-    connection.send(ending)

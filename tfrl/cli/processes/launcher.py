@@ -1,7 +1,7 @@
-"""Passing Ctrl-C on to the processes that a command starts, and ending them with it.
+"""Passing Ctrl-C on to the processes that a command starts.
 
-The launcher sends no signals, since Windows cannot. It writes those that it gets into a file, which each follower
-watches and raises in itself. A lock on a second file tells the followers that the launcher is alive.
+The launcher sends no signals, since Windows cannot. It writes those that it gets into a file, a byte for each. Every
+follower watches the file, and raises them in itself.
 """
 
 import contextlib
@@ -9,40 +9,61 @@ import os
 import signal
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-import filelock
+from tfrl.core.processes import end_with
+
+_POLL_SECONDS = 0.1
+
+
+class Launcher(NamedTuple):
+    """A command that has started other processes. Get one from `launching`, and hand it to them."""
+
+    pid: int
+    signal_file: Path
+
+    @property
+    def interruption_code(self) -> int:
+        """The exit code for the first signal that the launcher got, or 0."""
+        signals = self.signal_file.read_bytes()
+        if not signals:
+            return 0
+        return exit_code_of_signal(signals[0])
+
+    def follow(self) -> None:
+        """From now on the calling process gets the launcher's signals, and ends with it."""
+        end_with(self.pid)
+        threading.Thread(target=self._raise_signals, daemon=True).start()
+
+    def _raise_signals(self) -> None:
+        # The file is missing only if the launcher is ending, and this process with it.
+        with contextlib.suppress(FileNotFoundError), self.signal_file.open("rb", buffering=0) as signals:
+            while True:
+                for number in signals.read():
+                    signal.raise_signal(number)
+                time.sleep(_POLL_SECONDS)
 
 
 @contextlib.contextmanager
-def launching() -> Iterator[Path]:
-    """A folder for `follow`. Meanwhile, signals do not interrupt this process."""
+def launching() -> Iterator[Launcher]:
+    """Makes this process a launcher. Meanwhile, signals go to its followers and do not interrupt it."""
     with contextlib.ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tfrl-launcher-")))
-        stack.enter_context(filelock.FileLock(folder / "alive"))
-        signals = stack.enter_context((folder / "signals").open("wb", buffering=0))
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tfrl-launcher-"))
+        signal_file = Path(folder, "signals")
+        signals = stack.enter_context(signal_file.open("wb", buffering=0))
+
+        def pass_on(number: int, frame: object) -> None:
+            signals.write(bytes([number]))
+
         for number in (signal.SIGINT, signal.SIGTERM):
-            stack.callback(signal.signal, number, signal.signal(number, lambda got, _: signals.write(bytes([got]))))
-        yield folder
+            previous_handler = signal.signal(number, pass_on)
+            stack.callback(signal.signal, number, previous_handler)
+        yield Launcher(os.getpid(), signal_file)
 
 
-def interruption_code(folder: Path) -> int:
-    """The exit code for the first signal that the launcher got, or 0."""
-    return next((128 + number for number in (folder / "signals").read_bytes()), 0)
-
-
-def follow(folder: Path) -> None:
-    """From now on this process gets the launcher's signals, and ends with it."""
-    threading.Thread(target=_watch, args=[folder], daemon=True).start()
-
-
-def _watch(folder: Path) -> None:
-    alive = filelock.FileLock(folder / "alive")
-    with contextlib.suppress(OSError), (folder / "signals").open("rb", buffering=0) as signals:
-        while not alive.is_locked:
-            for number in signals.read():
-                signal.raise_signal(number)
-            with contextlib.suppress(filelock.Timeout):
-                alive.acquire(timeout=0.1)
-    os._exit(1)
+def exit_code_of_signal(number: int) -> int:
+    """How a shell reports a process that this signal has ended."""
+    return 128 + number

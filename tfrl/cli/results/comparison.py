@@ -6,13 +6,20 @@ import importlib.util
 import io
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tfrl.core.errors import missing_extra
 from tfrl.core.storage.files import atomic_file
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+#: The share of the scores that the interquartile mean leaves out at each end.
+_TRIMMED = 0.25
+_CONFIDENCE = 0.95
 _RESAMPLES = 2_000
 #: With fewer seeds a bootstrap is too sure: of three, its 95% interval holds the truth three times in four.
 _BOOTSTRAP_SEEDS = 10
@@ -32,33 +39,57 @@ def rows_of(name: str, seeds: Sequence[dict[str, float]], steps: int | None) -> 
     return [Row(name, metric, [each[metric] for each in seeds], steps) for metric in seeds[0]]
 
 
-def summary(scores: Any) -> tuple[float, float, float]:
-    """The interquartile mean and the ends of its 95% interval, which one score lacks."""
-    scores = np.sort(scores)
-    count = len(scores)
-    middle = slice(count // 4, count - count // 4)
-    mean = float(scores[middle].mean())
-    if np.isnan(scores).any():  # Sorting has put them last, where they would be trimmed.
-        return np.nan, np.nan, np.nan
-    if count == 1:
-        return mean, np.nan, np.nan
-    if count < _BOOTSTRAP_SEEDS:
-        margin = _student_margin(scores, scores[middle])
-        return mean, mean - margin, mean + margin
-    low, high = np.quantile(scores[_resamples(count)[:, middle]].mean(axis=1), [0.025, 0.975])
-    return mean, float(low), float(high)
+class Summary(NamedTuple):
+    """The interquartile mean of some scores, and the ends of its 95% interval."""
+
+    iqm: float
+    low: float
+    high: float
+
+
+def summary(scores: ArrayLike) -> Summary:
+    """Sums up the scores of some seeds. One score has no interval, so its ends are NaN."""
+    from scipy import stats
+
+    # Sorted, so that the order of the seeds cannot change the resamples.
+    ordered = np.sort(scores)
+    if np.isnan(ordered).any():  # A seed that has failed must not be trimmed away as an outlier.
+        return Summary(np.nan, np.nan, np.nan)
+    interquartile_mean = functools.partial(stats.trim_mean, proportiontocut=_TRIMMED)
+    iqm = float(interquartile_mean(ordered))
+    if len(ordered) == 1:
+        return Summary(iqm, np.nan, np.nan)
+    if len(ordered) < _BOOTSTRAP_SEEDS:
+        margin = _student_margin(ordered)
+        return Summary(iqm, iqm - margin, iqm + margin)
+    bootstrap = stats.bootstrap(
+        [ordered], interquartile_mean, n_resamples=_RESAMPLES, confidence_level=_CONFIDENCE, method="percentile", rng=0
+    )
+    low, high = bootstrap.confidence_interval
+    return Summary(iqm, float(low), float(high))
 
 
 def print_table(rows: Sequence[Row]) -> None:
-    lines = [["", "seeds", "steps", "score", "IQM", "95% interval"]]
-    for row in rows:
-        middle, low, high = summary(row.scores)
-        interval = f"{low:.5g} to {high:.5g}" if len(row.scores) > 1 else "needs more seeds"
-        steps = "" if row.steps is None else f"{row.steps:,}"
-        lines.append([row.name, str(len(row.scores)), steps, row.metric, f"{middle:.5g}", interval])
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    """Prints a line for each row, in aligned columns."""
+    header = ["", "seeds", "steps", "score", "IQM", "95% interval"]
+    lines = [header, *map(_cells, rows)]
+    columns = zip(*lines, strict=True)
+    widths = [max(map(len, column)) for column in columns]
     for line in lines:
-        print("  ".join(map(str.ljust, line, widths)).rstrip())
+        padded = map(str.ljust, line, widths)
+        print("  ".join(padded).rstrip())
+
+
+def _cells(row: Row) -> list[str]:
+    iqm, low, high = summary(row.scores)
+    seeds = len(row.scores)
+    interval = "needs more seeds"
+    if seeds > 1:
+        interval = f"{low:.5g} to {high:.5g}"
+    steps = ""
+    if row.steps is not None:
+        steps = f"{row.steps:,}"
+    return [row.name, str(seeds), steps, row.metric, f"{iqm:.5g}", interval]
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -73,9 +104,10 @@ def require_plotting() -> None:
         raise missing_extra("Plotting", "plot")
 
 
-def save_figure(figure: Any, path: Path) -> None:
+def save_figure(figure: "Figure", path: Path) -> None:
+    image_format = path.suffix.removeprefix(".").lower() or "png"
     with atomic_file(path) as file:
-        figure.savefig(file, format=path.suffix[1:].lower() or "png", dpi=110)
+        figure.savefig(file, format=image_format, dpi=110)
 
 
 def plot_table(rows: Sequence[Row], path: Path) -> None:
@@ -86,24 +118,25 @@ def plot_table(rows: Sequence[Row], path: Path) -> None:
     axes = figure.add_subplot()
     for place, row in enumerate(rows):
         middle, low, high = summary(row.scores)
-        axes.barh(place, high - low, 0.6, low, alpha=0.4)
+        axes.barh(place, width=high - low, height=0.6, left=low, alpha=0.4)
         axes.vlines(middle, place - 0.3, place + 0.3, color="black")
         axes.plot(row.scores, [place] * len(row.scores), ".", color="grey")
     axes.set_yticks(range(len(rows)), [row.name for row in rows], parse_math=False)
-    axes.set(xlabel=f"{rows[0].metric}: interquartile mean, 95% interval and seeds", ylim=(len(rows) - 0.5, -0.5))
+    axes.set_xlabel(f"{rows[0].metric}: interquartile mean, 95% interval and seeds")
+    # The first row is at the top, as in the table.
+    axes.set_ylim(len(rows) - 0.5, -0.5)
     save_figure(figure, path)
 
 
-def _student_margin(scores: np.ndarray, kept: np.ndarray) -> float:
-    """Half the 95% interval of the mean of `kept`, the sorted middle of the scores (Tukey and McLaughlin 1963)."""
-    from scipy.special import stdtrit
+def _student_margin(ordered: np.ndarray) -> float:
+    """Half the interval of the trimmed mean of sorted scores (Tukey and McLaughlin 1963)."""
+    from scipy import stats
 
-    winsorized = np.clip(scores, kept[0], kept[-1])
-    squares = np.sum((winsorized - winsorized.mean()) ** 2)
-    freedom = len(kept) - 1
-    return float(stdtrit(freedom, 0.975) * np.sqrt(squares / (len(kept) * freedom)))
-
-
-@functools.cache
-def _resamples(count: int) -> np.ndarray:
-    return np.sort(np.random.default_rng(0).integers(count, size=(_RESAMPLES, count)), axis=1)
+    cut = int(_TRIMMED * len(ordered))
+    kept = len(ordered) - 2 * cut
+    winsorized = np.clip(ordered, ordered[cut], ordered[-1 - cut])
+    deviations = winsorized - winsorized.mean()
+    freedom = kept - 1
+    standard_error = np.sqrt(np.sum(deviations**2) / (kept * freedom))
+    quantile = stats.t.ppf((1 + _CONFIDENCE) / 2, freedom)
+    return float(quantile * standard_error)

@@ -1,18 +1,14 @@
 """An Optuna study that several processes and machines share, and that outlives any of them.
 
-A running trial has a heartbeat, and names its process. It was killed, and is tried again, if its heartbeat has stopped,
-or if that process was on this machine and is gone.
+A running trial has a heartbeat. If that stops, Optuna fails the trial, and its settings are tried again.
 """
 
 import contextlib
-import datetime
 import hashlib
 import itertools
 import json
 import os
-import platform
 import threading
-import uuid
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,7 +16,6 @@ from typing import Any
 
 import filelock
 import optuna
-import psutil
 import sqlalchemy
 from optuna.distributions import BaseDistribution
 from optuna.exceptions import ExperimentalWarning, StorageInternalError, UpdateFinishedTrialError
@@ -44,9 +39,9 @@ _EVALUATION_SEED = "evaluation seed"
 _OWN_WAY = "scores each policy's own way"
 
 # A trial's attributes.
-_PROCESS = "process"  # Where it is running. A failed trial that still has one did not end by itself.
+_UNDER_WAY = "process"  # True while it runs. A failed trial that still has it did not end by itself.
 _RETRIES = "retries"  # The number of the killed trial whose settings it tries again.
-_KILLED = "killed"  # Marks a killed trial that named no process, and whose retry is queued.
+_KILLED = "killed"  # In studies from before heartbeats, marks a killed trial whose retry is queued.
 
 
 class Study:
@@ -75,8 +70,9 @@ class Study:
             if self.recall(_EVALUATION_SEED) is None:
                 self.keep(_EVALUATION_SEED, plan.seed)
             self.evaluation_seed: int = self.recall(_EVALUATION_SEED)
-            is_greedy = plan.returns_score and not self.recall(_OWN_WAY)
-            self.deterministic = True if is_greedy else None
+            self.deterministic: bool | None = None
+            if plan.returns_score and not self.recall(_OWN_WAY):
+                self.deterministic = True
 
     def ended(self) -> list[FrozenTrial]:
         """The trials that came to an end by themselves, or were pruned."""
@@ -85,26 +81,27 @@ class Study:
     def running(self) -> int:
         """How many trials are under way, on any machine. Those that were killed are queued again."""
         with self._turn:
-            self._fail_killed()
+            self._fail_silent_trials()
             trials = self._trials()
-            retried = {each.user_attrs.get(_RETRIES) for each in trials}
-            for trial in trials:
-                if _was_killed(trial) and _KILLED not in trial.user_attrs and trial.number not in retried:
+            retried = {trial.user_attrs.get(_RETRIES) for trial in trials}
+            for trial in filter(_was_killed, trials):
+                has_retry = trial.number in retried or _KILLED in trial.user_attrs
+                if not has_retry:
                     self._study.enqueue_trial(trial.params, user_attrs={_RETRIES: trial.number})
-            return sum(each.state == TrialState.RUNNING for each in trials)
+            return sum(trial.state == TrialState.RUNNING for trial in trials)
 
     def ask(self, wanted: int, distributions: dict[str, BaseDistribution]) -> optuna.Trial | None:
         """A new trial, unless so many have ended or are under way."""
         with self._turn:
             if self.running() + len(self.ended()) >= wanted:
                 return None
+            # A seed for each trial, or a resumed study would draw its first settings again.
             seed = (self._seed * 1_000_003 + len(self._trials())) % 2**32
             self._study.sampler = optuna.samplers.TPESampler(seed=seed)
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Heartbeat of storage")  # `beat` does what its `optimize` would.
                 trial = self._study.ask(distributions)
-            self._storage.record_heartbeat(_id_of(trial))
-            trial.set_user_attr(_PROCESS, {"machine": _machine(), "pid": os.getpid()})
+            self._start_heartbeat(trial)
             self._own.add(trial)
             return trial
 
@@ -122,7 +119,7 @@ class Study:
             self._own.discard(trial)
             try:
                 if state == TrialState.FAIL:
-                    trial.set_user_attr(_PROCESS, None)
+                    trial.set_user_attr(_UNDER_WAY, False)
                 told = self._study.tell(trial, score, state, skip_if_finished=True)
             except UpdateFinishedTrialError:
                 return False
@@ -130,7 +127,9 @@ class Study:
 
     def best(self) -> FrozenTrial | None:
         """The trial with the highest score, if any went to the end."""
-        return self._study.best_trial if any(each.state == TrialState.COMPLETE for each in self.ended()) else None
+        if any(trial.state == TrialState.COMPLETE for trial in self.ended()):
+            return self._study.best_trial
+        return None
 
     def recall(self, name: str) -> Any:
         """What `keep` stored, or None."""
@@ -143,11 +142,10 @@ class Study:
     def write(self, path: Path, contents: bytes) -> None:
         """Writes a file of results. One that this study did not write, or that was edited since, is set aside."""
         with self._turn:
-            found = path.read_bytes() if path.exists() else contents
-            if found != contents and not self.recall(_receipt(found)):
-                names = (path.with_stem(f"{path.stem}-earlier-{number}") for number in itertools.count(1))
-                aside = path.rename(next(each for each in names if not os.path.lexists(each)))
-                warnings.warn(f"{path} may hold your own work, so it is now {aside}.", stacklevel=2)
+            if path.exists():
+                found = path.read_bytes()
+                if found != contents and not self.recall(_receipt(found)):
+                    _set_aside(path)
             self.keep(_receipt(contents), True)
             with atomic_file(path) as file:
                 file.write(contents)
@@ -163,7 +161,8 @@ class Study:
         """Gives up the unfinished trials, so that other machines need not wait for their heartbeats."""
         with contextlib.suppress(*_DATABASE_ERRORS):
             for trial in self._own:
-                self._fail(trial.number)
+                with contextlib.suppress(UpdateFinishedTrialError):
+                    self._study.tell(trial.number, state=TrialState.FAIL, skip_if_finished=True)
         self._storage.engine.dispose()
 
     def _trials(self) -> list[FrozenTrial]:
@@ -191,22 +190,18 @@ class Study:
                 )
         return plan.config.from_dict(own)
 
-    def _fail_killed(self) -> None:
+    def _start_heartbeat(self, trial: optuna.Trial | FrozenTrial) -> None:
+        self._storage.record_heartbeat(_id_of(trial))
+        self._storage.set_trial_user_attr(_id_of(trial), _UNDER_WAY, True)
+
+    def _fail_silent_trials(self) -> None:
+        # Optuna waits for ever for a trial that has had no heartbeat at all, so such a one is given its first.
+        for trial in self._study.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
+            if _UNDER_WAY not in trial.user_attrs:
+                with contextlib.suppress(UpdateFinishedTrialError):
+                    self._start_heartbeat(trial)
         with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
             optuna.storages.fail_stale_trials(self._study)
-        for trial in self._study.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
-            process = trial.user_attrs.get(_PROCESS)
-            if process:
-                if process["machine"] == _machine() and not _is_alive(process["pid"]):
-                    self._fail(trial.number)
-            elif _age(trial) > _GRACE_SECONDS:  # It never had a heartbeat, so Optuna would wait for ever.
-                with contextlib.suppress(UpdateFinishedTrialError):
-                    self._storage.set_trial_user_attr(_id_of(trial), _PROCESS, {"machine": None, "pid": None})
-                self._fail(trial.number)
-
-    def _fail(self, number: int) -> None:
-        with contextlib.suppress(UpdateFinishedTrialError):
-            self._study.tell(number, state=TrialState.FAIL, skip_if_finished=True)
 
 
 @contextlib.contextmanager
@@ -252,36 +247,25 @@ def _open_storage(url: str) -> RDBStorage:
 
 
 def _was_killed(trial: FrozenTrial) -> bool:
-    return trial.state == TrialState.FAIL and bool(trial.user_attrs.get(_PROCESS) or trial.user_attrs.get(_KILLED))
+    if trial.state != TrialState.FAIL:
+        return False
+    return bool(trial.user_attrs.get(_UNDER_WAY) or trial.user_attrs.get(_KILLED))
 
 
 def _id_of(trial: optuna.Trial | FrozenTrial) -> int:
     return trial._trial_id  # noqa: SLF001
 
 
-def _age(trial: FrozenTrial) -> float:
-    now = datetime.datetime.now()
-    # An older Optuna stored the start in its machine's time zone, so it may seem to lie ahead.
-    return abs((now - (trial.datetime_start or now)).total_seconds())
-
-
-def _machine() -> str:
-    """A name that only processes share which can see each other. Containers and cloned machines share a host name."""
-    try:
-        place = Path("/proc/sys/kernel/random/boot_id").read_text() + str(Path("/proc/self/ns/pid").readlink())
-    except OSError:
-        place = str(uuid.getnode())
-    return hashlib.sha256(f"{platform.node()} {place}".encode()).hexdigest()[:16]
-
-
-def _is_alive(pid: int) -> bool:
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-    except psutil.AccessDenied:
-        return True
-
-
 def _receipt(contents: bytes) -> str:
-    return f"wrote {hashlib.sha256(contents).hexdigest()[:16]}"
+    """The name of the attribute by which a study knows a file that it wrote."""
+    digest = hashlib.sha256(contents).hexdigest()
+    return f"wrote {digest[:16]}"
+
+
+def _set_aside(path: Path) -> None:
+    for number in itertools.count(1):
+        aside = path.with_stem(f"{path.stem}-earlier-{number}")
+        if not os.path.lexists(aside):
+            path.rename(aside)
+            warnings.warn(f"{path} may hold your own work, so it is now {aside}.", stacklevel=2)
+            return

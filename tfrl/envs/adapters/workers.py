@@ -5,33 +5,41 @@ Workers here are fresh interpreters: a fork would hang in TensorFlow, and `spawn
 """
 
 import contextlib
+import itertools
 import multiprocessing
 import os
 import signal
-import subprocess
 import sys
-import threading
-import time
 import traceback
 import weakref
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 import gymnasium
 import numpy as np
 
+from tfrl.core.processes import Child, end_children, end_with, start_child
 from tfrl.core.spaces.nests import row_of
 from tfrl.core.spaces.observations import Observations
 from tfrl.envs.adapters.copies import make_copies
 from tfrl.envs.adapters.groups import EnvList, MaskedObservation, Snapshot, StepResult, widen
 
 _STARTUP_SECONDS = 120.0
+#: How long a worker has to close its environments.
+_GRACE_SECONDS = 3
 
 
 class _WorkerGone(RuntimeError):
-    pass
+    """A worker process has died, or has been stopped."""
+
+
+class _Worker(NamedTuple):
+    process: Child
+    connection: Connection
+    share: slice  # its environments, among all
+    name: str
 
 
 class WorkerGroup:
@@ -55,10 +63,9 @@ class WorkerGroup:
         self._registered = _registered()
         self._timeout = timeout
         self._info_keys = info_keys
-        self._shares = [
-            slice(i * num_envs // num_workers, (i + 1) * num_envs // num_workers) for i in range(num_workers)
-        ]
-        self._workers: list[tuple[subprocess.Popen[bytes], Connection]] = []
+        bounds = [index * num_envs // num_workers for index in range(num_workers + 1)]
+        self._shares = [slice(start, stop) for start, stop in itertools.pairwise(bounds)]
+        self._workers: list[_Worker] = []
         weakref.finalize(self, _stop, self._workers)
         observation_space, self.action_space = self._start()[0]
         self.observations = Observations(observation_space)
@@ -67,11 +74,17 @@ class WorkerGroup:
         return _join_observations(self._ask_any("reset", seeds))
 
     def step(self, actions: Any) -> tuple[StepResult, MaskedObservation]:
-        results, seen = zip(*self._ask("step", actions), strict=True)
-        successors, *rest, infos = zip(*results, strict=True)
-        info = np.concatenate(infos) if self._info_keys else ()
-        result = StepResult._make([_join_observations(successors), *map(np.concatenate, rest), info])
-        return result, _join_observations(seen)
+        results, to_act_on = zip(*self._ask("step", actions), strict=True)
+        joined = StepResult(
+            observed=_join_observations([each.observed for each in results]),
+            reward=np.concatenate([each.reward for each in results]),
+            terminated=np.concatenate([each.terminated for each in results]),
+            truncated=np.concatenate([each.truncated for each in results]),
+            valid=np.concatenate([each.valid for each in results]),
+        )
+        if self._info_keys:
+            joined = joined._replace(info=np.concatenate([each.info for each in results]))
+        return joined, _join_observations(to_act_on)
 
     def snapshot(self) -> list[Snapshot | None]:
         try:
@@ -86,17 +99,17 @@ class WorkerGroup:
         _stop(self._workers)
 
     def _start(self) -> list[Any]:
-        for share in self._shares:
+        """Starts the workers, and returns the observation space and the action space that each reports."""
+        variables = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", **os.environ}
+        variables["PYTHONPATH"] = os.pathsep.join(map(str, sys.path))
+        for index, share in enumerate(self._shares):
             ours, theirs = multiprocessing.Pipe()
             with theirs:
-                program = f"from {__name__} import serve; serve({theirs.fileno()}, {os.getpid()})"
-                environment = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", **os.environ}
-                environment["PYTHONPATH"] = os.pathsep.join(map(str, sys.path))
-                # A session of its own keeps Ctrl-C from the worker, so that the parent can finish and save.
-                process = subprocess.Popen(
-                    [sys.executable, "-c", program], pass_fds=[theirs.fileno()], env=environment, start_new_session=True
-                )
-            self._workers.append((process, ours))
+                descriptor = theirs.fileno()
+                program = f"from {__name__} import serve; serve({descriptor}, {os.getpid()})"
+                process = start_child([sys.executable, "-c", program], variables, pass_fds=[descriptor])
+            name = f"Worker process {index} (environments {share.start} to {share.stop - 1})"
+            self._workers.append(_Worker(process, ours, share, name))
             ours.send((self._make, self._registered, share, self._info_keys))
         return self._answers(max(self._timeout, _STARTUP_SECONDS))
 
@@ -108,44 +121,46 @@ class WorkerGroup:
         return self._ask(method, *arguments)
 
     def _ask(self, method: str, *arguments: Any) -> list[Any]:
+        """Calls a method of every worker's group, with its own environments' rows of the arguments."""
         if not self._workers:
             raise _WorkerGone("The worker processes have ended. Call learn again to start new episodes in new ones.")
-        for (_, connection), share in zip(self._workers, self._shares, strict=True):
-            own = [row_of(self.action_space, each, share) if method == "step" else each[share] for each in arguments]
+        for worker in self._workers:
+            if method == "step":
+                own = [row_of(self.action_space, actions, worker.share) for actions in arguments]
+            else:
+                own = [argument[worker.share] for argument in arguments]
             with contextlib.suppress(ConnectionError):  # A dead worker is reported below.
-                connection.send((method, own))
+                worker.connection.send((method, own))
         return self._answers(self._timeout)
 
     def _answers(self, timeout: float) -> list[Any]:
         try:
-            return [self._answer(index, timeout) for index in range(len(self._workers))]
+            return [_answer(worker, timeout) for worker in self._workers]
         except BaseException:
             self.close()  # The others' answers are out of step now. The next reset starts new workers.
             raise
 
-    def _answer(self, index: int, timeout: float) -> Any:
-        process, connection = self._workers[index]
-        share = self._shares[index]
-        name = f"Worker process {index} (environments {share.start} to {share.stop - 1})"
-        if not connection.poll(timeout):
-            process.kill()
-            raise TimeoutError(
-                f"{name} is stuck: no answer in {timeout:g} s. If it is just slow, raise worker_timeout."
-            )
-        try:
-            answer = connection.recv()
-        except (EOFError, ConnectionError):
-            code = process.wait()
-            raise _WorkerGone(f"{name} died with exit code {code}. Set num_workers=0 to see why.") from None
-        if isinstance(answer, Exception):
-            raise answer
-        return answer
+
+def _answer(worker: _Worker, timeout: float) -> Any:
+    if not worker.connection.poll(timeout):
+        worker.process.kill()
+        raise TimeoutError(
+            f"{worker.name} is stuck: no answer in {timeout:g} s. If it is just slow, raise worker_timeout."
+        )
+    try:
+        answer = worker.connection.recv()
+    except (EOFError, ConnectionError):
+        code = worker.process.wait()
+        raise _WorkerGone(f"{worker.name} died with exit code {code}. Set num_workers=0 to see why.") from None
+    if isinstance(answer, Exception):
+        raise answer
+    return answer
 
 
 def serve(descriptor: int, parent: int) -> None:
     """The life of a worker process."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Schedulers signal every process, but the parent still has to save.
-    threading.Thread(target=_exit_with, args=[parent], daemon=True).start()
+    end_with(parent)
     with Connection(descriptor) as connection, contextlib.suppress(EOFError, ConnectionError):
         make, registered, share, info_keys = connection.recv()
         try:
@@ -154,7 +169,8 @@ def serve(descriptor: int, parent: int) -> None:
             envs = make_copies(make, share.stop - share.start)
             group = EnvList(envs, owned=True, first=share.start, info_keys=info_keys)
         except Exception as error:
-            return connection.send(_portable(error))
+            connection.send(_portable(error))
+            return
         with contextlib.closing(group):
             answer: Any = (group.observations.space, group.action_space)
             while True:
@@ -168,14 +184,18 @@ def serve(descriptor: int, parent: int) -> None:
 
 def _registered() -> list[bytes]:
     """Each entry of Gymnasium's registry, with what it names in the user's script, which a worker does not run."""
+    script = sys.modules["__main__"]
     entries = []
     for spec in gymnasium.registry.values():
-        points = [spec.entry_point, *(each.entry_point for each in spec.additional_wrappers)]
-        names = [each.partition(":")[2] for each in points if isinstance(each, str) and each.startswith("__main__:")]
-        with contextlib.suppress(
-            Exception
-        ):  # An entry that cannot travel may well be one that the task has no use for.
-            entries.append(cloudpickle.dumps((spec, {name: getattr(sys.modules["__main__"], name) for name in names})))
+        entry_points = [spec.entry_point, *(wrapper.entry_point for wrapper in spec.additional_wrappers)]
+        # An entry that cannot travel may well be one that the task has no use for.
+        with contextlib.suppress(Exception):
+            named = {}
+            for entry_point in entry_points:
+                if isinstance(entry_point, str) and entry_point.startswith("__main__:"):
+                    name = entry_point.removeprefix("__main__:")
+                    named[name] = getattr(script, name)
+            entries.append(cloudpickle.dumps((spec, named)))
     return entries
 
 
@@ -187,12 +207,6 @@ def _register(entries: list[bytes]) -> None:
             gymnasium.registry[spec.id] = spec
 
 
-def _exit_with(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.5)
-    os._exit(1)
-
-
 def _portable(error: Exception) -> Exception:
     """`error` with its traceback as a note, in a form that the parent can receive."""
     trace = "".join(traceback.format_exception(error))
@@ -202,16 +216,13 @@ def _portable(error: Exception) -> Exception:
     return error
 
 
-def _stop(workers: list[tuple[subprocess.Popen[bytes], Connection]]) -> None:
-    for _, connection in workers:
-        connection.close()
+def _stop(workers: list[_Worker]) -> None:
+    """Ends the workers, and empties the list."""
+    processes = [worker.process for worker in workers]
     while workers:
-        process, _ = workers.pop()
-        try:
-            process.wait(timeout=3)
-        except subprocess.TimeoutExpired:
-            process.kill()
-            process.wait()
+        # The end of its pipe is what tells a worker to leave.
+        workers.pop().connection.close()
+    end_children(processes, _GRACE_SECONDS)
 
 
 def _join_observations(seen: Sequence[MaskedObservation]) -> MaskedObservation:
