@@ -89,7 +89,8 @@ def test_other_ways_to_jump_and_a_branch_that_is_undefined_past_its_end():
     problem = uncontrolled(field, 8, 2.0, terminal_cost=lambda x: tf.reduce_sum(x[:, 1:] * 2.0 ** np.arange(7), axis=1))
     result = gradient_of(problem, [level])(np.zeros([1, 8]))
     np.testing.assert_allclose(result.final_state[0], [2, *[1.3] * 6, 1.3 + 0.4 * 0.7**2.5], rtol=1e-4)
-    assert float(result.gradients[0]) == pytest.approx(-127 + 64 * 0.7**1.5, rel=1e-4)
+    # Each jump of 1 comes later, and the angle and the root also depend on the level between the jumps.
+    assert float(result.gradients[0]) == pytest.approx(-127 + 8 / np.pi + 64 * 0.7**1.5, rel=1e-4)
 
 
 def test_a_policy_that_switches_at_a_variable_and_a_kink_at_the_equilibrium():
@@ -139,3 +140,52 @@ def test_an_environment_and_an_evaluation_see_a_short_pulse():
     )
     for task in (problem, problem.as_env(600.0, action_bounds=(0, 3))):
         assert tfrl.evaluate(lambda x: [2.0], task, episodes=2).mean == pytest.approx(-20, rel=1e-4)
+
+
+def test_an_event_just_before_the_end_of_an_environments_step_acts():
+    """Row by row, its time is 0 to 3 roundings before the end of the first step."""
+    times = np.float32(1) - np.arange(4, dtype=np.float32) * np.spacing(np.float32(0.5))
+    problem = tfrl.ControlProblem(
+        lambda t, x, u: 0 * x,
+        lambda t, x, u: 0 * t,
+        lambda count, seed: tf.stack([np.resize(times, count), tf.zeros([count])], axis=1),
+        2.0,
+        1,
+        events=[Event(lambda t, x: x[:, 0] - t, lambda t, x: tf.add(x, [0, 1]))],
+        terminal_cost=lambda x: x[:, 1],
+    )
+    scores = tfrl.evaluate(lambda x: [0.0], problem.as_env(1.0, action_bounds=(-1, 1)), episodes=4)
+    np.testing.assert_array_equal(scores.returns, -1)
+
+
+def test_the_stiff_solver_passes_through_a_jump():
+    """x' = 1 + u below 1 and a quarter of that above. At u = 0, x(2) = 1.25 and its derivative by u is 0.5."""
+    u = number(0.0)
+    problem = uncontrolled(lambda t, x: [(1 + u) / choose(x[:, 0] < 1, 1, 4)], 1, 2.0, terminal_cost=lambda x: x[:, 0])
+    result = gradient_of(problem, [u], Quadrature(solver="bdf"))([[0.0]])
+    np.testing.assert_allclose([result.loss, *result.gradients], [1.25, 0.5], rtol=1e-3)
+
+
+@pytest.mark.slow
+def test_switches_at_one_instant_keep_their_own_gradients_beside_pieces_that_are_undefined():
+    """First two levels coincide, and one has a root on its near side. Then a level has a root on each side."""
+    levels = [number(0.7) for _ in range(3)]
+
+    def root(z):
+        return tf.where(z > 0, z, 1) ** 1.5
+
+    def field(t, x):
+        a, b = (x[:, 0] - level for level in levels[:2])
+        return [1, choose(a < 0, 0, 1), tf.where(b < 0, root(-b), 2)]
+
+    problem = uncontrolled(field, 3, 2.0, terminal_cost=lambda x: x[:, 1] + x[:, 2])
+    result = gradient_of(problem, levels[:2])(np.zeros([1, 3]))
+    np.testing.assert_allclose(result.gradients, [-1, 0.7**1.5 - 2], rtol=1e-4)
+
+    def both_sides(t, x):
+        z = x[:, 0] - levels[2]
+        return [1, tf.where(z < 0, root(-z), 3 + root(z))]
+
+    problem = uncontrolled(both_sides, 2, 2.0, terminal_cost=lambda x: x[:, 1])
+    result = gradient_of(problem, levels[2:])(np.zeros([1, 2]))
+    np.testing.assert_allclose(result.gradients, [0.7**1.5 - 3 - 1.3**1.5], rtol=1e-4)

@@ -47,6 +47,7 @@ JUMPING = {
     "behind another": (2, lambda t, a, b: tf.where(a > 0, a, gated(t, a, b))),
     "under a far bump": (1, lambda t, a, b: tf.where(a > LIMIT, tf.exp(-((a - 1e3) ** 2)), 0.0)),
     "at one entry of a table": (1, lambda t, a, b: tf.cast(tf.floor(t) == 500, a.dtype)),
+    "after very long arithmetic": (1, lambda t, a, b: tf.where(a > 0, sum([b] * 600), 0.0)),
     "half a turn": (1, lambda t, a, b: tf.sin(a % np.pi + 1)),
     "each entry": (6, lambda t, a, b: tf.cast(tf.stack([a, b])[..., None] > [1.0, 2, 3], a.dtype)),
 }

@@ -11,7 +11,7 @@ from tfrl.math.tensors import overwrite, select
 from tfrl.problems.ode.solution import epsilon, own
 
 #: (fractions of a step [samples, batch]) -> the margins there [samples, batch, surfaces].
-Margins = Callable[[Tensor], Tensor]
+MarginsAt = Callable[[Tensor], Tensor]
 
 # Uneven, so that no period of a margin looks like a constant.
 _INNER_FRACTIONS = [0.093, 0.226, 0.371, 0.494, 0.641, 0.763, 0.897]
@@ -62,10 +62,12 @@ def survey(margins: Tensor, blur: Tensor, touching: Tensor, shortest: Tensor) ->
     count = len(fractions)
     places = np.arange(count, dtype=np.int32)[:, None]
     values, lift = _lifted(margins, blur, touching)
-    first = tf.reduce_min(tf.where(tf.reduce_any(values < 0, axis=2), places, count), axis=0)
+    is_past = tf.reduce_any(values < 0, axis=2)
+    first = tf.reduce_min(tf.where(is_past, places, count), axis=0)
 
     widths = np.diff(fractions)[:, None, None]
     slopes = (margins[1:] - margins[:-1]) / widths
+    # A doubt is only worth a shorter step if the time can resolve one.
     dips = tf.reduce_any(_dips(values, slopes, widths, blur), axis=2) & (widths[1:-1, 0] > 16 * shortest)
     dip = tf.reduce_min(tf.where(dips, places[1:-2], count), axis=0)
     turns = tf.where(64 * shortest < 1, _turns(values, slopes, blur), 0)
@@ -76,12 +78,26 @@ def survey(margins: Tensor, blur: Tensor, touching: Tensor, shortest: Tensor) ->
     low = overwrite(swings, 0, tf.where(dipped, dip, tf.maximum(first - 1, 0)))
     high = tf.where(crossed, first, low)
     peak = tf.reduce_max(tf.where((places <= low)[..., None], margins, -np.inf), axis=0)
-    bracket = Bracket(tf.gather(fractions, low), tf.gather(fractions, high), own(values, low), own(values, high), peak)
-    dip_end = tf.where(dipped, tf.gather(fractions, tf.minimum(dip + 1, count - 1)), np.inf)
-    return Survey(crossed, bracket, lift, own(slopes, low) < 0, swings | dipped, dip_end, turns)
+    bracket = Bracket(
+        low=tf.gather(fractions, low),
+        high=tf.gather(fractions, high),
+        before=own(values, low),
+        after=own(values, high),
+        peak=peak,
+    )
+    after_dip = tf.gather(fractions, tf.minimum(dip + 1, count - 1))
+    return Survey(
+        crossed=crossed,
+        bracket=bracket,
+        lift=lift,
+        falling=own(slopes, low) < 0,
+        doubted=swings | dipped,
+        dip_end=tf.where(dipped, after_dip, np.inf),
+        turns=turns,
+    )
 
 
-def refine(margins: Margins, found: Survey, shortest: Tensor) -> Bracket:
+def refine(margins_at: MarginsAt, found: Survey, shortest: Tensor) -> Bracket:
     """Narrows a bracket to the rounding of the time, by secants around which it samples."""
     dtype = shortest.dtype
     narrowest = tf.maximum(shortest / 4, epsilon(dtype))
@@ -94,20 +110,28 @@ def refine(margins: Margins, found: Survey, shortest: Tensor) -> Bracket:
         width = old.high - old.low
         crossing = old.after < 0
         shares = old.before / (old.before - old.after)
-        guess = old.low + width * tf.reduce_min(tf.where(crossing & (shares < 1), shares, 1), axis=1)
+        earliest = tf.reduce_min(tf.where(crossing & (shares < 1), shares, 1), axis=1)
+        guess = old.low + width * earliest
+        # A secant misses by about the square of the width. The middle is there in case it misses by more.
         wide = width * width / 2
         close = narrowest / 2
         around = tf.stack([guess - wide, guess - close, guess + close, guess + wide, old.low + width / 2])
         # A margin that starts at zero may rise before it falls, and rounding decides its sign at the very start.
         from_zero = tf.reduce_any(crossing & (old.before <= 0), axis=1)
-        fractions = tf.clip_by_value(tf.where(from_zero, old.low + halves * width, around), old.low, old.high)
-        return (_narrowed(old, fractions, margins(fractions) + lift),)
+        proposed = tf.where(from_zero, old.low + halves * width, around)
+        fractions = tf.clip_by_value(proposed, old.low, old.high)
+        return (_narrowed(old, fractions, margins_at(fractions) + lift),)
 
     def is_wide(bracket: Bracket) -> Tensor:
         return tf.reduce_any(bracket.high - bracket.low > narrowest)
 
     rounds = np.finfo(dtype.as_numpy_dtype).nmant
-    return tf.while_loop(is_wide, narrow, (found.bracket,), maximum_iterations=rounds)[0]
+    (bracket,) = tf.while_loop(is_wide, narrow, (found.bracket,), maximum_iterations=rounds)
+
+    # Nor is the low end left on the surface, where a function such as `v / abs(v)` has no value.
+    is_on_surface = tf.reduce_any((bracket.after < 0) & (bracket.before <= tiny), axis=1)
+    earlier = tf.maximum(bracket.low - 8 * narrowest, found.bracket.low)
+    return bracket._replace(low=tf.where(is_on_surface, earlier, bracket.low))
 
 
 def _lifted(margins: Tensor, blur: Tensor, touching: Tensor) -> tuple[Tensor, Tensor]:

@@ -8,13 +8,14 @@ from tensorflow import Tensor
 from tfrl.problems.ode import adaptive
 from tfrl.problems.ode.diagnostics import Diagnostics, Pass
 from tfrl.problems.ode.euler import euler
-from tfrl.problems.ode.hybrid import Hybrid, Impact
+from tfrl.problems.ode.hybrid import Hybrid
 from tfrl.problems.ode.methods import Euler, Method, forward_accuracy
 from tfrl.problems.ode.smooth import Smooth
 from tfrl.problems.ode.solution import Solution
 from tfrl.problems.ode.steppers import STEPPERS
 from tfrl.problems.ode.switches.finding import SMOOTH_FORMS
 from tfrl.problems.ode.system import System
+from tfrl.problems.ode.watch import Impact
 
 _RECENT_STEPS = 64
 

@@ -81,8 +81,11 @@ def is_continuous(switch: Operation, traced: Traced, moving: Collection[str]) ->
     if any((each.shape.rank or 0) > _RANK for each in switch.inputs):
         return False
     proof = _Proof(switch, traced, moving)
-    root = proof.first_root()
-    return root is not None and proof.holds(root)
+    try:
+        root = proof.first_root()
+        return root is not None and proof.holds(root)
+    except RecursionError:  # Arithmetic too long to follow proves nothing, so the switch is located.
+        return False
 
 
 class _Proof:
@@ -141,7 +144,8 @@ class _Proof:
         self._values = {key(root.tensor): root.value + _NUDGES * nudge * root.size}
         self._known = {self._own}
         # Some draws have no crossing, such as a negative limit on an absolute value.
-        if not (_jumps(self._value(self._switch.outputs[0])).mean(axis=0) > 0.2).all():
+        share_crossing = _jumps(self._value(self._switch.outputs[0])).mean(axis=0)
+        if not (share_crossing > 0.2).all():
             return False
         jumping = {self._own}
         for op in self._traced.operations:
@@ -167,7 +171,9 @@ class _Proof:
         if (function := self._function(tensor.op)) is not None:
             return _padded(function(*map(self._value, tensor.op.inputs)))
         generator = np.random.default_rng(self._traced.key(tensor))
-        return _spread(generator.choice([-1, 1], _DRAWS) * 10 ** generator.uniform(-9, 6, _DRAWS))
+        signs = generator.choice([-1, 1], _DRAWS)
+        sizes = 10 ** generator.uniform(-9, 6, _DRAWS)
+        return _spread(signs * sizes)
 
     def _function(self, op: Operation) -> Callable[..., np.ndarray] | None:
         """What `op` computes, if it is to be followed."""
@@ -192,7 +198,9 @@ def _jumps(values: np.ndarray) -> np.ndarray:
     """[draws, ...]. Closer to the surface, what is continuous differs less: even a square root, by a sixth."""
     values = np.broadcast_to(values, [len(_NUDGES), *values.shape[1:]])
     rounding = 4 * np.finfo(float).eps * np.abs(values).max(axis=0)
-    return ~(np.ptp(values[1:-1], axis=0) <= np.ptp(values, axis=0) / 4 + rounding)
+    near = np.ptp(values[1:-1], axis=0)
+    far = np.ptp(values, axis=0)
+    return ~(near <= far / 4 + rounding)  # NaN counts as a jump.
 
 
 def _spread(draws: np.ndarray) -> np.ndarray:

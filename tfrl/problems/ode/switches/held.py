@@ -55,6 +55,7 @@ class Switches:
     Attributes:
         count: Of a row's modes.
         lines: For each of a row's gaps, where the user wrote its switch.
+        is_partial: Whether a piece may be undefined beyond its end.
     """
 
     def __init__(
@@ -71,7 +72,7 @@ class Switches:
         self._switches: list[_Switch] = []
         self._types: list[str] = []
         self._switching: list[Function] = []
-        self._is_partial = False
+        self.is_partial = False
         specs = tf.TensorSpec([_TELLING_BATCH], dtype), tf.TensorSpec([_TELLING_BATCH, size], dtype)
         tf.function(lambda t, x: self._find(instants, t, x), autograph=False).get_concrete_function(*specs)
         self.count = sum(each.entries for each in self._switches)
@@ -86,16 +87,23 @@ class Switches:
             return function(t, x)
         if tf.executing_eagerly():
             function(t, x)  # For a debugger to stop in.
-        if self._is_partial:
-            values = tf.nest.flatten(self._run(self._held, function, t, x, modes))
-            finite = [tf.reduce_all(tf.math.is_finite(tf.reshape(each, [t.shape[0], -1])), axis=1) for each in values]
-            modes = tf.where(tf.reduce_all(finite, axis=0)[:, None], modes, np.nan)
+        if self.is_partial:
+            modes = tf.where(self.is_defined(function, t, x, modes)[:, None], modes, np.nan)
         return self._seen_by_tapes(function, t, x, modes)
+
+    def is_defined(self, function: Function, t: Tensor, x: Tensor, modes: Tensor) -> Tensor:
+        """[batch]: whether one of the functions is finite with all these modes held."""
+        values = tf.nest.flatten(self._run(self._held, function, t, x, modes))
+        rows = tf.concat([tf.reshape(each, [t.shape[0], -1]) for each in values], axis=1)
+        return tf.reduce_all(tf.math.is_finite(rows), axis=1)
 
     def modes(self, t: Tensor, x: Tensor, held: Tensor | None = None) -> Tensor:
         """[batch, count]: `held`, with the present level in place of each NaN."""
-        free = tf.fill([t.shape[0], self.count], tf.constant(np.nan, self._dtype))
-        return self._run(self._held, "levels", t, x, free if held is None else held) if self.count else free
+        if held is None:
+            held = tf.fill([t.shape[0], self.count], tf.constant(np.nan, self._dtype))
+        if not self.count:
+            return held
+        return self._run(self._held, "levels", t, x, held)
 
     def gaps(self, t: Tensor, x: Tensor, modes: Tensor) -> Tensor:
         """[batch, gaps], with gradients."""
@@ -148,7 +156,7 @@ class Switches:
         finding.refuse_hidden_switches(traced, flow, originals)
         self._types = [op.type for op in flow.switches]
         self._switches = [_described(places, flow.switches, originals) for places in finding.surfaces(traced, flow)]
-        self._is_partial = finding.has_partial_functions(traced, flow)
+        self.is_partial = finding.has_partial_functions(traced, flow)
         held = {flow.switches[place].name for each in self._switches for place in each.places}
         for function, result in zip(self._functions, results, strict=True) if held else ():
             if any(op.name in held for op in Traced(tf.nest.flatten(result)).operations):
