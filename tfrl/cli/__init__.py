@@ -23,7 +23,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = parse(words)  # It imports the module of a user's own agent.
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: print(f"tfrl: {message}", file=sys.stderr)
-            return importlib.import_module(f"tfrl.cli.commands.{arguments.command}").run(arguments) or 0
+            command = importlib.import_module(f"tfrl.cli.commands.{arguments.command}")
+            return command.run(arguments) or 0
     except KeyboardInterrupt:
         print("tfrl: interrupted.", file=sys.stderr)
         return 130

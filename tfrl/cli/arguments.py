@@ -1,8 +1,9 @@
 """The command line's grammar."""
 
 import argparse
+import contextlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -15,6 +16,10 @@ from tfrl.extend.config import EnvConfig
 
 _TASK = "a name from `tfrl tasks`, a Gymnasium id, an OpenSpiel game, or module:factory"
 _SOURCE = "an export, a run folder or a checkpoint"
+_JSON_OF_PYTHON = {"True": "true", "False": "false", "None": "null"}
+
+#: A parser's `add_argument`, or a function that is called like it.
+_AddFlag = Callable[..., object]
 
 
 class _Parser(argparse.ArgumentParser):
@@ -25,8 +30,10 @@ class _Parser(argparse.ArgumentParser):
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         known, unknown = super().parse_known_args(args, namespace)
-        for flag in (each.partition("=")[0] for each in unknown if each.startswith("--")):
-            self.error(f"`{self.prog}` has no option {flag}. {suggestion(flag, self._option_string_actions)}")
+        for word in unknown:
+            if word.startswith("--"):
+                flag, _, _ = word.partition("=")
+                self.error(f"`{self.prog}` has no option {flag}. {suggestion(flag, self._option_string_actions)}")
         return known, unknown
 
     def _check_value(self, action: argparse.Action, value: Any) -> None:
@@ -52,7 +59,15 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         for name, purpose in purposes.items():
             _add_agent(_command(agents, name, purpose), find_agent(name), add_own)
 
-    evaluate = _command(commands, "evaluate", "play a policy and print its score, or compare several")
+    _add_evaluation(_command(commands, "evaluate", "play a policy and print its score, or compare several"))
+    _add_export(_command(commands, "export", "write a policy as a SavedModel, an ONNX file or a TFLite file"))
+    _add_plot(_command(commands, "plot", "draw learning curves, with the spread over seeds"))
+    _command(commands, "tasks", "list the tasks that are built in or have presets")
+    # A local cluster starts its workers with the same words.
+    return parser.parse_args(argv, argparse.Namespace(argv=list(argv)))
+
+
+def _add_evaluation(evaluate: argparse.ArgumentParser) -> None:
     evaluate.add_argument("sources", type=Path, nargs="+", metavar="source", help=f"{_SOURCE}, or a folder of seeds")
     evaluate.add_argument("task", help=_TASK)
     _add_task_args(evaluate.add_argument)
@@ -73,26 +88,24 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     )
     evaluate.add_argument("--csv", type=Path, metavar="FILE", help="write the comparison as CSV")
     evaluate.add_argument("--plot", type=Path, metavar="FILE", help="draw the comparison")
+    _add_stored_policy(evaluate)
 
-    export = _command(commands, "export", "write a policy as a SavedModel, an ONNX file or a TFLite file")
+
+def _add_export(export: argparse.ArgumentParser) -> None:
     export.add_argument("source", type=Path, help=_SOURCE)
     export.add_argument("target", type=Path, help="a folder, or a file that ends in .onnx or .tflite")
     export.add_argument("--task", help="module:factory, if a checkpoint asks for its control problem")
-    for each in (evaluate, export):
-        _add_acting(each)
-        each.add_argument("--network", help="module:function, if a checkpoint asks for its layer")
+    _add_stored_policy(export)
 
-    plot = _command(commands, "plot", "draw learning curves, with the spread over seeds")
+
+def _add_plot(plot: argparse.ArgumentParser) -> None:
     plot.add_argument("runs", type=Path, nargs="+", metavar="run", help="a run folder, or a folder of them")
     plot.add_argument("--metric", help="such as info/is_success (default: episode_return, exploitability or cost)")
     plot.add_argument("--output", type=Path, default=Path("curves.png"), help="default: curves.png")
     plot.add_argument("--csv", type=Path, metavar="FILE", help="also write the curves as CSV")
 
-    _command(commands, "tasks", "list the tasks that are built in or have presets")
-    return parser.parse_args(argv, argparse.Namespace(argv=list(argv)))
 
-
-def _command(commands: Any, name: str, purpose: str) -> argparse.ArgumentParser:
+def _command(commands: argparse._SubParsersAction, name: str, purpose: str) -> argparse.ArgumentParser:
     parser = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
     parser.add_argument("--traceback", action="store_true", help="show where an error came from")
     return parser
@@ -102,25 +115,27 @@ def _add_scoring(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--episodes", type=int, help="how many make the score (default: 20, or 2000 hands of a game)")
 
 
-def _add_acting(parser: argparse.ArgumentParser) -> None:
+def _add_stored_policy(parser: argparse.ArgumentParser) -> None:
     add = parser.add_mutually_exclusive_group().add_argument
     greedy = "take the most likely action (default: the policy's own way)"
     add("--deterministic", action="store_const", const=True, help=greedy)
     add("--stochastic", action="store_const", const=False, dest="deterministic", help="draw each action")
+    parser.add_argument("--network", help="module:function, if a checkpoint asks for its layer")
 
 
-def _add_task_args(add: Any) -> None:
+def _add_task_args(add: _AddFlag) -> None:
     text = "arguments of the task's factory or of gymnasium.make. A value is JSON if it can be, and else text"
     add("--task-args", "--task-arg", type=_pair, nargs="+", action="extend", default=[], metavar="NAME=X", help=text)
 
 
-def _add_agent(parser: argparse.ArgumentParser, entry: AgentEntry, add_own: Any) -> None:
+def _add_agent(parser: argparse.ArgumentParser, entry: AgentEntry, add_own: Callable[[_AddFlag], None]) -> None:
     hints = annotations(entry.config)
 
     def add(flag: str, *others: str, **options: Any) -> None:
         if flag[2:].replace("-", "_") not in hints:  # A setting of a user's own agent keeps its flag.
             parser.add_argument(flag, *others, **options)
 
+    # One plan serves both commands, so each has the other's options too, unset.
     unset = dict.fromkeys(["seeds", "jobs", "init_from", "eval_every", "stop_at", "storage"])
     parser.set_defaults(entry=entry, compiled=False, task_args=[], trials=30, check_seeds=5, **unset)
     parser.add_argument("task", help=_TASK)
@@ -134,15 +149,22 @@ def _add_agent(parser: argparse.ArgumentParser, entry: AgentEntry, add_own: Any)
     if issubclass(entry.config, EnvConfig):
         parser.add_argument("--compiled", action="store_true", help="train on the compiled twin of a Gymnasium task")
     _add_scoring(parser)
+    _add_settings(parser, entry)
+
+
+def _add_settings(parser: argparse.ArgumentParser, entry: AgentEntry) -> None:
+    """Adds a flag for each field of the agent's config."""
     settings = parser.add_argument_group("settings", "Flags override --config, then the run's own, then the preset.")
     defaults = entry.config().to_dict()
     meaning = meanings(entry.config)
-    for name, annotation in hints.items():
-        text = f"{meaning.get(name, '')} [{describe(annotation)}; default: {defaults[name]}]".replace("%", "%%")
-        settings.add_argument(f"--{name.replace('_', '-')}", dest=f"setting_{name}", nargs="*", metavar="X", help=text)
+    for name, annotation in annotations(entry.config).items():
+        flag = "--" + name.replace("_", "-")
+        text = f"{meaning.get(name, '')} [{describe(annotation)}; default: {defaults[name]}]"
+        escaped = text.replace("%", "%%")  # argparse formats each help text.
+        settings.add_argument(flag, dest=f"setting_{name}", nargs="*", metavar="X", help=escaped)
 
 
-def _add_training(add: Any) -> None:
+def _add_training(add: _AddFlag) -> None:
     add("--run-dir", type=Path, help="default: runs/AGENT-TASK-seedSEED. A run in it is resumed")
     add("--seeds", type=int, nargs="+", metavar="SEED", help="train these side by side, in runs/AGENT-TASK/seedSEED")
     add("--eval-every", type=_count, metavar="STEPS", help="evaluate so often, and keep the best policy in RUN/best")
@@ -152,7 +174,7 @@ def _add_training(add: Any) -> None:
     add("--local-cluster", type=_count, metavar="N", help="train in N workers on 127.0.0.1")
 
 
-def _add_tuning(add: Any) -> None:
+def _add_tuning(add: _AddFlag) -> None:
     add("--run-dir", type=Path, help="default: runs/AGENT-TASK-tuning. A study in it is resumed")
     add("--trials", type=_count, metavar="N", help="the total to run (default: 30)")
     add("--check-seeds", type=_count, metavar="N", help="fresh seeds that measure the best settings (default: 5)")
@@ -163,13 +185,12 @@ def _pair(text: str) -> tuple[str, Any]:
     name, equals, value = text.partition("=")
     if not (equals and name.isidentifier()):
         raise argparse.ArgumentTypeError(f"expected NAME=VALUE, such as capacity=20, not {text!r}")
-    try:
-        return name, json.loads({"True": "true", "False": "false", "None": "null"}.get(value, value))
-    except ValueError:
-        try:
-            return name, float(value) if value.lstrip("+-").startswith(".") else value
-        except ValueError:
-            return name, value
+    with contextlib.suppress(ValueError):
+        return name, json.loads(_JSON_OF_PYTHON.get(value, value))
+    if value.lstrip("+-").startswith("."):  # JSON has no number like .5
+        with contextlib.suppress(ValueError):
+            return name, float(value)
+    return name, value
 
 
 def _count(text: str) -> int:

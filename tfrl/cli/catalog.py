@@ -5,7 +5,7 @@ import inspect
 import re
 import sys
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import tfrl
 from tfrl.cli.processes.xla_cache import follow_variables
@@ -13,6 +13,9 @@ from tfrl.core import references
 from tfrl.core.errors import suggestion
 from tfrl.core.references import is_reference
 from tfrl.extend.config import Config, EnvConfig, GameConfig, ProblemConfig
+
+if TYPE_CHECKING:
+    from tfrl.policies.policy import Policy
 
 #: What each of tfrl's own agents is for. Its class and its config are attributes of `tfrl`.
 AGENTS = {
@@ -69,39 +72,67 @@ def find_task(
     if compiled:
         if name not in COMPILED_TWINS:
             raise ValueError(f"{name!r} has no compiled twin. {suggestion(name, COMPILED_TWINS)}")
-        return _bound(getattr(tfrl.envs, name.partition("-")[0]), arguments, f"The compiled {name}")()
+        class_name, _, _ = name.partition("-")
+        factory = _bound(getattr(tfrl.envs, class_name), arguments, f"The compiled {name}")
+        return factory()
     _look_here()
-    if (found := references.named_task(name)) is not name:
+    found = references.named_task(name)
+    if found is not name:
         follow_variables()  # The user's module may have set XLA's flags.
-        factory = _bound(found, arguments, name)
-        if not callable(factory) or issubclass(kind, EnvConfig):
-            return factory
-        made = factory()
-        return factory if hasattr(made, "possible_agents") else made  # Each hand needs its own PettingZoo environment.
+        return _own_task(kind, _bound(found, arguments, name))
     if issubclass(kind, GameConfig):
-        from tfrl.games.registry import named_game
-
-        parameters = ",".join(f"{key}={value}" for key, value in arguments.items())
-        return named_game(f"{name}({parameters})" if parameters else name)
+        return _game(name, arguments)
     if issubclass(kind, ProblemConfig):
-        from tfrl.problems.registry import PROBLEMS
+        return _problem(name, arguments)
+    return _gymnasium_task(name, {**(for_gymnasium or {}), **arguments})
 
-        if name not in PROBLEMS:
-            raise ValueError(f"There is no built-in problem {name!r}. {suggestion(name, PROBLEMS)}")
-        return _bound(PROBLEMS[name], arguments, name)()
+
+def _own_task(kind: type[Config], factory: object) -> object:
+    """The user's factory for an agent that makes copies of its task, and else what the factory makes."""
+    if not callable(factory) or issubclass(kind, EnvConfig):
+        return factory
+    made = factory()
+    if hasattr(made, "possible_agents"):  # Each hand needs its own PettingZoo environment.
+        return factory
+    return made
+
+
+def _game(name: str, arguments: Mapping[str, object]) -> object:
+    from tfrl.games.registry import named_game
+
+    if not arguments:
+        return named_game(name)
+    parameters = ",".join(f"{key}={value}" for key, value in arguments.items())
+    return named_game(f"{name}({parameters})")
+
+
+def _problem(name: str, arguments: Mapping[str, object]) -> object:
+    from tfrl.problems.registry import PROBLEMS
+
+    if name not in PROBLEMS:
+        raise ValueError(f"There is no built-in problem {name!r}. {suggestion(name, PROBLEMS)}")
+    factory = _bound(PROBLEMS[name], arguments, name)
+    return factory()
+
+
+def _gymnasium_task(name: str, arguments: Mapping[str, object]) -> object:
     from tfrl.envs.tasks import make_by_id
 
-    arguments = {**(for_gymnasium or {}), **arguments}
-    return functools.partial(make_by_id, name, **arguments) if arguments else name
+    if not arguments:
+        return name
+    return functools.partial(make_by_id, name, **arguments)
 
 
-def task_kind(policy: Any, name: str) -> type[Config]:
+def task_kind(policy: "Policy", name: str) -> type[Config]:
     """The config base of the agents that take the kind of task that `policy` is to play under this name."""
     interface = policy.interface
     if interface.players:
         return GameConfig
     is_gymnasium_id = re.search(r"-v\d+$", name)
-    return EnvConfig if interface.stochastic or interface.actions.discrete or is_gymnasium_id else ProblemConfig
+    # A control problem takes only a policy that is deterministic and continuous.
+    if interface.stochastic or interface.actions.discrete or is_gymnasium_id:
+        return EnvConfig
+    return ProblemConfig
 
 
 def resolve(reference: str) -> Any:

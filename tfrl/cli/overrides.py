@@ -1,24 +1,26 @@
-"""A run's settings from its preset, its folder, a file and flags."""
+"""The plan of a run: its settings, from its preset, its folder, a file and flags."""
 
 import argparse
 import dataclasses
 import json
+import math
 import re
 import warnings
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfrl.cli.catalog import find_task
+from tfrl.cli.loose_values import from_file, from_words, whole
 from tfrl.cli.scores import episode_count
 from tfrl.cli.settings_files import read_file, recorded_task_args, run_record
 from tfrl.core.errors import suggestion
 from tfrl.core.settings import Count, Natural, annotations, checked, completed
 from tfrl.extend.config import Config, GameConfig, presets
 
-_WORDS = {"true": True, "yes": True, "false": False, "no": False, "none": None}
 #: What a file or a flag may give each command besides the config, unless that has a field of the same name.
 _OPTIONS = {"train": ("task_args", "eval_every", "stop_at"), "tune": ("task_args", "search")}
+#: How many evaluations a run with --stop-at makes, unless it is told.
 _EVALUATIONS = 20
 _LONGEST_NAME = 120
 
@@ -42,7 +44,7 @@ class Plan:
     task_args: dict[str, Any]
     eval_every: int | None
     stop_at: float | None
-    search: Any
+    search: object  # the [search] table, as the file has it. `SearchSpace` checks it.
 
     @property
     def returns_score(self) -> bool:
@@ -60,9 +62,24 @@ class Plan:
 
     def record(self) -> dict[str, Any]:
         """What the run keeps besides its config, as JSON data."""
-        given = {"task_args": self.task_args, "eval_every": self.eval_every, "init_from": self.init_from}
-        kept = {name: str(each) if isinstance(each, Path) else each for name, each in given.items() if each}
-        return {"task_name": self.task, **kept}
+        record: dict[str, Any] = {"task_name": self.task}
+        if self.task_args:
+            record["task_args"] = self.task_args
+        if self.eval_every:
+            record["eval_every"] = self.eval_every
+        if self.init_from:
+            record["init_from"] = str(self.init_from)
+        return record
+
+
+class _Start(NamedTuple):
+    """What a plan takes over from a run that it resumes, joins or fine-tunes."""
+
+    source: Path | None
+    settings: dict[str, Any]
+    options: dict[str, Any]  # the user's, completed by those of the source
+    init_from: Path | None
+    origin: str  # the source, in words
 
 
 def make_plan(arguments: argparse.Namespace, one_of_seeds: int | None = None) -> Plan:
@@ -70,49 +87,42 @@ def make_plan(arguments: argparse.Namespace, one_of_seeds: int | None = None) ->
     config = arguments.entry.config
     agent = arguments.entry.name.lower()
     tables = presets(config)
-    preset = arguments.preset or (arguments.task if arguments.task in tables else "none")
-    if preset not in (*tables, "none"):
-        raise ValueError(f"{agent} has no preset {preset!r}. {suggestion(preset, [*tables, 'none'])}")
+    preset = _preset_name(arguments)
     typed, options = _typed(arguments)
     if one_of_seeds is not None:
         typed["seed"] = one_of_seeds
     values = {"steps": config.default_steps, "seed": 0} | tables.get(preset, {})
-    origin = f"the preset {preset}" if preset in tables else "default settings"
-    seed = checked("seed", _whole((values | typed)["seed"]), Natural)
-    run_dir = _folder(arguments, options["task_args"], seed, one_of_seeds is not None)
-    init_from = arguments.init_from and arguments.init_from.resolve()
+
+    # The folder comes first, since a run in it has a say in all else.
+    asked_seed = checked("seed", whole(typed.get("seed", values["seed"])), Natural)
+    run_dir = _folder(arguments, options["task_args"], asked_seed, among_seeds=one_of_seeds is not None)
     resumes = _has_trained(run_dir)
-    # A new seed joins those in its folder, and is trained as they were.
-    joined = [] if resumes or one_of_seeds is None else sorted(filter(_has_trained, run_dir.parent.glob("seed*")))
-    model = run_dir if resumes else next(iter(joined), None)
-    own = None
-    if model:
-        record = run_record(model)
-        own = read_file(model / "settings.json", agent)
-        origin = "the run's own settings" if resumes else f"the settings of {model}"
-        _require_same_run(model, record, options["task_args"], init_from)
-        init_from = record.get("init_from") and Path(record["init_from"])
-        recorded = {name: own.pop(name) for name in _OPTIONS["train"] if name in record}
-        options = recorded | options | {"task_args": record.get("task_args", {})}
-    elif init_from:
-        own = _settings_of(init_from, agent)
-        origin = f"the weights and settings of {arguments.init_from}"
-        options["task_args"] = recorded_task_args(init_from, arguments.task) | options["task_args"]
-    if own is not None:
-        own = completed(config, own)
-        tuned = (config.preset(preset) if preset in tables else config()).to_dict()
-        unused = [name for name, value in tuned.items() if name not in typed and own[name] != value]
-        if arguments.preset and unused:
-            holder = model or init_from
-            warnings.warn(f"{holder} keeps its own {', '.join(unused)}, in place of the preset's.", stacklevel=2)
-        values |= own
-    values |= typed
-    steps, seed = (checked(name, _whole(values.pop(name)), Natural) for name in ("steps", "seed"))
-    stop_at = checked("stop_at", options.get("stop_at"), float | None)
-    every = options.get("eval_every", None if stop_at is None else -(-steps // _EVALUATIONS))
-    if isinstance(search := options.get("search"), dict) and (both := search.keys() & typed.keys()):
-        raise ValueError(f"{both.pop()} has a value and is in [search] too. Leave out one of them.")
-    usual = {name: each for name, each in config.search_space.items() if name not in typed}
+    joined = []
+    if one_of_seeds is not None and not resumes:
+        joined = sorted(filter(_has_trained, run_dir.parent.glob("seed*")))
+
+    if resumes:
+        start = _start_as_run(run_dir, arguments, options, "the run's own settings")
+    elif joined:
+        # A new seed is trained as those in its folder were.
+        start = _start_as_run(joined[0], arguments, options, f"the settings of {joined[0]}")
+    elif arguments.init_from:
+        start = _start_from_weights(arguments, options)
+    elif preset in tables:
+        start = _Start(None, {}, options, None, f"the preset {preset}")
+    else:
+        start = _Start(None, {}, options, None, "default settings")
+    if start.source and arguments.preset:
+        _warn_of_unused_preset(config, preset, start, typed)
+
+    values |= start.settings | typed
+    steps = checked("steps", whole(values.pop("steps")), Natural)
+    seed = checked("seed", whole(values.pop("seed")), Natural)
+    stop_at = checked("stop_at", start.options.get("stop_at"), float | None)
+    eval_every = start.options.get("eval_every")
+    if stop_at is not None and "eval_every" not in start.options:
+        eval_every = math.ceil(steps / _EVALUATIONS)
+    search = _search_table(config, start.options, typed)
     chosen = set(typed)
     if arguments.preset:
         chosen.update(tables.get(preset, {}), tables.get(arguments.task, {}))
@@ -127,52 +137,148 @@ def make_plan(arguments: argparse.Namespace, one_of_seeds: int | None = None) ->
         episodes=episode_count(arguments.episodes, config),
         run_dir=run_dir,
         resumes=resumes,
-        origin=origin,
-        init_from=init_from,
-        task_args=options["task_args"],
-        eval_every=checked("eval_every", _whole(every), Count | None),
+        origin=start.origin,
+        init_from=start.init_from,
+        task_args=start.options["task_args"],
+        eval_every=checked("eval_every", whole(eval_every), Count | None),
         stop_at=stop_at,
-        search=options.get("search", usual),
+        search=search,
     )
     for other in joined:
         _require_like(plan, other, agent)
     return plan
 
 
+def _preset_name(arguments: argparse.Namespace) -> str:
+    """The preset that --preset names, or else the task's, or else "none"."""
+    known = [*presets(arguments.entry.config), "none"]
+    if arguments.preset:
+        if arguments.preset not in known:
+            agent = arguments.entry.name.lower()
+            raise ValueError(f"{agent} has no preset {arguments.preset!r}. {suggestion(arguments.preset, known)}")
+        return arguments.preset
+    if arguments.task in known:
+        return arguments.task
+    return "none"
+
+
+def _start_as_run(run: Path, arguments: argparse.Namespace, options: dict[str, Any], origin: str) -> _Start:
+    record = run_record(run)
+    settings = read_file(run / "settings.json", arguments.entry.name.lower())
+    asked_init_from = arguments.init_from and arguments.init_from.resolve()
+    _require_same_run(run, record, options["task_args"], asked_init_from)
+    init_from = None
+    if record.get("init_from"):
+        init_from = Path(record["init_from"])
+    recorded = {name: settings.pop(name) for name in _OPTIONS["train"] if name in record}
+    options = recorded | options
+    # The user may repeat some of the task's arguments, but the run has them all.
+    options["task_args"] = record.get("task_args", {})
+    return _Start(run, completed(arguments.entry.config, settings), options, init_from, origin)
+
+
+def _start_from_weights(arguments: argparse.Namespace, options: dict[str, Any]) -> _Start:
+    source = arguments.init_from.resolve()
+    settings = _settings_of(source, arguments.entry.name.lower())
+    task_args = recorded_task_args(source, arguments.task) | options["task_args"]
+    return _Start(
+        source=source,
+        settings=completed(arguments.entry.config, settings),
+        options=options | {"task_args": task_args},
+        init_from=source,
+        origin=f"the weights and settings of {arguments.init_from}",
+    )
+
+
+def _warn_of_unused_preset(config: type[Config], preset: str, start: _Start, typed: dict[str, Any]) -> None:
+    asked = config()
+    if preset in presets(config):
+        asked = config.preset(preset)
+    unused = []
+    for name, value in asked.to_dict().items():
+        if name not in typed and start.settings[name] != value:
+            unused.append(name)
+    if unused:
+        warnings.warn(f"{start.source} keeps its own {', '.join(unused)}, in place of the preset's.", stacklevel=3)
+
+
+def _search_table(config: type[Config], options: dict[str, Any], typed: dict[str, Any]) -> object:
+    """The user's [search] table, or else the agent's own without the settings that the user has fixed."""
+    if "search" not in options:
+        return {name: entry for name, entry in config.search_space.items() if name not in typed}
+    search = options["search"]
+    if isinstance(search, dict):
+        for name in search.keys() & typed.keys():
+            raise ValueError(f"{name} has a value and is in [search] too. Leave out one of them.")
+    return search
+
+
 def _typed(arguments: argparse.Namespace) -> tuple[dict[str, Any], dict[str, Any]]:
     """The settings and the command's other options, from the file and then the flags."""
     hints = annotations(arguments.entry.config)
-    typed = read_file(arguments.config, arguments.entry.name.lower()) if arguments.config else {}
-    typed |= {name: given for name in ("steps", "seed") if (given := getattr(arguments, name)) is not None}
+    typed = {}
+    if arguments.config:
+        typed = read_file(arguments.config, arguments.entry.name.lower())
+    typed |= _given_flags(arguments, "steps", "seed")
     for name, annotation in hints.items():
-        if (words := getattr(arguments, f"setting_{name}")) is not None:
-            typed[name] = _from_words(name, words, annotation)
+        words = getattr(arguments, f"setting_{name}")
+        if words is not None:
+            typed[name] = from_words(name, words, annotation)
         elif name in typed:
-            typed[name] = _first_valid(name, [typed[name], _whole(typed[name])], annotation)
-    options = {name: typed.pop(name) for name in _OPTIONS[arguments.command] if name in typed.keys() - hints.keys()}
+            typed[name] = from_file(name, typed[name], annotation)
+
+    options = {}
+    for name in _OPTIONS[arguments.command]:
+        if name in typed and name not in hints:
+            options[name] = typed.pop(name)
     for command, names in _OPTIONS.items():
-        for name in typed.keys() & names - hints.keys():
-            raise ValueError(f"{name} in {arguments.config} is for `tfrl {command}`. Leave it out.")
-    options |= {name: given for name in ("eval_every", "stop_at") if (given := getattr(arguments, name)) is not None}
+        for name in names:
+            if name in typed and name not in hints:
+                raise ValueError(f"{name} in {arguments.config} is for `tfrl {command}`. Leave it out.")
+    options |= _given_flags(arguments, "eval_every", "stop_at")
     try:
-        options["task_args"] = json.loads(json.dumps({**options.get("task_args", {}), **dict(arguments.task_args)}))
+        task_args = {**options.get("task_args", {}), **dict(arguments.task_args)}
+        # As the run will store them, so that they compare equal when it is resumed.
+        options["task_args"] = json.loads(json.dumps(task_args))
     except TypeError:
         raise ValueError("task_args must be a table of numbers, text, lists and tables. Put dates in quotes.") from None
     return typed, options
 
 
-def _folder(arguments: argparse.Namespace, task_args: dict[str, Any], seed: int, among_seeds: bool) -> Path:
-    words = [arguments.entry.name.lower(), arguments.task, *(f"{name}={task_args[name]}" for name in sorted(task_args))]
-    name = re.sub(r"[^\w.=-]+" if task_args else r"[^\w.-]+", "_", "-".join(words))
-    if task_args and len(name) > _LONGEST_NAME:
-        name = f"{name[:_LONGEST_NAME]}-{zlib.crc32(name.encode()):08x}"
-    name += "-compiled" * arguments.compiled + "-finetuned" * bool(arguments.init_from)
+def _given_flags(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
+    flags = vars(arguments)
+    return {name: flags[name] for name in names if flags[name] is not None}
+
+
+def _folder(arguments: argparse.Namespace, task_args: dict[str, Any], seed: int, *, among_seeds: bool) -> Path:
+    """The folder of the run, or of the study."""
+    name = _experiment_name(arguments, task_args)
     if among_seeds:
         folder = arguments.run_dir or Path("runs", name)
         if (folder / "settings.json").exists():
             raise ValueError(f"{folder} holds one run. Give --seeds another --run-dir.")
         return folder / f"seed{seed}"
-    return arguments.run_dir or Path("runs", f"{name}-tuning" if arguments.command == "tune" else f"{name}-seed{seed}")
+    if arguments.run_dir:
+        return arguments.run_dir
+    if arguments.command == "tune":
+        return Path("runs", f"{name}-tuning")
+    return Path("runs", f"{name}-seed{seed}")
+
+
+def _experiment_name(arguments: argparse.Namespace, task_args: dict[str, Any]) -> str:
+    """A name for a folder. The same command finds its run again by it, so its form must not change."""
+    words = [arguments.entry.name.lower(), arguments.task]
+    words += [f"{key}={task_args[key]}" for key in sorted(task_args)]
+    unsafe = r"[^\w.=-]+" if task_args else r"[^\w.-]+"
+    name = re.sub(unsafe, "_", "-".join(words))
+    if task_args and len(name) > _LONGEST_NAME:
+        checksum = zlib.crc32(name.encode())
+        name = f"{name[:_LONGEST_NAME]}-{checksum:08x}"
+    if arguments.compiled:
+        name += "-compiled"
+    if arguments.init_from:
+        name += "-finetuned"
+    return name
 
 
 def _has_trained(folder: Path) -> bool:
@@ -210,40 +316,3 @@ def _settings_of(source: Path, agent: str) -> dict[str, Any]:
     if manifest["agent"].lower() != agent:
         raise ValueError(f"{source} was trained by {manifest['agent']}, not by {agent}. Fine-tune it with that agent.")
     return manifest["config"]
-
-
-def _from_words(name: str, words: list[str], annotation: Any) -> Any:
-    """A flag's value: `64 64`, `64,64` and `[64, 64]` are all lists, and a bare flag is True or an empty list."""
-    text = " ".join(words).strip()
-    parts = [text] if text.startswith(("[", "{")) else text.replace(",", " ").split()
-    values = [_from_word(part) for part in parts]
-    candidates = [*values, values] if len(values) == 1 else [values] if values else [True, []]
-    return _first_valid(name, candidates, annotation)
-
-
-def _first_valid(name: str, candidates: list[Any], annotation: Any) -> Any:
-    errors = []
-    for candidate in candidates:
-        try:
-            return checked(name, candidate, annotation)
-        except (TypeError, ValueError) as error:
-            errors.append(error)
-    raise errors[0]
-
-
-def _from_word(word: str) -> Any:
-    for read in (int, lambda text: _whole(float(text)), json.loads):
-        try:
-            return read(word)
-        except ValueError:
-            continue
-    return _WORDS.get(word.lower(), word)
-
-
-def _whole(value: Any) -> Any:
-    """1e6 as an integer, in lists and tables too."""
-    if isinstance(value, list):
-        return [_whole(each) for each in value]
-    if isinstance(value, dict):
-        return {name: _whole(each) for name, each in value.items()}
-    return int(value) if isinstance(value, float) and value.is_integer() else value

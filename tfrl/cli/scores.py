@@ -14,15 +14,24 @@ from tfrl.extend.config import Config, GameConfig
 
 if TYPE_CHECKING:
     from tfrl.extend.evaluation import Evaluation
+    from tfrl.policies.policy import Policy
+
+_EPISODES = 20
+#: A hand is short, and mostly luck.
+_HANDS = 2000
 
 
 def episode_count(given: int | None, kind: type[Config]) -> int:
     """The checked value of --episodes."""
-    return (2000 if issubclass(kind, GameConfig) else 20) if given is None else checked("--episodes", given, Count)
+    if given is not None:
+        return checked("--episodes", given, Count)
+    if issubclass(kind, GameConfig):
+        return _HANDS
+    return _EPISODES
 
 
 def measure(
-    policy: Any,
+    policy: "Policy",
     task: Any,
     episodes: int,
     seed: int,
@@ -32,8 +41,10 @@ def measure(
     deterministic: bool | None = None,
 ) -> dict[str, float]:
     """A policy's figures by name. The first is its score: the exploitability if that is known, and else the return."""
-    if opponent is None and not info_keys and (exact := _exploitability(policy, task, deterministic)) is not None:
-        return {"exploitability": exact}
+    if opponent is None and not info_keys:
+        exact = _exploitability(policy, task, deterministic)
+        if exact is not None:
+            return {"exploitability": exact}
     result = tfrl.evaluate(
         policy, task, episodes=episodes, seed=seed, opponent=opponent, info_keys=info_keys, deterministic=deterministic
     )
@@ -42,7 +53,7 @@ def measure(
         # In a mean, the room to spare in some episodes would hide the violations in others.
         measures["worst violation"] = float(result.violation.max())
     for name, values in _info_values(result).items():
-        measures[name] = statistics.fmean(values or [math.nan])
+        measures[name] = _mean(values)
     return measures
 
 
@@ -52,7 +63,7 @@ def in_words(measures: dict[str, float]) -> str:
 
 
 def print_score(
-    policy: Any,
+    policy: "Policy",
     task: Any,
     episodes: int,
     *,
@@ -66,8 +77,11 @@ def print_score(
         policy, task, episodes=episodes, seed=seed, opponent=opponent, info_keys=info_keys, deterministic=deterministic
     )
     if not policy.interface.players:
-        is_greedy = policy.deterministic if deterministic is None else deterministic
-        way = ", with drawn actions" if policy.interface.stochastic and not is_greedy else ""
+        if deterministic is None:
+            deterministic = policy.deterministic
+        way = ""
+        if policy.interface.stochastic and not deterministic:
+            way = ", with drawn actions"
         print(f"Score:  {result.mean:.5g} (standard deviation {result.std:.3g} over {episodes} episodes{way})")
         _print_measures(result)
         return
@@ -84,7 +98,13 @@ def _print_measures(result: "Evaluation") -> None:
         broken = f"above 0 in {np.count_nonzero(violation > 0)} of {len(violation)} episodes"
         print(f"Violation: {violation.max():.5g} at worst ({broken})")
     for name, values in _info_values(result).items():
-        print(f"{name}: {statistics.fmean(values or [math.nan]):.5g} (mean over {len(values)} episodes)")
+        print(f"{name}: {_mean(values):.5g} (mean over {len(values)} episodes)")
+
+
+def _mean(values: list[float]) -> float:
+    if not values:
+        return math.nan
+    return statistics.fmean(values)
 
 
 def _info_values(result: "Evaluation") -> dict[str, list[float]]:
@@ -96,7 +116,7 @@ def _info_values(result: "Evaluation") -> dict[str, list[float]]:
     return {name: values[~np.isnan(values)].tolist() for name, values in arrays.items()}
 
 
-def _exploitability(policy: Any, task: Any, deterministic: bool | None) -> float | None:
+def _exploitability(policy: "Policy", task: Any, deterministic: bool | None) -> float | None:
     """It is worked out from the policy's probabilities, so it says nothing of greedy play."""
     if policy.interface.players and not deterministic:
         with contextlib.suppress(ValueError, TypeError):  # The game is too large, or cannot be enumerated.

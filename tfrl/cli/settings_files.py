@@ -15,10 +15,15 @@ _RECORDED = ("task_args", "eval_every")
 def read_file(path: Path, agent: str) -> dict[str, Any]:
     """The settings in a TOML or JSON file. Of a run's own settings file, they are those that made the run."""
     values = _parsed(path)
-    if values.get("format") != "run":
-        if isinstance(search := values.get("search"), dict):
-            values["search"] = {_plain_name(name): _choices(each) for name, each in search.items()}
-        return {name: _replaced(name, each, "none", None) for name, each in values.items()}
+    if values.get("format") == "run":
+        return _settings_of_run(values, path, agent)
+    search = values.get("search")
+    if isinstance(search, dict):
+        values["search"] = {_plain_name(name): _search_entry(entry) for name, entry in search.items()}
+    return _replaced(values, old="none", new=None)
+
+
+def _settings_of_run(values: dict[str, Any], path: Path, agent: str) -> dict[str, Any]:
     if values.get("version") != 1 or not isinstance(values.get("config"), dict):
         raise ValueError(f"{path} is damaged, or comes from a newer tfrl. Upgrade tfrl, or copy out its config.")
     if str(values.get("agent")).lower() != agent:
@@ -27,10 +32,13 @@ def read_file(path: Path, agent: str) -> dict[str, Any]:
     return values["config"] | {"seed": values.get("seed", 0)} | recorded
 
 
-def _choices(entry: Any) -> Any:
+def _search_entry(entry: object) -> object:
+    """A range with plain names, or a list of choices in which "none" is None."""
     if isinstance(entry, dict):
         return {_plain_name(name): each for name, each in entry.items()}
-    return [_replaced("", each, "none", None) for each in entry] if isinstance(entry, list) else entry
+    if isinstance(entry, list):
+        return [_replaced(choice, old="none", new=None) for choice in entry]
+    return entry
 
 
 def _plain_name(name: str) -> str:
@@ -45,9 +53,11 @@ def _parsed(path: Path) -> dict[str, Any]:
     if len(data) > _LARGEST_FILE:
         raise ValueError(f"{path} is over {_LARGEST_FILE:,} bytes, too large for a settings file.")
     try:
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
-        is_toml = path.suffix.lower() == ".toml"
-        values = tomllib.loads(text) if is_toml else json.loads(text, object_pairs_hook=_without_repeats)
+        text = _decoded(data)
+        if path.suffix.lower() == ".toml":
+            values = tomllib.loads(text)
+        else:
+            values = json.loads(text, object_pairs_hook=_without_repeats)
         if not (isinstance(values, dict) and values):
             raise ValueError("it must hold names with their values")
         if _depth(values) > _DEEPEST:
@@ -57,10 +67,19 @@ def _parsed(path: Path) -> dict[str, Any]:
         raise ValueError(f"{path} is not a valid UTF-8 {path.suffix[1:].upper()} settings file: {error}.") from None
 
 
-def _depth(value: Any) -> int:
+def _decoded(data: bytes) -> str:
+    # Windows PowerShell writes UTF-16, and some editors begin UTF-8 with a byte-order mark.
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16")
+    return data.decode("utf-8-sig")
+
+
+def _depth(value: object) -> int:
     if isinstance(value, dict):
         value = list(value.values())
-    return 1 + max(map(_depth, value), default=0) if isinstance(value, list) else 0
+    if not isinstance(value, list):
+        return 0
+    return 1 + max(map(_depth, value), default=0)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -74,8 +93,12 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def run_record(source: Path) -> dict[str, Any]:
     """The settings.json of the run that `source` is, or whose export, best or checkpoint it is. Empty if none."""
-    depth = 1 if source.name in ("export", "best") else 2 if source.parent.name == "checkpoints" else 0
-    for folder in (source, *source.parents[:depth]):
+    folders = [source]
+    if source.name in ("export", "best"):
+        folders += source.parents[:1]
+    elif source.parent.name == "checkpoints":
+        folders += source.parents[:2]
+    for folder in folders:
         if (folder / "settings.json").is_file() and (folder / "checkpoints").is_dir():
             return _parsed(folder / "settings.json")
     return {}
@@ -84,7 +107,9 @@ def run_record(source: Path) -> dict[str, Any]:
 def recorded_task_args(source: Path, task: str | None) -> dict[str, Any]:
     """The arguments that the run of `source` gave this task, or its own. They are data, and name no code."""
     record = run_record(source)
-    return record.get("task_args", {}) if task in (None, record.get("task_name")) else {}
+    if task is None or task == record.get("task_name"):
+        return record.get("task_args", {})
+    return {}
 
 
 def as_toml(values: dict[str, Any]) -> str:
@@ -92,15 +117,18 @@ def as_toml(values: dict[str, Any]) -> str:
     import tomli_w
 
     try:
-        return tomli_w.dumps({name: _replaced(name, each, None, "none") for name, each in values.items()})
+        return tomli_w.dumps(_replaced(values, old=None, new="none"))
     except TypeError:
         raise ValueError("TOML cannot hold None as a task's argument. Make that the factory's default.") from None
 
 
-def _replaced(name: str, value: Any, old: Any, new: Any) -> Any:
-    """TOML has no None, so the word stands for it, except in what is the user's own text."""
-    if name == "task_args":
+def _replaced(value: object, *, old: str | None, new: str | None) -> Any:
+    """TOML has no None, so a word stands for it. The task's arguments are the user's own text, and stay as they are."""
+    if value == old:
+        return new
+    if not isinstance(value, dict):
         return value
-    if isinstance(value, dict):
-        return {key: _replaced(key, each, old, new) for key, each in value.items()}
-    return new if value == old else value
+    table = dict(value)
+    for name in table.keys() - {"task_args"}:
+        table[name] = _replaced(table[name], old=old, new=new)
+    return table

@@ -5,24 +5,32 @@ import importlib.util
 import itertools
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tfrl
 from tfrl.cli.catalog import find_task, task_kind
-from tfrl.cli.results.comparison import plot_table, print_table, require_plotting, rows_of, summary, write_csv
+from tfrl.cli.results.comparison import Row, plot_table, print_table, require_plotting, rows_of, summary, write_csv
 from tfrl.cli.scores import episode_count, measure, print_score
 from tfrl.cli.settings_files import recorded_task_args
 from tfrl.cli.stored import open_policy
 from tfrl.core.errors import missing_extra
 from tfrl.core.storage.folders import stored_format
 
+if TYPE_CHECKING:
+    from tfrl.policies.policy import Policy
+
 
 def run(arguments: argparse.Namespace) -> None:
     """Plays a stored policy, or compares several."""
     source, *others = arguments.sources
     if others or arguments.csv or arguments.plot or _holds_runs(source):
-        return _compare(arguments)
-    policy, task, episodes = _open(source, arguments, {"render_mode": "rgb_array"} if arguments.video else {})
+        _compare(arguments)
+    else:
+        _play(source, arguments)
+
+
+def _play(source: Path, arguments: argparse.Namespace) -> None:
+    policy, task, episodes = _open(source, arguments)
     hands = arguments.approximate_exploitability
     if hands and not policy.interface.players:
         raise ValueError("--approximate-exploitability is for policies that play games. Leave it out.")
@@ -32,17 +40,21 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.video:
         with _recorder(task, arguments.video) as env:
             print_score(policy, env, episodes, **options)
-        return print(f"Videos: {arguments.video}")
+        print(f"Videos: {arguments.video}")
+        return
     print_score(policy, task, episodes, **options)
     if hands:
         print(tfrl.approximate_exploitability(policy, task, hands, arguments.seed))
 
 
-def _open(source: Path, arguments: argparse.Namespace, for_gymnasium: dict[str, Any]) -> tuple[Any, Any, int]:
+def _open(source: Path, arguments: argparse.Namespace) -> tuple["Policy", Any, int]:
     """The policy, its task and the number of episodes."""
     task_args = recorded_task_args(source, arguments.task) | dict(arguments.task_args)
     policy = open_policy(source, arguments.task, arguments.network, task_args)
     kind = task_kind(policy, arguments.task)
+    for_gymnasium = {}
+    if arguments.video:
+        for_gymnasium["render_mode"] = "rgb_array"
     task = find_task(kind, arguments.task, task_args, for_gymnasium=for_gymnasium)
     return policy, task, episode_count(arguments.episodes, kind)
 
@@ -74,7 +86,10 @@ def _compare(arguments: argparse.Namespace) -> None:
     scores = []
     others = []
     for name, members in experiments.items():
-        measures = [measure(*_open(each, arguments, {}), **options) for each in members]
+        measures = []
+        for source in members:
+            policy, task, episodes = _open(source, arguments)
+            measures.append(measure(policy, task, episodes, **options))
         steps = [settings["steps"] for settings in members.values() if "steps" in settings]
         score, *rest = rows_of(name, measures, min(steps, default=None))
         scores.append(score)
@@ -82,15 +97,18 @@ def _compare(arguments: argparse.Namespace) -> None:
     rows = scores + others
     print_table(rows)
     if arguments.csv:
-        lines = [
-            [row.name, len(row.scores), row.steps, row.metric, *summary(row.scores), " ".join(map(str, row.scores))]
-            for row in rows
-        ]
-        write_csv(arguments.csv, ["name", "seeds", "steps", "metric", "iqm", "low", "high", "scores"], lines)
+        header = ["name", "seeds", "steps", "metric", "iqm", "low", "high", "scores"]
+        write_csv(arguments.csv, header, map(_csv_line, rows))
         print(f"CSV:  {arguments.csv}")
     if arguments.plot:
         plot_table(scores, arguments.plot)
         print(f"Plot: {arguments.plot}")
+
+
+def _csv_line(row: Row) -> list[object]:
+    iqm, low, high = summary(row.scores)
+    scores = " ".join(map(str, row.scores))
+    return [row.name, len(row.scores), row.steps, row.metric, iqm, low, high, scores]
 
 
 def _experiments(sources: list[Path]) -> dict[str, dict[Path, dict[str, Any]]]:
@@ -101,7 +119,7 @@ def _experiments(sources: list[Path]) -> dict[str, dict[Path, dict[str, Any]]]:
     single: dict[Path, dict[str, Any]] = {}
     for source in sources:
         runs = {each: described(each) for each in runs_in(source)}
-        if not runs:
+        if not runs:  # An export or a checkpoint.
             found[str(source)] = {source: dict[str, Any]()}
         elif source in runs:
             single |= runs

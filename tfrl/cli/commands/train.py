@@ -61,7 +61,10 @@ def _print_best(trained_by: dict[str, Any], plan: Plan) -> None:
     from tfrl.policies.export import EXPORT
 
     path = plan.run_dir / "best"
-    notes = EXPORT.open(path)[1]["notes"] if stored_format(path) == EXPORT.name else {}
+    notes = {}
+    if stored_format(path) == EXPORT.name:
+        _, manifest = EXPORT.open(path)
+        notes = manifest["notes"]
     if not (SCORE in notes and exported_by(trained_by, notes)):
         print(f"tfrl: the run ended before an evaluation was due, every {plan.eval_every:,} steps.", file=sys.stderr)
         return
@@ -73,7 +76,8 @@ def _print_best(trained_by: dict[str, Any], plan: Plan) -> None:
 def _saved_steps(run_dir: Path) -> int:
     from tfrl.extend.runs.run_folder import checkpoints_in
 
-    return max((int(each.name.removeprefix("step-")) for each in checkpoints_in(run_dir)), default=0)
+    steps = [int(checkpoint.name.removeprefix("step-")) for checkpoint in checkpoints_in(run_dir)]
+    return max(steps, default=0)
 
 
 def _strategy(name: str | None) -> Any:
@@ -85,4 +89,6 @@ def _strategy(name: str | None) -> Any:
 
     if name == "mirrored":
         return tf.distribute.MirroredStrategy()
-    return tf.distribute.OneDeviceStrategy("GPU:0" if tf.config.list_logical_devices("GPU") else "CPU:0")
+    if tf.config.list_logical_devices("GPU"):
+        return tf.distribute.OneDeviceStrategy("GPU:0")
+    return tf.distribute.OneDeviceStrategy("CPU:0")

@@ -25,7 +25,8 @@ def runs_in(folder: Path) -> list[Path]:
     """The folder if it is a run, and else the runs in it and in its folders of seeds."""
     if (folder / SETTINGS).exists():
         return [folder]
-    return sorted(each.parent for pattern in ("*", "*/seed*") for each in folder.glob(f"{pattern}/{SETTINGS}"))
+    files = [*folder.glob(f"*/{SETTINGS}"), *folder.glob(f"*/seed*/{SETTINGS}")]
+    return sorted(file.parent for file in files)
 
 
 def described(run: Path) -> dict[str, Any]:
@@ -47,7 +48,9 @@ def unlikeness(first: dict[str, Any], second: dict[str, Any]) -> str | None:
         names.append("task")
     if names:
         return f"differ in their {names[0]}"
-    return "have the same seed" if first["seed"] == second["seed"] else None
+    if first["seed"] == second["seed"]:
+        return "have the same seed"
+    return None
 
 
 def pools(runs: dict[Path, dict[str, Any]], folder: Path | None = None) -> dict[str, list[Path]]:
@@ -63,7 +66,13 @@ def pools(runs: dict[Path, dict[str, Any]], folder: Path | None = None) -> dict[
         warnings.warn(
             f"The runs in {folder} differ in their steps or settings, so they are listed apart.", stacklevel=2
         )
-    return {f"{group[0]} and its like" if len(group) > 1 else str(group[0]): group for group in groups}
+    return {_name_of(group): group for group in groups}
+
+
+def _name_of(group: list[Path]) -> str:
+    if len(group) == 1:
+        return str(group[0])
+    return f"{group[0]} and its like"
 
 
 def _trained_as_long(first: dict[str, Any], second: dict[str, Any]) -> bool:
@@ -78,8 +87,10 @@ def grouped(runs: Sequence[T], alike: Callable[[T, T], bool]) -> list[list[T]]:
     """Each run joins the first group with all of whose members it is alike."""
     groups: list[list[T]] = []
     for run in runs:
-        group = next((each for each in groups if all(alike(run, other) for other in each)), None)
-        if group is None:
-            groups.append(group := [])
-        group.append(run)
+        for group in groups:
+            if all(alike(run, member) for member in group):
+                group.append(run)
+                break
+        else:
+            groups.append([run])
     return groups

@@ -17,7 +17,7 @@ _FORMS = "a list of choices, or a range such as { low = 1e-4, high = 1e-2, log =
 class SearchSpace:
     """A range or a list of choices for each of some settings of `config`."""
 
-    def __init__(self, table: Any, config: Config) -> None:
+    def __init__(self, table: object, config: Config) -> None:
         if not (isinstance(table, Mapping) and table):
             raise ValueError(f"There is nothing to tune. In a settings file's [search] table, give settings {_FORMS}.")
         self._config = config
@@ -29,26 +29,31 @@ class SearchSpace:
 
     def values(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
         """The settings that a trial's parameters stand for. Ranges keep three digits."""
-        return {
-            name: json.loads(each) if isinstance(each, str) else type(each)(self._rounded(name, each))
-            for name, each in parameters.items()
-        }
+        settings = {}
+        for name, parameter in parameters.items():
+            if isinstance(parameter, str):  # A choice, as JSON.
+                settings[name] = json.loads(parameter)
+            else:
+                number_type = type(parameter)
+                settings[name] = number_type(self._rounded(name, parameter))
+        return settings
 
     def config(self, parameters: Mapping[str, Any]) -> Config:
         """Raises `ValueError` if they do not go together."""
         return dataclasses.replace(self._config, **self.values(parameters))
 
     def _rounded(self, name: str, number: float) -> float:
-        span: Any = self.distributions[name]
-        digits = float(f"{number:.3g}")
-        return (
-            digits
-            if abs(digits - number) < (span.high - span.low) / 100 and span.low <= digits <= span.high
-            else number
-        )
+        """The number to three digits, unless its range is too narrow for that."""
+        span = self.distributions[name]
+        assert isinstance(span, distributions.IntDistribution | distributions.FloatDistribution)
+        rounded = float(f"{number:.3g}")
+        is_close = abs(rounded - number) < (span.high - span.low) / 100
+        if is_close and span.low <= rounded <= span.high:
+            return rounded
+        return number
 
 
-def _distribution(name: str, entry: Any, annotation: Any) -> distributions.BaseDistribution:
+def _distribution(name: str, entry: object, annotation: object) -> distributions.BaseDistribution:
     label = f"[search] {name}"
     if isinstance(entry, list) and entry:
         for choice in entry:
@@ -57,11 +62,15 @@ def _distribution(name: str, entry: Any, annotation: Any) -> distributions.BaseD
         return distributions.CategoricalDistribution([json.dumps(each, sort_keys=True) for each in entry])
     if not (isinstance(entry, Mapping) and entry.keys() - {"log"} == {"low", "high"}):
         raise ValueError(f"{label} must be {_FORMS}, not {entry!r}.")
-    low, high = (checked(f"The {end} end of {label}", entry[end], annotation) for end in ("low", "high"))
+    low = checked(f"The low end of {label}", entry["low"], annotation)
+    high = checked(f"The high end of {label}", entry["high"], annotation)
     log = checked(f"log of {label}", entry.get("log", False), bool)
     if not {type(low), type(high)} <= {int, float}:
         raise ValueError(f"{label} is no number, so it has no range. Give it a list of choices.")
-    if not (low < high and (low > 0 or not log)):
-        raise ValueError(f"{label} runs from {low} to {high}. Make low less than high{', and above 0' * log}.")
-    kind = distributions.IntDistribution if isinstance(low, int) else distributions.FloatDistribution
-    return kind(low, high, log=log)
+    if log and not 0 < low < high:
+        raise ValueError(f"{label} runs from {low} to {high}. Make low less than high, and above 0.")
+    if not low < high:
+        raise ValueError(f"{label} runs from {low} to {high}. Make low less than high.")
+    if isinstance(low, int):
+        return distributions.IntDistribution(low, high, log=log)
+    return distributions.FloatDistribution(low, high, log=log)

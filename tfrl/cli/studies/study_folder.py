@@ -43,11 +43,13 @@ def find_study(
         names = [name for name, each in attributes.items() if _mark(record["id"]) in each]
         if not names:
             raise _elsewhere(folder)
-        name = record["name"] if record["name"] in names else names[0]
+        name = record["name"]
+        if name not in names:
+            name = names[0]
     else:
         name = folder.resolve().name
         if name not in attributes and _has_begun(folder):
-            name = _former_name(folder, attributes, None if is_local else definition)
+            name = _former_name(folder, attributes, definition, is_local=is_local)
     pruner = optuna.pruners.MedianPruner()
     return optuna.create_study(
         storage=storage, study_name=name, direction="maximize", pruner=pruner, load_if_exists=True
@@ -74,20 +76,26 @@ def _has_begun(folder: Path) -> bool:
     return (folder / _RECORD).exists() or (folder / _DATABASE).exists() or any(folder.glob(f"{LOCKS}/*.began"))
 
 
-def _former_name(folder: Path, attributes: dict[str, dict[str, Any]], definition: dict[str, Any] | None) -> str:
+def _former_name(
+    folder: Path, attributes: dict[str, dict[str, Any]], definition: dict[str, Any], *, is_local: bool
+) -> str:
     """The study of a renamed folder that has no record. In a shared database, only its definition tells it."""
     names = [name for name, each in attributes.items() if DEFINITION in each]
-    if definition is None and not names:
+    if is_local and not names:
         return folder.resolve().name  # The first command was killed before it had defined its study.
-    if definition is not None:
-        # Its config is compared later, once the settings that it lacks are filled in.
-        shared = definition.keys() - {"config"}
-        names = [name for name in names if all(attributes[name][DEFINITION].get(k) == definition[k] for k in shared)]
+    if not is_local:
+        names = [name for name in names if _is_defined_as(attributes[name][DEFINITION], definition)]
     if not names:
         raise _elsewhere(folder)
     if len(names) > 1:
         raise ValueError(f"{folder} may belong to any of the studies {', '.join(names)}. Give it the name of its own.")
     return names[0]
+
+
+def _is_defined_as(stored: dict[str, Any], definition: dict[str, Any]) -> bool:
+    # The config is compared later, once the settings that the stored one lacks are filled in.
+    compared = definition.keys() - {"config"}
+    return all(stored.get(key) == definition[key] for key in compared)
 
 
 def _read_record(folder: Path) -> dict[str, Any] | None:
