@@ -1,29 +1,63 @@
 """From the raw leaves of an observation to what a network takes."""
 
-import math
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import keras
-import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl.core.spaces.observations import Leaf, Observations
+from tfrl.core.devices.replicas import Distributed
+from tfrl.core.spaces.leaves.leaf import Leaf
+from tfrl.core.spaces.observations import Observations
 from tfrl.math.sequences import RecurrentFeatures
 from tfrl.policies.normalizer import EPSILON, RunningNormalizer
 
 Features: TypeAlias = Tensor | dict[str, Tensor]
+#: Makes a symbolic batch from a name, the shape of a row, and a dtype.
+_MakeSymbol: TypeAlias = Callable[[str, tuple[int | None, ...], str], keras.KerasTensor]
 
-_SETTLED = 1e6
+# A settled rollout counts as this many of its size.
+_SETTLED_WEIGHT = 1e6
+
+
+class _Statistics(NamedTuple):
+    """A normaliser, and the leaves whose numbers it standardises side by side."""
+
+    normalizer: RunningNormalizer
+    leaves: list[Leaf]
+
+    def standardize(self, values: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """For each of its leaves by name, the standardised numbers."""
+        standardized = self.normalizer(self._measure(values))
+        sizes = [leaf.statistics_size for leaf in self.leaves]
+        parts = tf.split(standardized, sizes, axis=standardized.shape.rank - 1)
+        return {leaf.name: part for leaf, part in zip(self.leaves, parts, strict=True)}
+
+    def samples(self, values: Mapping[str, Tensor], valid: Tensor) -> tuple[Tensor, Tensor]:
+        """The rows that a batch adds to the statistics, and which of them count."""
+        rows = tf.reshape(self._measure(values), [-1, *self.normalizer.shape])
+        # Leaves that share a normaliser all have one row for each observation, so any of them can say.
+        leaf = self.leaves[0]
+        counted = leaf.counted(values[leaf.name], valid)
+        return rows, tf.reshape(counted, [-1])
+
+    def _measure(self, values: Mapping[str, Tensor]) -> Tensor:
+        measured = [leaf.measure(values[leaf.name]) for leaf in self.leaves]
+        return tf.concat(measured, axis=measured[0].shape.rank - 1)
 
 
 class Encoder(keras.layers.Layer):
     """Normalises Boxes, makes categories one-hot, and scales images to [0, 1] as [batch, height, width, channels].
 
-    The features of a single Box keep its shape. Several leaves are joined into one vector, or, if there is an image
-    among them, kept in a dict by name. If `recurrent`, the networks' state follows the leaves, and the layer gives
-    `RecurrentFeatures`.
+    The features of a single leaf keep its `feature_shape`. Several leaves are joined into one vector, or, if one of
+    them is not flat, as an image is not, kept in a dict by name. If `recurrent`, the networks' state follows the
+    leaves, and the layer gives `RecurrentFeatures`.
+
+    Attributes:
+        normalizer: The one that all measurements share, or None.
+        own_normalizers: Those of the other leaves that have statistics, in their order.
     """
 
     def __init__(
@@ -38,94 +72,109 @@ class Encoder(keras.layers.Layer):
     ) -> None:
         super().__init__(name="encoder", dtype="float32", autocast=False)
         self.observations = observations
-        size = sum(leaf.size for leaf in observations.leaves if leaf.is_measurement)
-        self.normalizer = None
-        if normalize and size:
-            self.normalizer = RunningNormalizer([size], center=center, clip=clip, epsilon=epsilon)
         self.recurrent = recurrent
+        self.normalizer: RunningNormalizer | None = None
+        self.own_normalizers: list[RunningNormalizer] = []
+        if normalize:
+            make_normalizer = functools.partial(RunningNormalizer, center=center, clip=clip, epsilon=epsilon)
+            shared_size = sum(leaf.statistics_size for leaf in self._measurements())
+            if shared_size:
+                self.normalizer = make_normalizer([shared_size])
+            for leaf in self._leaves_with_own_statistics():
+                self.own_normalizers.append(make_normalizer([leaf.statistics_size]))
         self.built = True
 
     def inputs(self) -> list[keras.KerasTensor]:
         """Keras inputs for the raw leaves."""
-        return [keras.Input(leaf.shape, dtype=leaf.dtype, name=leaf.name) for leaf in self.observations.leaves]
+        return [_input(leaf.name, leaf.shape, leaf.dtype) for leaf in self.observations.leaves]
 
-    def feature_inputs(self) -> Any:
+    def feature_inputs(self) -> Features | RecurrentFeatures:
         """Keras inputs for the features."""
-        return self._outputs(lambda name, shape, dtype="float32": keras.Input(shape, dtype=dtype, name=name))
+        return self._symbolic_output(_input)
 
     def call(self, observation: Sequence[Tensor]) -> Features | RecurrentFeatures:
         values = tf.nest.flatten(observation)
         if not self.recurrent:
             return self._encode(values)
         *values, state = values
-        return RecurrentFeatures(self._encode(values), tf.reduce_all(state == 0, axis=1), state)
+        features = self._encode(values)
+        restart = tf.reduce_all(state == 0, axis=1)  # Only an episode's first state is all zeros.
+        return RecurrentFeatures(features, restart, state)
+
+    def update(self, steps: Distributed) -> None:
+        """Adds what a rollout acted on to the statistics, if any are kept."""
+        for statistics in self._statistics():
+            moments = steps.moments(functools.partial(self._samples, statistics))
+            statistics.normalizer.absorb(moments)
+
+    def settle(self, steps: Distributed) -> None:
+        """Makes a rollout outweigh all others, earlier and later, so that features stay as they are."""
+        for statistics in self._statistics():
+            moments = steps.moments(functools.partial(self._samples, statistics))
+            statistics.normalizer.absorb(moments._replace(size=_SETTLED_WEIGHT * moments.size))
+
+    def compute_output_spec(self, observation: Sequence[keras.KerasTensor]) -> Features | RecurrentFeatures:
+        return self._symbolic_output(_placeholder)
 
     def _encode(self, values: Sequence[Tensor]) -> Features:
         leaves = self.observations.leaves
-        if self.normalizer:
-            sizes = [leaf.size for leaf in leaves if leaf.is_measurement]
-            normalized = iter(tf.split(self.normalizer(self._measurements(values)), sizes, axis=1))
-            values = [
-                next(normalized) if leaf.is_measurement else raw for leaf, raw in zip(leaves, values, strict=True)
-            ]
-        encoded = {leaf.name: _encode(leaf, value) for leaf, value in zip(leaves, values, strict=True)}
+        raw = {leaf.name: value for leaf, value in zip(leaves, values, strict=True)}
+        standardized: dict[str, Tensor] = {}
+        for statistics in self._statistics():
+            standardized |= statistics.standardize(raw)
+        features = {leaf.name: leaf.encode(raw[leaf.name], standardized.get(leaf.name)) for leaf in leaves}
+
         if len(leaves) == 1:
-            return encoded[leaves[0].name]
-        if any(leaf.image_axes for leaf in leaves):
-            return encoded
-        return tf.concat([tf.reshape(encoded[leaf.name], [-1, leaf.size]) for leaf in leaves], axis=1)
+            return features[leaves[0].name]
+        if not all(leaf.is_flat for leaf in leaves):
+            return features
+        vectors = [tf.reshape(features[leaf.name], [-1, leaf.size]) for leaf in leaves]
+        return tf.concat(vectors, axis=1)
 
-    def update(self, steps: Any) -> None:
-        """Adds what a `Distributed` rollout acted on to the normaliser's statistics, if there is a normaliser."""
-        if self.normalizer:
-            self.normalizer.absorb(steps.moments(self._valid_measurements))
+    def _symbolic_output(self, make: _MakeSymbol) -> Features | RecurrentFeatures:
+        features = self._symbolic_features(make)
+        if not self.recurrent:
+            return features
+        restart = make("restart", (), "bool")
+        state = make("state", (None,), "float32")
+        return RecurrentFeatures(features, restart, state)
 
-    def settle(self, steps: Any) -> None:
-        """Makes a `Distributed` rollout outweigh all others, earlier and later, so that features stay as they are."""
-        if self.normalizer:
-            moments = steps.moments(self._valid_measurements)
-            self.normalizer.absorb(moments._replace(size=_SETTLED * moments.size))
-
-    def compute_output_spec(self, observation: Any) -> Any:
-        return self._outputs(lambda _, shape, dtype="float32": keras.KerasTensor((None, *shape), dtype))
-
-    def _outputs(self, make: Any) -> Any:
-        features = self._features(make)
-        if self.recurrent:
-            return RecurrentFeatures(features, make("restart", (), "bool"), make("state", (None,)))
-        return features
-
-    def _features(self, make: Any) -> Any:
+    def _symbolic_features(self, make: _MakeSymbol) -> Features:
         leaves = self.observations.leaves
         if len(leaves) == 1:
-            return make("features", _feature_shape(leaves[0]))
-        if any(leaf.image_axes for leaf in leaves):
-            return {leaf.name: make(leaf.name, _feature_shape(leaf)) for leaf in leaves}
-        return make("features", (sum(leaf.size for leaf in leaves),))
+            return make("features", leaves[0].feature_shape, "float32")
+        if not all(leaf.is_flat for leaf in leaves):
+            return {leaf.name: make(leaf.name, leaf.feature_shape, "float32") for leaf in leaves}
+        size = sum(leaf.size for leaf in leaves)
+        return make("features", (size,), "float32")
 
-    def _valid_measurements(self, steps: Any) -> tuple[Tensor, Tensor]:
-        return self._measurements(steps.observation[: len(self.observations.leaves)]), tf.reshape(steps.valid, [-1])
+    def _measurements(self) -> list[Leaf]:
+        return [leaf for leaf in self.observations.leaves if leaf.is_measurement]
 
-    def _measurements(self, values: Sequence[Tensor]) -> Tensor:
-        pairs = zip(self.observations.leaves, values, strict=True)
-        flat = [tf.reshape(tf.cast(value, tf.float32), [-1, leaf.size]) for leaf, value in pairs if leaf.is_measurement]
-        return tf.concat(flat, axis=1)
+    def _leaves_with_own_statistics(self) -> list[Leaf]:
+        return [leaf for leaf in self.observations.leaves if leaf.statistics_size and not leaf.is_measurement]
+
+    def _statistics(self) -> list[_Statistics]:
+        found = []
+        if self.normalizer:
+            found.append(_Statistics(self.normalizer, self._measurements()))
+        # Without `normalize` there are no normalisers, whatever the leaves.
+        for normalizer, leaf in zip(self.own_normalizers, self._leaves_with_own_statistics(), strict=False):
+            found.append(_Statistics(normalizer, [leaf]))
+        return found
+
+    def _samples(self, statistics: _Statistics, steps: Any) -> tuple[Tensor, Tensor]:
+        """What one replica's steps, any record with `observation` and `valid`, add to some of the statistics."""
+        rows = {}
+        # A recurrent state may follow the leaves.
+        for leaf, values in zip(self.observations.leaves, steps.observation, strict=False):
+            rows[leaf.name] = tf.reshape(values, [-1, *leaf.shape])
+        return statistics.samples(rows, tf.reshape(steps.valid, [-1]))
 
 
-def _feature_shape(leaf: Leaf) -> tuple[int, ...]:
-    if leaf.image_axes:
-        sides = [leaf.shape[axis] for axis in leaf.image_axes]
-        return (*sides, leaf.size // math.prod(sides))
-    return leaf.shape if leaf.is_measurement and leaf.shape else (leaf.size,)
+def _input(name: str, shape: tuple[int | None, ...], dtype: str) -> keras.KerasTensor:
+    return keras.Input(shape, dtype=dtype, name=name)
 
 
-def _encode(leaf: Leaf, value: Tensor) -> Tensor:
-    if leaf.image_axes:
-        others = [axis for axis in range(len(leaf.shape)) if axis not in leaf.image_axes]
-        value = tf.transpose(tf.cast(value, tf.float32) / 255, [0, *(axis + 1 for axis in (*leaf.image_axes, *others))])
-    elif leaf.categories is not None:
-        starts, sizes = leaf.categories
-        entries = tf.reshape(tf.cast(value, tf.int32), [-1, len(sizes)])
-        categories = np.concatenate([start + np.arange(size) for start, size in zip(starts, sizes, strict=True)])
-        value = tf.gather(entries, np.repeat(np.arange(len(sizes)), sizes), axis=1) == categories.astype(np.int32)
-    return tf.reshape(tf.cast(value, tf.float32), [-1, *_feature_shape(leaf)])
+def _placeholder(name: str, shape: tuple[int | None, ...], dtype: str) -> keras.KerasTensor:
+    return keras.KerasTensor((None, *shape), dtype)

@@ -12,6 +12,7 @@ from tensorflow import Tensor
 
 from tfrl.core.sizes import require_layers
 from tfrl.core.spaces.observations import Observations
+from tfrl.policies.encoder import Features
 from tfrl.policies.training_mode import layer_with_training_mode
 
 Network = Callable[[], keras.layers.Layer]
@@ -67,18 +68,27 @@ class NetworkMaker:
             )
 
 
-def torso(observations: Observations, features: Any, network: Network | None) -> keras.KerasTensor:
-    """Symbolic features as one vector: through a new layer of the user's, or else a small CNN for each image."""
+def torso(observations: Observations, features: Features, network: Network | None) -> keras.KerasTensor:
+    """Symbolic features as one vector: through a new layer of the user's, or else each leaf's own layers."""
+    leaves = observations.leaves
     if network:
         parts = tf.nest.flatten(network()(features, training=False))
-    else:
-        leaves = observations.leaves
-        named = features if isinstance(features, dict) else {leaves[0].name: features}
-        parts = [
-            _cnn(named[leaf.name]) if leaf.image_axes else named[leaf.name] for leaf in leaves if leaf.name in named
-        ]
-    flat = [part if len(part.shape) == 2 else keras.layers.Reshape([-1], dtype="float32")(part) for part in parts]
-    return flat[0] if len(flat) == 1 else keras.layers.Concatenate(dtype="float32")(flat)
+    elif isinstance(features, dict):
+        parts = [leaf.embed(features[leaf.name]) for leaf in leaves if leaf.name in features]
+    elif len(leaves) == 1:
+        parts = [leaves[0].embed(features)]
+    else:  # Flat leaves, which the encoder has joined.
+        parts = [features]
+    vectors = [_flattened(part) for part in parts]
+    if len(vectors) == 1:
+        return vectors[0]
+    return keras.layers.Concatenate(dtype="float32")(vectors)
+
+
+def _flattened(values: keras.KerasTensor) -> keras.KerasTensor:
+    if len(values.shape) == 2:
+        return values
+    return keras.layers.Reshape([-1], dtype="float32")(values)
 
 
 def hidden_layers(values: keras.KerasTensor, sizes: Sequence[int], activation: str) -> keras.KerasTensor:
@@ -128,22 +138,6 @@ def seeded_initializers(seed: int) -> Iterator[None]:
         yield
     finally:
         random.setstate(state)
-
-
-def _cnn(image: keras.KerasTensor) -> keras.KerasTensor:
-    """The network of Mnih et al. (2013), with smaller kernels for small images."""
-    shapes = [(16, 8, 4), (32, 4, 2)] if min(image.shape[1:3]) >= 36 else [(16, 3, 1), (32, 3, 2)]
-    for filters, kernel, stride in shapes:
-        image = keras.layers.Conv2D(
-            filters,
-            kernel,
-            stride,
-            activation="relu",
-            kernel_initializer=keras.initializers.Orthogonal(math.sqrt(2)),
-            data_format="channels_last",
-            dtype="float32",
-        )(image)
-    return hidden_layers(keras.layers.Reshape([-1], dtype="float32")(image), [128], "relu")
 
 
 def _describe(layer: keras.layers.Layer) -> str:

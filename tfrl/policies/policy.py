@@ -206,7 +206,7 @@ class Policy:
         """Checked batches by name, and the batch shape that the caller used."""
         observations = self.interface.observations
         leaves = observations.split(observation)
-        batch = np.shape(leaves[0])[:1] if np.ndim(leaves[0]) > len(observations.leaves[0].shape) else ()
+        batch = observations.leaves[0].batch_shape(leaves[0])
         arrays = observations.arrays(leaves, batch)
         count = batch[0] if batch else 1
         if not all(map(is_finite, arrays)):
@@ -307,14 +307,11 @@ def _lies_within(own: gymnasium.spaces.Box, allowed: gymnasium.spaces.Box) -> bo
 def require_layout(policy: Policy, observation_space: gymnasium.Space, action_space: gymnasium.Space) -> None:
     """Raises unless the inputs and outputs of `policy` stand for the same in these spaces, bounds aside."""
 
-    def layout(observations: Observations) -> list[Any]:
-        return [(leaf.path, leaf.shape, leaf.size, np.array(leaf.categories).tolist()) for leaf in observations.leaves]
-
     def choices(space: gymnasium.Space) -> list[Any]:
         """The parts in their order, which is that of a mask."""
         return [(path, each.shape, isinstance(each, gymnasium.spaces.Box) or each) for path, each in parts_of(space)]
 
-    if layout(Observations(observation_space)) != layout(policy.interface.observations):
+    if Observations(observation_space).layout() != policy.interface.observations.layout():
         raise ValueError(f"The policy observes {policy.observation_space}, but this task shows {observation_space}.")
     if choices(action_space) != choices(policy.action_space):
         raise ValueError(f"The policy acts in {policy.action_space}, but this task takes {action_space}.")

@@ -21,6 +21,8 @@ MAX_CHOICES = 2**20
 
 Bins = int | Sequence[int] | None
 Parts = dict[Path, Any]
+#: What an actor gives: flat logits, a Gaussian's mean and log standard deviation, or all three with the logits last.
+Outputs = Any
 
 
 class Actions(abc.ABC):

@@ -7,7 +7,7 @@ from tfrl.core.spaces.nests import export_name, parts_of
 from tfrl.core.spaces.resolution import FEWEST_STEPS, float32_step, is_wider_than_float32
 
 # People write 1e30 or the largest float where they mean no bound at all.
-_LARGEST_BOUND = 1e12
+LARGEST_BOUND = 1e12
 
 
 def float32_bounds(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
@@ -25,7 +25,7 @@ def center_and_unit(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
     Two bounds lie at -1 and 1. A single bound lies at one of them, and the unit is its size, or at least 1.
     """
     low, high = _finite_bounds(space)
-    limit = _LARGEST_BOUND if np.issubdtype(space.dtype, np.floating) else 2**30
+    limit = LARGEST_BOUND if np.issubdtype(space.dtype, np.floating) else 2**30
     has_low = (low >= -limit) | (high < -limit)
     has_high = (high <= limit) | (low > limit)
     cases = [has_low & has_high, has_low, has_high]
@@ -70,7 +70,7 @@ def _exceeds_range(part: Space) -> bool:
     if is_float:
         return False
     sizes = np.abs(np.array([part.low, part.high], np.float64))
-    is_meant = (sizes <= _LARGEST_BOUND) & (sizes != np.iinfo(part.dtype).max)
+    is_meant = (sizes <= LARGEST_BOUND) & (sizes != np.iinfo(part.dtype).max)
     return bool((is_meant & (sizes > limit)).any())
 
 

@@ -4,7 +4,8 @@ import warnings
 from collections.abc import Collection
 from typing import Literal
 
-from tfrl.core.spaces.observations import SMALLEST_IMAGE, Leaf, Observations
+from tfrl.core.spaces.leaves.boxes import SMALLEST_IMAGE, Image
+from tfrl.core.spaces.observations import Observations
 
 Channels = Literal["first", "last"]
 
@@ -15,35 +16,67 @@ def read_images(observations: Observations, channels: Channels | None, stack_siz
     Args:
         stack_sizes: Those of the task's `FrameStackObservation` wrappers.
     """
-    images = [leaf for leaf in observations.leaves if leaf.image_axes]
-    if channels and not any(len(leaf.shape) > 2 for leaf in images):
+    images = [leaf for leaf in observations.leaves if isinstance(leaf, Image)]
+    with_channels = [image for image in images if len(image.shape) > 2]
+    if channels and not with_channels:
         raise ValueError(f"image_channels={channels!r} is for images with channels, not {observations.space}.")
-    axes = {leaf.name: _axes(leaf, channels, stack_sizes) for leaf in images}
+    axes = {}
+    for image in with_channels:
+        reading = _reading(image, channels, stack_sizes)
+        axes[image.name] = _axes(image, reading)
     return Observations(observations.space, axes)
 
 
-def _axes(leaf: Leaf, channels: Channels | None, stack_sizes: Collection[int]) -> tuple[int, int]:
-    rank = len(leaf.shape)
-    readings = {"first": (rank - 2, rank - 1), "last": (rank - 3, rank - 2)}
-    if rank == 2:
-        return readings["first"]
-    possible = [name for name, axes in readings.items() if min(leaf.shape[each] for each in axes) >= SMALLEST_IMAGE]
-    if channels and channels not in possible:
-        raise ValueError(f"With image_channels={channels!r}, {leaf.name} of shape {leaf.shape} is too small an image.")
-    if channels or len(possible) == 1:
-        return readings[channels or possible[0]]
-    first, middle, last = leaf.shape[-3:]
-    if rank == 3 and first in stack_sizes:
-        return readings["first"]
-    if (first == middle) != (middle == last):
-        guess = "last" if first == middle else "first"
-    else:
-        guess = "last" if last < min(first, middle) else "first"
-    height, width = (leaf.shape[each] for each in readings[guess])
-    if 2 * (last if guess == "last" else first) > min(height, width):
+def _reading(image: Image, channels: Channels | None, stack_sizes: Collection[int]) -> Channels:
+    readings: list[Channels] = ["first", "last"]
+    possible = [reading for reading in readings if min(_sides(image, reading)) >= SMALLEST_IMAGE]
+    if channels in possible:
+        return channels
+    if channels:
+        raise ValueError(
+            f"With image_channels={channels!r}, {image.name} of shape {image.shape} is too small an image."
+        )
+    if len(possible) == 1:
+        return possible[0]
+    if len(image.shape) == 3 and image.shape[0] in stack_sizes:
+        return "first"
+    guess = _guess(image)
+    _warn_if_doubtful(image, guess)
+    return guess
+
+
+def _guess(image: Image) -> Channels:
+    """Two equal axes side by side are taken for a square picture. Otherwise, channels are fewer than pixels."""
+    first, middle, last = image.shape[-3:]
+    if first == middle != last:
+        return "last"
+    if first != middle == last:
+        return "first"
+    if last < min(first, middle):
+        return "last"
+    return "first"
+
+
+def _warn_if_doubtful(image: Image, guess: Channels) -> None:
+    first, _, last = image.shape[-3:]
+    channel_count = {"first": first, "last": last}[guess]
+    height, width = _sides(image, guess)
+    if 2 * channel_count > min(height, width):
         warnings.warn(
-            f"{leaf.name} has shape {leaf.shape}, and is read as {height} by {width} pixels with its channels {guess}. "
-            'Set image_channels to "first" or "last" to say which it is.',
+            f"{image.name} has shape {image.shape}, and is read as {height} by {width} pixels with its channels "
+            f'{guess}. Set image_channels to "first" or "last" to say which it is.',
             stacklevel=2,
         )
-    return readings[guess]
+
+
+def _axes(image: Image, channels: Channels) -> tuple[int, int]:
+    """Those of the height and the width."""
+    rank = len(image.shape)
+    if channels == "first":
+        return rank - 2, rank - 1
+    return rank - 3, rank - 2
+
+
+def _sides(image: Image, channels: Channels) -> tuple[int, int]:
+    height_axis, width_axis = _axes(image, channels)
+    return image.shape[height_axis], image.shape[width_axis]

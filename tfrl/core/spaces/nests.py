@@ -4,13 +4,16 @@ import functools
 import operator
 import re
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 from gymnasium import Space, spaces
 
 from tfrl.core.sizes import require_at_most
 
-Path = tuple[Any, ...]
+#: The keys and indices that lead to a part of a Dict or Tuple.
+Path: TypeAlias = tuple[Any, ...]
+#: A value of a space, or a batch of them: an array or a tensor, or dicts and tuples of those. The space says which.
+Nest: TypeAlias = Any
 
 SIMPLE_SPACES = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
 MAX_DEPTH = 100

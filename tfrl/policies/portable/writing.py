@@ -90,7 +90,7 @@ def _require_faithful(file: bytes, original: Original, graph: FrozenGraph, conve
 
     interface = original.interface
     expectation = Expectation(interface, decide, probes(interface, original.variables), drawn=original.draws)
-    inputs = dict(expectation.inputs)
+    inputs = interface.as_export_inputs(expectation.inputs)
     rows = len(next(iter(inputs.values())))
     if any(spec is _UNIFORM for spec in graph.specs):
         inputs[_UNIFORM.name] = np.zeros(rows, np.float32)

@@ -1,0 +1,184 @@
+"""All that tfrl needs to know about one kind of observation."""
+
+from __future__ import annotations
+
+import abc
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
+from gymnasium import Space
+from numpy.typing import ArrayLike
+
+from tfrl.core.spaces.masked_cells import require_unmasked
+from tfrl.core.spaces.nests import Path, export_name
+
+if TYPE_CHECKING:
+    from keras import KerasTensor
+    from tensorflow import Tensor, TensorSpec
+
+#: A space as JSON data. Its "kind" is the name of the space's type.
+Description = dict[str, Any]
+
+
+class Spread(NamedTuple):
+    """Where measurements lay in training: flat arrays, with an entry for each."""
+
+    center: np.ndarray
+    size: np.ndarray
+
+
+class Admitted(NamedTuple):
+    """A batch from an export's caller, made safe to compute with."""
+
+    values: Tensor
+    checks: list[Tensor]  # Each is bool [batch, ...], and false where the caller's value was bad.
+
+
+class Leaf(abc.ABC):
+    """One array of an observation: how it is checked, encoded, standardised, exported and described.
+
+    Rollouts, memories and logs hold a leaf as an array of fixed `shape` and `dtype`, and know no more about it. The
+    methods that are not abstract suit a space whose values are such arrays already.
+
+    Attributes:
+        path: The keys that lead to it through Dicts and Tuples.
+        name: What errors, logs and exports call it.
+        shape: That of one value as it is stored. Each subclass sets it, and `dtype` and `feature_shape` too.
+        feature_shape: That of one value as a network takes it.
+        is_flat: Whether its features may join those of other leaves in one vector. If not, `embed` takes them.
+        is_measurement: Whether its entries are plain numbers on some scale. All such leaves share one normaliser.
+        statistics_size: How many numbers a normaliser standardises for it. A leaf that has some and is no measurement
+            gets a normaliser of its own.
+        limits: The least and the greatest valid value of each entry, if other values mean nothing.
+        categories: The first value and the number of values of each entry, if the entries are categories.
+        image_axes: The height and width axes, if it is an image.
+    """
+
+    space_types: ClassVar[tuple[type[Space], ...]]
+    is_flat: ClassVar[bool] = True
+    is_measurement: ClassVar[bool] = False
+
+    shape: tuple[int, ...]
+    dtype: str
+    feature_shape: tuple[int, ...]
+    statistics_size: int = 0
+    limits: tuple[np.ndarray, np.ndarray] | None = None
+    categories: tuple[np.ndarray, np.ndarray] | None = None
+    image_axes: tuple[int, int] | None = None
+
+    def __init__(self, path: Path, space: Space) -> None:
+        self.path = path
+        self.name = export_name("observation", path)
+        self.space: Any = space
+
+    @property
+    def size(self) -> int:
+        """The number of features that the leaf is encoded as."""
+        return math.prod(self.feature_shape)
+
+    # Spaces
+
+    @classmethod
+    def reads(cls, space: Space) -> bool:
+        """Whether this class is the one for `space`."""
+        return isinstance(space, cls.space_types)
+
+    @staticmethod
+    @abc.abstractmethod
+    def describe(space: Any) -> Description:
+        """A space that this class reads, as checkpoints and exports store it."""
+
+    @staticmethod
+    @abc.abstractmethod
+    def build(description: Description) -> Space:
+        """The inverse of `describe`."""
+
+    def layout(self) -> tuple[object, ...]:
+        """What must be equal for a policy that was trained on this leaf to read another."""
+        return self.path, self.shape, self.size
+
+    # Checking
+
+    def batch_shape(self, value: ArrayLike) -> tuple[int, ...]:
+        """The shape of the batch that a user gave, or () for a single value."""
+        shape = np.shape(value)
+        if len(shape) > len(self.shape):
+            return shape[:1]
+        return ()
+
+    def array(self, value: ArrayLike, batch_shape: tuple[int, ...]) -> np.ndarray:
+        """A checked copy of a value, or of a batch of them, as tfrl stores it. It also takes what it has returned."""
+        require_unmasked(self.name, value)
+        given = np.asarray(value)
+        shape = batch_shape + self.shape
+        if given.shape != shape:
+            raise ValueError(f"{self.name} has shape {given.shape}, but {self.space} needs {shape}.")
+        if given.dtype.kind not in "biuf":
+            raise TypeError(f"{self.name} has dtype {given.dtype}, but {self.space} holds numbers.")
+        if self.dtype == "float32":
+            return given.astype(np.float32)
+
+        with np.errstate(invalid="ignore"):
+            stored = given.astype(self.dtype)
+        if given.dtype != stored.dtype and not np.array_equal(stored, given):
+            raise ValueError(f"{self.name} has {given.dtype} values that {self.dtype} cannot hold. It is {self.space}.")
+        if self.limits is not None:
+            least, greatest = self.limits
+            outside = (stored < least) | (stored > greatest)
+            if outside.any():
+                raise ValueError(f"{self.name} is outside {self.space}: {given}. Mend the value, or widen the space.")
+        return stored
+
+    # Statistics
+
+    def measure(self, values: Tensor) -> Tensor:
+        """The numbers to standardise in a batch: float32 [batch, ..., statistics_size]."""
+        import tensorflow as tf
+
+        return tf.reshape(tf.cast(values, tf.float32), [-1, self.statistics_size])
+
+    def counted(self, values: Tensor, valid: Tensor) -> Tensor:
+        """Which rows of `measure` count towards the statistics, bool [batch, ...], given which observations do."""
+        return valid
+
+    # Encoding
+
+    @abc.abstractmethod
+    def encode(self, values: Tensor, standardized: Tensor | None) -> Tensor:
+        """The features of a batch: float32 [batch, *feature_shape].
+
+        Args:
+            values: [batch, *shape].
+            standardized: What a normaliser made of `measure(values)`, or None if there is no normaliser.
+        """
+
+    def embed(self, features: KerasTensor) -> KerasTensor:
+        """Symbolic features through the layers that suit them, for an agent that was given no `network`."""
+        return features
+
+    # Exports
+
+    def export_inputs(self) -> list[TensorSpec]:
+        """The named inputs by which an export takes a batch."""
+        import tensorflow as tf
+
+        return [tf.TensorSpec([None, *self.shape], self.dtype, self.name)]
+
+    def as_export_inputs(self, array: np.ndarray) -> dict[str, np.ndarray]:
+        """A stored batch as those inputs."""
+        return {self.name: array}
+
+    def admit(self, inputs: Mapping[str, Tensor]) -> Admitted:
+        """The stored batch that an export's inputs stand for. A graph cannot raise, so bad values are only marked."""
+        values = inputs[self.name]
+        if self.limits is None:
+            return Admitted(values, [])
+        least, greatest = self.limits
+        within = (values >= least) & (values <= greatest)
+        return Admitted(values, [within])
+
+    @abc.abstractmethod
+    def probes(self, rows: int, spread: Spread | None, generator: np.random.Generator) -> np.ndarray:
+        """A stored batch of varied valid values, on which a converted file is compared with its policy."""
