@@ -32,9 +32,10 @@ if TYPE_CHECKING:
     from tfrl.data.replay import Memory, PrioritizedMemory, Reservoir
     from tfrl.extend.callbacks import PeriodicEvaluation
     from tfrl.extend.collect import collect, from_minari
-    from tfrl.extend.evaluation import Evaluation, evaluate
+    from tfrl.extend.evaluation import evaluate
     from tfrl.extend.runs.stopping import StopAtScore
     from tfrl.games.exploitability import exploitability, nash_conv
+    from tfrl.policies.evaluation import Evaluation
     from tfrl.policies.normalizer import RunningNormalizer
     from tfrl.policies.policy import Policy, load_policy
     from tfrl.problems import ControlProblem
@@ -103,7 +104,8 @@ __getattr__ = lazy_attributes(
         "tfrl.extend.callbacks": ["PeriodicEvaluation"],
         "tfrl.extend.runs.stopping": ["StopAtScore"],
         "tfrl.core.devices.cluster": ["multi_worker_strategy"],
-        "tfrl.extend.evaluation": ["Evaluation", "evaluate"],
+        "tfrl.extend.evaluation": ["evaluate"],
+        "tfrl.policies.evaluation": ["Evaluation"],
         "tfrl.games.exploitability": ["exploitability", "nash_conv"],
         "tfrl.agents.trpo.agent": ["TRPO"],
         "tfrl.agents.trpo.config": ["TRPOConfig"],

@@ -61,7 +61,7 @@ def test_mistakes_are_named(policy, monkeypatch):
         tfrl.evaluate(policy, "CartPole-v1", opponent=policy)
     with pytest.raises(TypeError, match=r"agent\.policy"):
         tfrl.evaluate(tiny_trpo(Counter), Counter)
-    monkeypatch.setattr("tfrl.extend.evaluation.MAX_EPISODE_STEPS", 3)
+    monkeypatch.setattr("tfrl.envs.scoring.MAX_EPISODE_STEPS", 3)
     for task in ("CartPole-v1", tfrl.envs.CartPole()):
         with pytest.raises(ValueError, match="time limit"):
             tfrl.evaluate(policy, task)

@@ -13,7 +13,7 @@ from tfrl.core.settings import Count, checked
 from tfrl.extend.config import Config, GameConfig
 
 if TYPE_CHECKING:
-    from tfrl.extend.evaluation import Evaluation
+    from tfrl.policies.evaluation import Evaluation
     from tfrl.policies.policy import Policy
 
 _EPISODES = 20

@@ -1,7 +1,7 @@
 """What a round tells Python: counts, metrics and faults. XLA drops assertions, so failure travels as data."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import tensorflow as tf
 from tensorflow import Tensor
@@ -9,45 +9,28 @@ from tensorflow import Tensor
 #: Before the name of a mean over episodes, it names the same mean over a sample that does not favour short ones.
 UNBIASED = "unbiased/"
 
+#: A scalar of any numeric dtype.
+Number: TypeAlias = Tensor | float
+#: Scalars by name. Each is a plain value, a `Mean` or a `Total`.
+Metrics = dict[str, Any]
+NameT = TypeVar("NameT", bound=Hashable)
+
 
 class Fault(NamedTuple):
-    """What went wrong and where, as float64 scalars. Code 0 means nothing; the source of the data explains the rest."""
+    """What went wrong, as float64 scalars. Code 0 means nothing; the kind of task explains the rest."""
 
     code: Tensor
-    place: Tensor  # which environment or row
-    time: Tensor
-    detail: Tensor
+    details: dict[str, Tensor]  # such as where and when
 
     @classmethod
-    def when(cls, failed: Tensor | bool, code: Any, place: Any = 0, time: Any = 0, detail: Any = 0) -> "Fault":
-        """This fault if `failed`, and otherwise none."""
-        values = (tf.cast(each, tf.float64) for each in (code, place, time, detail))
-        return cls(*(tf.where(failed, each, tf.zeros_like(each)) for each in values))
-
-
-class Report(NamedTuple):
-    """What one replica, or all together, collected, as float64 scalars."""
-
-    steps: Tensor
-    episodes: Tensor  # how many ended
-    total_return: Tensor  # of those episodes
-    total_length: Tensor
-    fault: Fault
-    metrics: dict[str, "Mean"]  # the task's own, which join those of the update
+    def when(cls, failed: Tensor | bool, code: Number, details: Mapping[str, Number]) -> "Fault":
+        """This fault if `failed`, and otherwise zeros."""
+        return cls(_or_zero(failed, code), {name: _or_zero(failed, value) for name, value in details.items()})
 
     @classmethod
-    def of(
-        cls, steps: Any, *, episodes: Any = 0, total_return: Any = 0, total_length: Any = 0, fault: Fault | None = None
-    ) -> "Report":
-        """A report from numbers of any dtype."""
-        counts = map(_float64, (steps, episodes, total_return, total_length))
-        return cls._make([*counts, fault or Fault.when(False, 0), {}])
-
-    def combined(self) -> "Report":
-        """The sums of the reports that lie along the first axis, with the first fault among them."""
-        first = tf.argmax(tf.cast(self.fault.code != 0, tf.float32))
-        fault = Fault(*(tf.gather(each, first) for each in self.fault))
-        return tf.nest.map_structure(tf.reduce_sum, self)._replace(fault=fault)
+    def none(cls) -> "Fault":
+        """No fault, from code that can have none."""
+        return cls(_float64(0), {})
 
 
 class Mean(NamedTuple):
@@ -58,7 +41,7 @@ class Mean(NamedTuple):
 
     def only_if(self, condition: Tensor) -> "Mean":
         """This, or else a mean of nothing."""
-        return Mean(*(_or_zero(condition, each) for each in self))
+        return Mean(_or_zero(condition, self.total), _or_zero(condition, self.count))
 
 
 class Total(NamedTuple):
@@ -67,53 +50,106 @@ class Total(NamedTuple):
     total: Tensor
 
 
-Metrics = dict[str, Any]
+class Report(NamedTuple):
+    """What one replica, or all together, collected, as float64 scalars."""
+
+    steps: Tensor
+    episodes: Tensor  # how many ended
+    total_return: Tensor  # of those episodes
+    total_length: Tensor
+    fault: Fault
+    metrics: Metrics  # the task's own, which join those of the update
+
+    @classmethod
+    def of(
+        cls,
+        steps: Number,
+        *,
+        episodes: Number = 0,
+        total_return: Number = 0,
+        total_length: Number = 0,
+        fault: Fault | None = None,
+    ) -> "Report":
+        """A report from numbers of any dtype."""
+        return cls(
+            steps=_float64(steps),
+            episodes=_float64(episodes),
+            total_return=_float64(total_return),
+            total_length=_float64(total_length),
+            fault=fault or Fault.none(),
+            metrics={},
+        )
+
+    def combined(self) -> "Report":
+        """The sums of the reports that lie along the first axis, with the first fault among them."""
+        first = tf.argmax(tf.cast(self.fault.code != 0, tf.float32))
+        fault = tf.nest.map_structure(lambda values: tf.gather(values, first), self.fault)
+        sums = tf.nest.map_structure(tf.reduce_sum, self)
+        return sums._replace(fault=fault)
+
+
+class Iteration(NamedTuple):
+    """The sum of one or more rounds, as Python numbers."""
+
+    report: Report
+    metrics: dict[str, float]
 
 
 def summable(metrics: Metrics) -> dict[str, Mean | Total]:
     """What an update returned, with each plain value as a mean of one."""
     if not isinstance(metrics, Mapping):
         raise TypeError(f"update must return a dict of metrics, which may be empty, not {metrics!r}.")
-    return {name: each if isinstance(each, Mean | Total) else Mean(each, 1) for name, each in metrics.items()}
+    sums = dict(metrics)
+    for name, metric in metrics.items():
+        if not isinstance(metric, Mean | Total):
+            sums[name] = Mean(metric, 1)
+    return sums
 
 
 def counted_if(condition: Tensor, metrics: Metrics) -> Metrics:
     """The metrics, which count for nothing unless `condition` holds."""
-    return tf.nest.map_structure(lambda each: _or_zero(condition, each), summable(metrics))
+    return tf.nest.map_structure(lambda value: _or_zero(condition, value), summable(metrics))
 
 
-class ScalarVector:
+class ScalarVector(Generic[NameT]):
     """Named scalars as a vector of `size` entries, so that a loop can add them up before it knows their names."""
 
     def __init__(self, size: int) -> None:
         self._size = size
-        self._names: dict[Any, None] = {}
+        self._names: list[NameT] = []
 
-    def declare(self, *names: Any) -> None:
-        self._names |= dict.fromkeys(names)
+    def declare(self, *names: NameT) -> None:
+        """Gives each new name the next place."""
+        for name in names:
+            if name not in self._names:
+                self._names.append(name)
 
     def zeros(self) -> Tensor:
         return tf.zeros([self._size], tf.float64)
 
-    def pack(self, scalars: Mapping[Any, Any]) -> Tensor:
+    def pack(self, scalars: Mapping[NameT, Number]) -> Tensor:
+        """The scalars in their places, with zeros in all others."""
         self.declare(*scalars)
-        values = {name: _float64(scalars.get(name, 0)) for name in self._names}
-        if len(values) > self._size:
-            raise ValueError(f"There are too many metrics: they take {len(values)} numbers, of {self._size} at most.")
-        for name, value in values.items():
+        count = len(self._names)
+        if count > self._size:
+            raise ValueError(f"There are too many metrics: they take {count} numbers, of {self._size} at most.")
+        values = []
+        for name in self._names:
+            value = _float64(scalars.get(name, 0))
             if value.shape.rank:
                 raise ValueError(f"The metric {name} has shape {value.shape}. Reduce it to a scalar.")
-        return tf.pad(_float64(list(values.values())), [[0, self._size - len(values)]])
+            values.append(value)
+        return tf.pad(_float64(values), [[0, self._size - count]])
 
-    def unpack(self, vector: Any) -> dict[Any, Any]:
-        """The inverse of `pack`, for a tensor or a list."""
+    def unpack(self, vector: Tensor | Sequence[float]) -> dict[NameT, Number]:
+        """The inverse of `pack`."""
         return {name: vector[index] for index, name in enumerate(self._names)}
 
 
-def _or_zero(condition: Tensor, value: Any) -> Tensor:
+def _or_zero(condition: Tensor | bool, value: Number) -> Tensor:
     value = _float64(value)
     return tf.where(condition, value, tf.zeros_like(value))
 
 
-def _float64(value: Any) -> Tensor:
+def _float64(value: Number | list[Tensor]) -> Tensor:
     return tf.cast(tf.convert_to_tensor(value, dtype_hint=tf.float64), tf.float64)

@@ -80,7 +80,7 @@ class Trainer:
         self.variables = [each for each in optimizer.variables if each.name != "learning_rate"]
         self._max_norm = max_gradient_norm or math.inf
         self._target = target
-        self._sums = ScalarVector(32)
+        self._sums = ScalarVector[str](32)
 
     def fit(
         self,

@@ -12,10 +12,10 @@ from tfrl.core.storage.lineage import Lineage
 from tfrl.extend.agent import Agent
 from tfrl.extend.runs.bundles import Bundle
 from tfrl.extend.runs.checkpoints import trained_settings, training_record
-from tfrl.extend.task_spec import TaskSpec
 from tfrl.policies.interface import Interface
 from tfrl.policies.networks import Network, NetworkMaker, seeded_initializers
 from tfrl.policies.policy import Policy
+from tfrl.policies.task_spec import TaskSpec
 
 
 def rebuilt_policy(
@@ -29,7 +29,7 @@ def rebuilt_policy(
     config = agent_class.config_class.from_dict(completed(agent_class.config_class, manifest["config"]))
     vars(agent).update(_config=config, problem=problem)
     with warnings.catch_warnings(action="ignore"), seeded_initializers(0):  # Its warnings are about training.
-        parts = agent.build(agent._configured(spec))  # noqa: SLF001
+        parts = agent.build(agent.configured_spec(spec))
     if maker and maker.description != manifest["network"]:
         raise CheckpointError(f"{folder} has the network {manifest['network']}, not {maker.description}.")
     with plain_path(folder) as plain:

@@ -1,38 +1,37 @@
-"""The base of all agents: what users call, what an algorithm supplies, and what each kind of task supplies."""
+"""The base of all agents: what users call, and what an algorithm supplies."""
 
 import abc
 import contextlib
 import dataclasses
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
-import gymnasium
 import keras
 import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl.core.devices.replicas import Distributed, Replicas
-from tfrl.core.errors import CheckpointError, Flaw, NonFiniteError
+from tfrl.core.errors import CheckpointError
 from tfrl.core.graph.functions import Deferred
-from tfrl.core.references import named_task
-from tfrl.core.reports import Fault, Metrics, Report
+from tfrl.core.reports import Iteration, Metrics, Report
 from tfrl.core.settings import Natural, NonNegative, checked
 from tfrl.core.spaces.observations import Observations
 from tfrl.core.state import Local, named_variables
 from tfrl.core.storage.files import PathLike
 from tfrl.core.trainer import TargetNetwork, Trainer
+from tfrl.envs.task_kind import TaskKind, choose_kind
 from tfrl.extend.config import Config
 from tfrl.extend.fine_tuning import Origin
-from tfrl.extend.rounds import Engine, Iteration, Round, first_seed
+from tfrl.extend.rounds import Engine, Round, Update, first_seed
 from tfrl.extend.runs import loop
 from tfrl.extend.runs.checkpoints import Checkpointer
 from tfrl.extend.runs.run_folder import open_checkpoint
-from tfrl.extend.task_spec import TaskSpec
 from tfrl.policies.networks import Network, NetworkMaker, seeded_initializers
 from tfrl.policies.policy import Policy
+from tfrl.policies.task_spec import TaskSpec
 from tfrl.problems.record import problem_record
 
 ConfigT = TypeVar("ConfigT", bound=Config)
@@ -64,9 +63,15 @@ class Agent(abc.ABC, Generic[ConfigT]):
         network: A function that returns a new Keras layer, which goes between the encoded observation and the hidden
             layers of the config.
         strategy: The `tf.distribute` strategy that places the work.
+
+    Attributes:
+        config_class: The class of its settings.
+        task_kinds: The kinds of task that it takes. The last gets whatever the others do not recognise.
+        task_kind: The one of them that serves its task.
     """
 
     config_class: ClassVar[type[Config]]
+    task_kinds: ClassVar[tuple[type[TaskKind[Any, Any]], ...]]
 
     def __init__(
         self,
@@ -81,38 +86,37 @@ class Agent(abc.ABC, Generic[ConfigT]):
             raise TypeError(f"{type(self).__name__} takes a {self.config_class.__name__}, not {config!r}.")
         self._config: Any = config or self.config_class()
         seed = checked("seed", seed, Natural)
-        task = self._named(task)
         maker = None if network is None else NetworkMaker(network)
         self._replicas = replicas = Replicas(strategy)
-        if len(replicas.ids) > 1 and isinstance(task, gymnasium.Env | gymnasium.vector.VectorEnv):
-            raise ValueError("The task is one object, but each replica needs its own. Pass a function that makes it.")
+        kind_class, task = choose_kind(self.task_kinds, task)
+        self.task_kind = kind = kind_class(task, self, replicas)
         with contextlib.ExitStack() as resources:
 
             def open_source(replica: int) -> Any:
-                if source := self._open(task, first_seed(seed, replica)):
+                if source := kind.open(first_seed(seed, replica)):
                     resources.callback(source.close)
                 return source
 
             sources = replicas.each(open_source, replicas.distribute(replicas.ids))
             source = sources.values[0]
-            self._task_spec = dataclasses.replace(self._describe(source), network=maker)
+            self._task_spec = dataclasses.replace(kind.describe(source), network=maker)
             parts = self._build_shared(seed)
             local = self._build_local(sources)
-            rounds = self._rounds_per_iteration(source)
-            self._engine = Engine(replicas, seed, parts.state, local, self._collect, self._learn, rounds)
+            rounds = kind.rounds_per_iteration(source)
+            self._engine = Engine(replicas, seed, parts.state, local, self._collect, self.learn_round, rounds)
             self._resources = resources.pop_all()
         self._policy.writes_exports = replicas.is_chief
         self._closed = False
         name = next(each.__name__ for each in type(self).__mro__ if "config_class" in vars(each))
         identity = {"agent": name, **self._policy.interface.to_dict(), "network": maker and maker.description}
-        task_name = source.name if source else type(task).__name__
+        task_name = source.name if source else type(kind.task).__name__
         self._checkpointer = Checkpointer(
             self._engine,
             identity,
             task_name,
             self._config,
             parts.added_later,
-            record=source.record if source else problem_record(task),
+            record=source.record if source else problem_record(kind.task),
             policy=self._policy,
             # The command line builds only tfrl's own networks, and only from spaces.
             keeps_export=bool(maker) or source is None or not type(self).__module__.startswith("tfrl."),
@@ -159,14 +163,17 @@ class Agent(abc.ABC, Generic[ConfigT]):
             Each metric over the iterations of this call, with NaN where an iteration had no value for it.
         """
         self._require_trainable()
-        whole = isinstance(total_steps, float) and total_steps.is_integer()
-        total = checked("total_steps", int(total_steps) if whole else total_steps, Natural)
-        if not isinstance(callbacks, Iterable) or not all(map(callable, callbacks := list(callbacks))):
+        if isinstance(total_steps, float) and total_steps.is_integer():  # As in 1e6.
+            total_steps = int(total_steps)
+        total = checked("total_steps", total_steps, Natural)
+        if isinstance(callbacks, Iterable):
+            callbacks = list(callbacks)
+        if not isinstance(callbacks, list) or not all(map(callable, callbacks)):
             raise TypeError(f"callbacks must be a list of functions of (agent, metrics), not {callbacks!r}.")
         progress = checked("progress", progress, bool | None)
         checkpoint_seconds = checked("checkpoint_seconds", checkpoint_seconds, NonNegative)
         return loop.learn(
-            self, self._iterate, self._checkpointer, total, run_dir, list(callbacks), progress, checkpoint_seconds
+            self, self._iterate, self._checkpointer, total, run_dir, callbacks, progress, checkpoint_seconds
         )
 
     def save(self, path: PathLike) -> None:
@@ -203,8 +210,8 @@ class Agent(abc.ABC, Generic[ConfigT]):
         origin.require_fit(self._policy, config)
         with self._adapted(origin.manifest, config):
             origin.give(self._policy, self._shared_parts, checkpointer.added_later)
-            self._starts_skilled()
-        self._inherit_way(origin.manifest.get("deterministic", True))
+            self.after_start_from()
+        self.task_kind.started_from(origin.manifest.get("deterministic", True))
         checkpointer.inherited = inherited
         checkpointer.label_policy()
         checkpointer.started_from = Path(path).resolve()
@@ -221,6 +228,8 @@ class Agent(abc.ABC, Generic[ConfigT]):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    # What an algorithm defines.
+
     @abc.abstractmethod
     def build(self, spec: TaskSpec) -> Parts:
         """Makes the networks and trainers that all devices share. The constructor calls it."""
@@ -232,73 +241,63 @@ class Agent(abc.ABC, Generic[ConfigT]):
         If a metric or any shared state comes out NaN or infinite, the update is undone and `learn` raises.
         """
 
-    # The rest is for the three kinds of task. A source is what `_open` gave.
+    def after_start_from(self) -> None:
+        """Called once `start_from` has set the weights, so that an agent can begin as a skilled one should."""
 
-    @abc.abstractmethod
-    def _open(self, task: Any, seed: Tensor) -> Any:
-        """One replica's `Source`, or None if the task has no state."""
+    def after_restore(self) -> None:
+        """Called after every restore, by hand or by `learn`, once the whole state is in place. Call the base's too."""
 
-    @abc.abstractmethod
-    def _describe(self, source: Any) -> TaskSpec:
-        """The spaces of the task."""
+    # What an algorithm may call.
 
-    @abc.abstractmethod
-    def _collect(self, local: Local, seed: Deferred[Tensor]) -> Deferred[tuple[Any, Report]]:
-        """Gathers one replica's data, as `Engine` asks."""
+    @property
+    def local_states(self) -> list[Any]:
+        """What `build_local` made on each device of this process."""
+        return [local.state for local in self._engine.local.values]
 
-    @abc.abstractmethod
-    def _task_metrics(self, metrics: dict[str, float], report: Report) -> dict[str, float]:
-        """The metrics that the task adds to an iteration's."""
+    def update_offline(self, update: Update) -> dict[str, float]:
+        """Runs `update(data, round)` once, as a round with no steps and no data. Returns its metrics.
 
-    def _named(self, task: Any) -> Any:
-        """The task, if it was given as module:factory."""
-        return named_task(task)
+        As any other update, it is undone if anything comes out NaN or infinite.
+        """
+        self._require_trainable()
+        return self._run_offline(update, [()] * self._replicas.count)
 
-    def _configured(self, spec: TaskSpec) -> TaskSpec:
-        """`spec` with the settings that the kit applies to it."""
+    def shared_scope(self) -> contextlib.AbstractContextManager[object]:
+        """Where to make a `Trainer` outside `build`, for one offline update. Checkpoints leave it out."""
+        return self._replicas.scope()
+
+    # What a base of several algorithms may change.
+
+    def configured_spec(self, spec: TaskSpec) -> TaskSpec:
+        """The task's `spec`, with the settings applied that `build` need not see to."""
         return spec
 
-    def _learn(self, data: Distributed[Any], round: Round) -> Metrics:
-        """`update`, and whatever the kind of task learns beside it."""
+    def learn_round(self, data: Distributed[Any], round: Round) -> Metrics:
+        """Calls `update`, and learns whatever the base learns beside it."""
         return self.update(data, round)
 
-    def _starts_skilled(self) -> None:
-        """Called once `start_from` has set the weights."""
-
-    def _inherit_way(self, deterministic: bool) -> None:
-        """Called by `start_from` with the way in which the weights were played."""
+    def _collect(self, local: Local, seed: Deferred[Tensor]) -> Deferred[tuple[Any, Report]]:
+        return self.task_kind.collect(local.source, local.state, self._engine.steps, seed)
 
     def _restored(self) -> None:
-        """Called after every restore, by hand or by `learn`, once the whole state is in place."""
-
-    def _shared_state(self) -> dict[str, Any]:
-        return {}
+        self.task_kind.restored()
+        self.after_restore()
 
     def _added_later(self) -> tuple[str, ...]:
         """The full names of the kit's own variables that older checkpoints lack."""
         return ()
 
-    def _local_state(self, source: Any) -> Any:
-        return None
-
-    def _rounds_per_iteration(self, source: Any) -> int:
-        return 1
-
-    def _run_iteration(self) -> Iteration:
-        return self._engine.iterate()
-
-    def _explain(self, fault: Fault) -> Exception:
-        return Flaw(int(fault.code)).error(int(fault.place), int(fault.time), players=int(fault.detail))
-
     def _build_shared(self, seed: int) -> Parts:
-        self._task_spec = self._configured(self._task_spec)
+        self._task_spec = self.configured_spec(self._task_spec)
         with self._replicas.scope(), seeded_initializers(seed):
             earlier = set(vars(self))
             parts = self.build(self._task_spec)
             built = {name: each for name, each in vars(self).items() if name not in earlier}
             self._policy = parts.policy
-            state = {**parts.state, **self._shared_state()}
-            parts = dataclasses.replace(parts, state=state, added_later=(*parts.added_later, *self._added_later()))
+            kind_state = self.task_kind.build(self._task_spec, parts.policy)
+            own_way = named_variables({"own_way": kind_state.get("own_way")})
+            added_later = (*parts.added_later, *own_way, *self._added_later())
+            parts = dataclasses.replace(parts, state={**parts.state, **kind_state}, added_later=added_later)
             if isinstance(self._task_spec.network, NetworkMaker):
                 self._task_spec.network.check_use(parts.policy.model, type(self).__name__)
         _require_saved(parts, built)
@@ -306,7 +305,7 @@ class Agent(abc.ABC, Generic[ConfigT]):
         return parts
 
     def _build_local(self, sources: Distributed[Any]) -> Distributed[Local]:
-        return self._replicas.each(lambda source: Local(source, self._local_state(source)), sources)
+        return self._replicas.each(lambda source: Local(source, self.task_kind.build_local(source)), sources)
 
     @contextlib.contextmanager
     def _adapted(self, manifest: dict[str, Any], config: ConfigT) -> Iterator[None]:
@@ -321,6 +320,7 @@ class Agent(abc.ABC, Generic[ConfigT]):
                 "The checkpoint has the channels of its images elsewhere. Leave image_channels unset."
             )
         before = dict(vars(self))
+        kind_before = dict(vars(self.task_kind))
         local = self._engine.local
         try:
             self._config = config
@@ -333,6 +333,7 @@ class Agent(abc.ABC, Generic[ConfigT]):
                 yield
         except BaseException:
             vars(self).update(before)
+            vars(self.task_kind).update(kind_before)
             self._engine.share(self._shared_parts)
             self._engine.local = local
             raise
@@ -344,24 +345,23 @@ class Agent(abc.ABC, Generic[ConfigT]):
     def _iterate(self) -> dict[str, float]:
         """Runs one iteration, and returns its metrics or raises what went wrong in it."""
         started = time.perf_counter()
-        report, metrics = self._outcome(self._run_iteration())
-        metrics = {"steps": self.steps, "new_steps": round(report.steps), **metrics}
-        metrics["steps_per_second"] = report.steps / (time.perf_counter() - started)
-        return metrics | self._task_metrics(metrics, report)
+        iteration = self.task_kind.iterate(self._engine)
+        self._note(iteration)
+        new_steps = iteration.report.steps
+        metrics = {"steps": self.steps, "new_steps": round(new_steps), **iteration.metrics}
+        metrics["steps_per_second"] = new_steps / (time.perf_counter() - started)
+        return self.task_kind.conclude(metrics, iteration.report)
 
-    def _outcome(self, iteration: Iteration) -> tuple[Report, dict[str, float]]:
-        report, metrics, failed, non_finite = iteration
-        if report.fault.code:
-            raise self._explain(report.fault)
-        if failed:
-            raise NonFiniteError(
-                f"The update after step {self.steps:,} gave NaN or infinite {' and '.join(non_finite) or 'weights'}, "
-                "and was undone. Look for a loss or gradient that overflows: lower the learning rate, or scale down "
-                "rewards."
-            )
-        if report.steps or metrics:  # Preloading has neither.
+    def _run_offline(self, update: Update, parts: Sequence[Any], *, recurs: bool = False) -> dict[str, float]:
+        """Runs a round of no steps. `parts` has the data of each replica, those of other workers included."""
+        own_parts = [parts[replica] for replica in self._replicas.ids]
+        iteration = self._engine.run_offline(update, own_parts, recurs=recurs)
+        self._note(iteration)
+        return iteration.metrics
+
+    def _note(self, iteration: Iteration) -> None:
+        if iteration.report.steps or iteration.metrics:  # Storing a log has neither.
             self._checkpointer.note_training()
-        return report, metrics
 
     def _require_trainable(self) -> None:
         self._require_open()

@@ -8,8 +8,9 @@ from tfrl.core.errors import CheckpointError
 from tfrl.core.settings import Count, Natural, checked
 from tfrl.core.storage.files import PathLike
 from tfrl.core.storage.lineage import SCORE, exported_by
+from tfrl.envs.task_kind import ScoreOptions
 from tfrl.envs.task_record import differences
-from tfrl.extend.evaluation import evaluate_and_describe
+from tfrl.extend.evaluation import score_task
 from tfrl.policies.export import EXPORT, require_folder_name, write_export
 from tfrl.policies.policy import Policy, load_policy
 
@@ -36,8 +37,7 @@ class PeriodicEvaluation:
         self._task = task
         self._every = checked("every", every, Count)
         self._best_path = None if best_path is None else Path(best_path)
-        self._episodes = checked("episodes", episodes, Count)
-        self._seed = checked("seed", seed, Natural)
+        self._options = ScoreOptions(checked("episodes", episodes, Count), checked("seed", seed, Natural))
         if self._best_path:
             require_folder_name(self._best_path)
             EXPORT.require_replaceable(self._best_path)
@@ -51,9 +51,14 @@ class PeriodicEvaluation:
             metrics[SCORE] = float("nan")
             return
         policy = agent.policy
-        result, task, record = evaluate_and_describe(policy, self._task, self._episodes, self._seed)
+        result, task, record = score_task(policy, self._task, self._options)
         score = metrics[SCORE] = result.mean
-        trial = {"task": task, "task_parameters": record.to_dict(), "episodes": self._episodes, "seed": self._seed}
+        trial = {
+            "task": task,
+            "task_parameters": record.to_dict(),
+            "episodes": self._options.episodes,
+            "seed": self._options.seed,
+        }
         if policy.trained_by["run_id"] != self._run_id:
             self._run_id = policy.trained_by["run_id"]
             self.best_score = self._score_to_beat(policy, trial, score)
@@ -80,7 +85,7 @@ class PeriodicEvaluation:
         changes = differences(notes.get("task_parameters"), trial["task_parameters"])
         if all(same.values()) and not any(changes.values()):
             return notes[SCORE]
-        rescored = evaluate_and_describe(load_policy(self._best_path), self._task, self._episodes, self._seed)[0].mean
+        rescored = score_task(load_policy(self._best_path), self._task, self._options).evaluation.mean
         if math.isclose(rescored, notes[SCORE], rel_tol=1e-6):  # Whatever has changed is harmless.
             return notes[SCORE]
         self._best_is_of_other_task = not same["task"] or any(changes.values())

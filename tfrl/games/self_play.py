@@ -95,7 +95,8 @@ class SelfPlay(Source):
             lambda spec: tf.zeros([*seats, *spec.shape], spec.dtype), self.games.record_specs()
         )
         pending = _Pending(record, tf.zeros(seats, tf.int32), tf.zeros(seats), tf.zeros(seats, tf.bool))
-        return _Progress(tf.constant(0), tf.ones(seats[:1], tf.bool), pending, tf.constant(0), Fault.when(False, 0))
+        no_fault = Fault.when(False, 0, {"environment": 0, "step": 0, "players": 0})
+        return _Progress(tf.constant(0), tf.ones(seats[:1], tf.bool), pending, tf.constant(0), no_fault)
 
     def _decide(self, players: Players, state: Any, progress: _Progress, seed: Tensor) -> tuple[Tensor, _Progress]:
         """Closes the last transition of each player who is to move, and opens its next."""
@@ -145,8 +146,9 @@ def _check_turn(progress: _Progress, turn: Turn, games: GameBatch) -> _Progress:
     return _note(progress, Flaw.MASK, ~tf.reduce_any(turn.action_mask, axis=-1))
 
 
-def _note(progress: _Progress, flaw: Flaw, found: Tensor, detail: int = 0) -> _Progress:
+def _note(progress: _Progress, flaw: Flaw, found: Tensor, players: int = 0) -> _Progress:
     """Records a fault in the first live hand where `found` is true, unless there is one already."""
     found &= progress.live
-    fault = Fault.when(tf.reduce_any(found), int(flaw), tf.argmax(tf.cast(found, tf.int32)), progress.time, detail)
+    details = {"environment": tf.argmax(tf.cast(found, tf.int32)), "step": progress.time, "players": players}
+    fault = Fault.when(tf.reduce_any(found), int(flaw), details)
     return progress._replace(fault=select(progress.fault.code == 0, fault, progress.fault))

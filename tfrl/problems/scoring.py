@@ -138,3 +138,15 @@ def _require_fit(policy: Policy, problem: ControlProblem) -> None:
         )
     if policy.interface.actions.discrete:
         raise ValueError("A policy that jumps between discrete actions needs a time step: pass problem.as_env(step).")
+
+
+def require_continuous_time(policy: Policy, deterministic: bool | None) -> None:
+    """Raises unless the policy's action is a function of the present state alone."""
+    if policy.interface.state_size:
+        raise ValueError("A recurrent policy needs a time step: pass problem.as_env(step).")
+    if deterministic is None:
+        deterministic = policy.deterministic
+    if policy.interface.stochastic and not deterministic:
+        raise ValueError(
+            "A policy that draws its actions needs a time step: pass problem.as_env(step), or deterministic=True."
+        )

@@ -72,10 +72,10 @@ def test_a_solve_that_outgrows_its_capacity_is_repeated_and_counted_once(eager, 
     method = Interpolating(rtol=1e-2, atol=1e-2)
     roomy = quick(method=method)
     roomy.learn(1)
-    monkeypatch.setattr("tfrl.extend.kinds.problem_agent.first_capacity", lambda *_: 2)
+    monkeypatch.setattr("tfrl.problems.kind.first_capacity", lambda *_: 2)
     cramped = quick(method=method)
     assert cramped.learn(1)["steps"].tolist() == [1]
-    assert cramped._capacity > 2
+    assert cramped.task_kind._solver.capacity > 2
     np.testing.assert_array_equal(weights(cramped), weights(roomy))
 
 
@@ -168,7 +168,7 @@ def test_the_violation_is_the_worst_of_all_replicas_and_a_hopeless_limit_warns(m
         lambda t, x, u: 0 * x, lambda t, x, u: t, LQR().initial_states, 1.0, 2, constraints=lambda t, x, u: x + 9
     )
     agent = quick(problem, mirrored, batch_size=2)
-    agent._penalty.exponents.assign([0, 24.99])
+    agent._estimator.penalty.exponents.assign([0, 24.99])
     seeds = [fold(agent._engine._round_seed(0), replica) for replica in (0, 1)]
     worst = max(problem.initial_states(1, seed).numpy().max() for seed in seeds) + 9
     with pytest.warns(RuntimeWarning, match=r"entries \[1\] of constraints are still broken"):

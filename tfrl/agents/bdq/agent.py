@@ -16,11 +16,11 @@ from tfrl.agents.bdq.config import BDQConfig
 from tfrl.agents.bdq.exploration import Explorer, Noise, epsilon
 from tfrl.agents.bdq.network import q_network, with_values_mapped
 from tfrl.agents.bdq.replay import Replay, Sample, SequenceReplay, n_step_transitions, prioritize
-from tfrl.core.settings import Count, checked
-from tfrl.data.logs.preloaded import PreloadedRows
 from tfrl.extend import (
+    Count,
     Distributed,
     Parts,
+    PreloadedRows,
     ReplayAgent,
     RewardNormalizer,
     Round,
@@ -29,6 +29,7 @@ from tfrl.extend import (
     TaskSpec,
     Trainer,
     Transition,
+    checked,
 )
 from tfrl.math.q_learning import greedy_value, td_target
 from tfrl.math.tensors import entries
@@ -72,7 +73,7 @@ class BDQ(ReplayAgent[BDQConfig]):
 
     def preload(self, memory: Memory) -> None:
         """Adds logged steps to the replay memory. They count towards `learning_starts`, but not towards `steps`."""
-        self._preload(self._load, memory)
+        self.store_log(self._load, memory)
 
     def imitate(self, memory: Memory, updates: int = 5_000) -> dict[str, float]:
         """Preloads a log, and copies its actions by so many gradient steps. Returns mean metrics.
@@ -80,8 +81,8 @@ class BDQ(ReplayAgent[BDQConfig]):
         For as long as its rows stay in the replay memory, training goes on copying them (Hester et al. 2018).
         """
         copy = functools.partial(self._copy, checked("updates", updates, Count))
-        self._preload(self._load_demonstrated, memory, demonstrated=True)
-        return self._study(copy, memory)
+        self.store_log(self._load_demonstrated, memory, demonstrated=True)
+        return self.update_on_log(copy, memory)
 
     def build(self, spec: TaskSpec) -> Parts:
         config = self.config
@@ -170,13 +171,13 @@ class BDQ(ReplayAgent[BDQConfig]):
         """For an agent that starts skilled, exploration is at the end of its schedule."""
         return epsilon(self.config.exploration, steps + 2**40 * tf.sign(self._imitated), self._learning_starts)
 
-    def _starts_skilled(self) -> None:
+    def after_start_from(self) -> None:
         self._imitated.assign(1)
 
-    def _stored_observations(self, local: _Local) -> list[np.ndarray]:
+    def stored_observations(self, local: _Local) -> list[np.ndarray]:
         return local.experience.observations()
 
-    def _mean_logged_rows(self) -> int:
+    def logged_rows(self) -> int:
         return int(self._logged.numpy())
 
     def _remember(self, data: Distributed[Transition], round: Round, **marks: bool) -> None:

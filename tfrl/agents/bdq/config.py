@@ -4,11 +4,12 @@ import dataclasses
 from pathlib import Path
 from typing import Annotated, ClassVar
 
-from tfrl.core.settings import (
+from tfrl.extend import (
     Activation,
     BatchSize,
     Capacity,
     Count,
+    EnvConfig,
     Fraction,
     LayerSize,
     Natural,
@@ -19,7 +20,6 @@ from tfrl.core.settings import (
     Sizes,
     UpdateRate,
 )
-from tfrl.extend import EnvConfig
 
 BinCount = Annotated[int, Range(2, 2**20)]
 Rate = Annotated[float, Range(0, 1, above=True)]

@@ -105,7 +105,7 @@ class NFSP(GameAgent[NFSPConfig]):
         average = {f"average_{name}": value for name, value in average.items()}
         return best | average | sizes | {"epsilon": self._epsilon(round.steps)}
 
-    def _starts_skilled(self) -> None:
+    def after_start_from(self) -> None:
         self._inherits.assign(1)
 
     def _inherited_rows(self, local: _Local) -> Tensor:

@@ -4,8 +4,7 @@ import dataclasses
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
-from tfrl.core.settings import BatchSize, Capacity, Count, Fraction, Natural, Positive, Range, Sizes, UpdateRate
-from tfrl.extend import GameConfig
+from tfrl.extend import BatchSize, Capacity, Count, Fraction, GameConfig, Natural, Positive, Range, Sizes, UpdateRate
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

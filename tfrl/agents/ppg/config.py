@@ -4,8 +4,19 @@ import dataclasses
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
-from tfrl.core.settings import Activation, BatchSize, Capacity, Count, Natural, NonNegative, Positive, Range, Sizes
-from tfrl.extend import EnvConfig, ProblemConfig
+from tfrl.extend import (
+    Activation,
+    BatchSize,
+    Capacity,
+    Count,
+    EnvConfig,
+    Natural,
+    NonNegative,
+    Positive,
+    ProblemConfig,
+    Range,
+    Sizes,
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

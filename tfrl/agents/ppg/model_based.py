@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from typing import Any
 
 import keras
 import numpy as np
@@ -13,13 +12,29 @@ from tensorflow import Tensor
 from tfrl import Memory, OrnsteinUhlenbeck
 from tfrl.agents.ppg.config import ModelBasedPPGConfig
 from tfrl.agents.ppg.imagination import Bend, Imagination
-from tfrl.core.settings import Count, checked
-from tfrl.data.logs.preloaded import PreloadedRows
-from tfrl.extend import Distributed, Parts, ReplayAgent, RewardNormalizer, Round, TaskSpec, Trainer, Transition
+from tfrl.extend import (
+    Count,
+    Distributed,
+    Ensemble,
+    EnsembleSteps,
+    Metrics,
+    Parts,
+    PreloadedRows,
+    ReplayAgent,
+    RewardNormalizer,
+    Round,
+    TaskSpec,
+    Trainer,
+    Transition,
+    checked,
+)
 from tfrl.math.seeds import fold, split
-from tfrl.problems.learned.ensemble import EULER, Ensemble, Steps
 
-_PULL = 0.3  # The share of itself that the exploration noise loses in a step.
+#: The share of itself that the exploration noise loses in a step.
+_PULL = 0.3
+#: The deviation of the exploration in the first `random_steps`, in actions from -1 to 1.
+_WIDE_NOISE = 0.7
+#: The rows that each member of the ensemble learns from in one step.
 _MODEL_BATCH = 64
 
 
@@ -42,42 +57,38 @@ class ModelBasedPPG(ReplayAgent[ModelBasedPPGConfig]):
 
     def preload(self, memory: Memory) -> None:
         """Adds logged steps to those that it learns from. `steps` stays as it is."""
-        self._preload(self._remember, memory)
+        self.store_log(self._remember, memory)
 
     def learn_offline(self, updates: int = 2_000) -> dict[str, float]:
         """Refits the model, and updates the policy in it so many times, with no real step. Returns mean metrics."""
         updates = checked("updates", updates, Count)
-        if not len(self._locals[0].memory):
+        if not len(self.local_states[0].memory):
             raise ValueError("The agent holds no steps to learn from. Call preload(memory) first.")
         ratio = self.config.model_updates_per_step / self.config.updates_per_step
-        return self._study(lambda _, round: self._improve(round, math.ceil(ratio * updates), updates))
+        model_updates = math.ceil(ratio * updates)
+        return self.update_offline(lambda _, round: self._improve(round, model_updates, updates))
 
     def build(self, spec: TaskSpec) -> Parts:
         config = self.config
-        space = spec.observations.space
-        if (
-            not (isinstance(space, spaces.Box) and isinstance(spec.actions.space, spaces.Box))
-            or spec.observations.image_axes
-        ):
-            raise TypeError(
-                f"ModelBasedPPG needs a Box of measurements and a Box of actions, not {space} and "
-                f"{spec.actions.space}. Use TRPO or BDQ."
-            )
-        self._size = math.prod(space.shape)
-        self._bounds = spec.actions.choice_bounds()
+        _require_boxes(spec)
+        self._state_size = spec.observations.leaves[0].size
+        self._action_size = spec.actions.size
+        self._low, self._high = spec.actions.choice_bounds()
         units = config.members * sum(config.model_sizes) + sum(config.hidden_sizes)
         spec.check_batch("batch_size", config.batch_size * config.window, units)
 
         self._encoder = spec.encoder()
         features = self._encoder.feature_inputs()
-        outputs = spec.head(spec.trunk(features, config.hidden_sizes, config.activation), spec.actions.size, gain=0.01)
+        hidden = spec.trunk(features, config.hidden_sizes, config.activation)
+        outputs = spec.head(hidden, self._action_size, gain=0.01)
         actor = keras.Model(features, outputs, name="actor")
-        bend = Bend(*self._bounds)
+        bend = Bend(self._low, self._high)
         policy = spec.policy(keras.Model(features, bend(outputs)), self._encoder, stochastic=False)
         critic = spec.critic(self._encoder, config.hidden_sizes, config.activation)
+
         self._rewards = RewardNormalizer(config.discount)
-        self._ensemble = Ensemble(self._size, spec.actions.size, config.members, config.model_sizes, EULER)
-        self._fitter = Trainer(self._ensemble, keras.optimizers.Adam(config.model_learning_rate))
+        self._ensemble = Ensemble(self._state_size, self._action_size, config.members, config.model_sizes)
+        self._model_trainer = Trainer(self._ensemble, keras.optimizers.Adam(config.model_learning_rate))
         self._imagination = Imagination(config, self._ensemble, self._rewards, self._encoder, actor, bend, critic)
         state = {
             "encoder": self._encoder,
@@ -86,81 +97,105 @@ class ModelBasedPPG(ReplayAgent[ModelBasedPPGConfig]):
             "optimizers": self._imagination,
             "reward_normalizer": self._rewards,
             "ensemble": self._ensemble,
-            "ensemble_optimizer": self._fitter,
+            "ensemble_optimizer": self._model_trainer,
         }
         return Parts(policy, state, added_later=self._price_names())
 
     def build_local(self, num_envs: int, rollout_length: int) -> _Local:
-        actions = len(self._bounds[0])
-        shapes = Steps([self._size], [actions], [self._size + 1], [])
-        memory = Memory(
-            self.config.memory_capacity, {name: tf.TensorSpec(each) for name, each in shapes._asdict().items()}
+        # With this sigma, the noise settles at a deviation of 1.
+        sigma = math.sqrt(_PULL * (2 - _PULL))
+        noise = OrnsteinUhlenbeck([num_envs, self._action_size], theta=_PULL, sigma=sigma)
+        fields = EnsembleSteps(
+            state=tf.TensorSpec([self._state_size]),
+            action=tf.TensorSpec([self._action_size]),
+            change=tf.TensorSpec([self._state_size + 1]),
+            terminated=tf.TensorSpec([]),
         )
-        return _Local(OrnsteinUhlenbeck([num_envs, actions], theta=_PULL, sigma=math.sqrt(_PULL * (2 - _PULL))), memory)
+        return _Local(noise, Memory(self.config.memory_capacity, fields._asdict()))
 
     def draw_noise(self, steps: Tensor, num_envs: int, seed: Tensor, local: _Local) -> Tensor:
+        """A seed for each step: the noise has a state, and is drawn as the steps come."""
         return fold(seed, tf.range(steps.shape[0]))
 
     def act(
         self, observation: tuple[Tensor, ...], action_mask: Tensor, first: Tensor, noise: Tensor, local: _Local
     ) -> Tensor:
         local.noise.reset(first)
-        size = tf.where(local.memory.size < self.config.random_steps, 0.7, self.config.noise)
-        choice = self.policy.model(observation[0], training=False) + size * local.noise.sample(noise)
-        return tf.clip_by_value(choice, *self._bounds)
+        explores_widely = local.memory.size < self.config.random_steps
+        deviation = tf.where(explores_widely, _WIDE_NOISE, self.config.noise)
+        choice = self.policy.model(observation[0], training=False) + deviation * local.noise.sample(noise)
+        return tf.clip_by_value(choice, self._low, self._high)
 
-    def update(self, data: Distributed[Transition], round: Round) -> dict[str, Any]:
-        config = self.config
+    def update(self, data: Distributed[Transition], round: Round) -> Metrics:
         self._remember(data, round)
-        due = map(round.updates_due, (config.model_updates_per_step, config.updates_per_step))
-        return self._improve(round, *due)
+        model_updates = round.updates_due(self.config.model_updates_per_step)
+        policy_updates = round.updates_due(self.config.updates_per_step)
+        return self._improve(round, model_updates, policy_updates)
+
+    def stored_observations(self, local: _Local) -> list[np.ndarray]:
+        return [local.memory["state"]]
 
     def _price_names(self) -> tuple[str, ...]:
         """Those of the variables of the model's price of an ending, and of their two moments in Adam. All come last."""
         price = self._ensemble.price
         weights = range(len(self._ensemble.variables))[-len(price.variables) :]
-        moments = range(len(self._fitter.variables))[-2 * len(price.trainable_variables) :]
+        moments = range(len(self._model_trainer.variables))[-2 * len(price.trainable_variables) :]
         return (*(f"ensemble/{each}" for each in weights), *(f"ensemble_optimizer/{each}" for each in moments))
 
-    def _stored_observations(self, local: _Local) -> list[np.ndarray]:
-        return [local.memory["state"]]
+    def _remember(self, data: Distributed[Transition], round: Round) -> Metrics:
+        """Adds real steps to the memory, and to all statistics."""
 
-    def _remember(self, data: Distributed[Transition], round: Round) -> dict[str, Any]:
-        def flat(rollout: Transition) -> Steps:
-            rows = rollout.rows()
-            before, after = (
-                tf.reshape(tf.cast(each[0], tf.float32), [-1, self._size])
-                for each in (rows.observation, rows.next_observation)
-            )
-            change = tf.concat([after - before, rows.reward[:, None]], axis=1)
-            return Steps(before, rows.action, change, tf.cast(rows.terminated, tf.float32))
+        def store(local: _Local, steps: EnsembleSteps, valid: Tensor) -> None:
+            local.memory.add(steps._asdict(), where=valid)
 
-        steps = data.map(flat)
+        steps = data.map(self._model_steps)
         valid = data.map(lambda rollout: rollout.rows().valid)
-        round.local.map(lambda local, own, valid: local.memory.add(own._asdict(), where=valid), steps, valid)
+        round.local.map(store, steps, valid)
         self._encoder.update(data)
         self._rewards.update(data)
         self._ensemble.absorb(steps, valid)
         return {}
 
-    def _improve(self, round: Round, model_updates: Tensor | int, updates: Tensor | int) -> dict[str, Any]:
-        config = self.config
+    def _improve(self, round: Round, model_updates: Tensor | int, policy_updates: Tensor | int) -> Metrics:
+        """Refits the model to the remembered steps, and then improves the policy in it, from remembered states."""
         model_seed, policy_seed = split(round.seed, 2)
-
-        def model_loss(local: _Local, seed: Tensor) -> Any:
-            return self._ensemble.loss(Steps(**local.memory.sample(config.members * _MODEL_BATCH, seed)))
-
-        def starts(local: _Local, seed: Tensor) -> Tensor:
-            return local.memory.sample(config.batch_size, seed)["state"]
-
-        fit = self._fitter.fit(
-            model_loss,
+        fit = self._model_trainer.fit(
+            self._model_loss,
             round.local,
             updates=model_updates,
             seed=model_seed,
-            learning_rate=config.model_learning_rate,
+            learning_rate=self.config.model_learning_rate,
             anneal=True,
         )
-        return self._imagination.improve(starts, round.local, updates, policy_seed) | {
-            "model_error": fit["model_error"]
-        }
+        metrics = self._imagination.improve(self._draw_starts, round.local, policy_updates, policy_seed)
+        return metrics | {"model_error": fit["model_error"]}
+
+    def _model_steps(self, rollout: Transition) -> EnsembleSteps:
+        """A rollout as the rows that the ensemble learns from."""
+
+        def flat(observation: tuple[Tensor, ...]) -> Tensor:
+            return tf.reshape(tf.cast(observation[0], tf.float32), [-1, self._state_size])
+
+        rows = rollout.rows()
+        state = flat(rows.observation)
+        next_state = flat(rows.next_observation)
+        change = tf.concat([next_state - state, rows.reward[:, None]], axis=1)
+        return EnsembleSteps(state, rows.action, change, tf.cast(rows.terminated, tf.float32))
+
+    def _model_loss(self, local: _Local, seed: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        rows = local.memory.sample(self.config.members * _MODEL_BATCH, seed)
+        return self._ensemble.loss(EnsembleSteps(**rows))
+
+    def _draw_starts(self, local: _Local, seed: Tensor) -> Tensor:
+        return local.memory.sample(self.config.batch_size, seed)["state"]
+
+
+def _require_boxes(spec: TaskSpec) -> None:
+    observations = spec.observations.space
+    actions = spec.actions.space
+    are_boxes = isinstance(observations, spaces.Box) and isinstance(actions, spaces.Box)
+    if not are_boxes or spec.observations.image_axes:
+        raise TypeError(
+            f"ModelBasedPPG needs a Box of measurements and a Box of actions, not {observations} and {actions}. "
+            "Use TRPO or BDQ."
+        )

@@ -13,8 +13,19 @@ from tfrl.agents.trpo.adaptive_kl import AdaptiveKL
 from tfrl.agents.trpo.config import TRPOConfig
 from tfrl.agents.trpo.demonstrations import demonstrated
 from tfrl.agents.trpo.parameters import FlatModel
-from tfrl.core.settings import Count, checked
-from tfrl.extend import Distributed, EnvAgent, Parts, RewardNormalizer, Round, Schedule, TaskSpec, Trainer, Transition
+from tfrl.extend import (
+    Count,
+    Distributed,
+    EnvAgent,
+    Parts,
+    RewardNormalizer,
+    Round,
+    Schedule,
+    TaskSpec,
+    Trainer,
+    Transition,
+    checked,
+)
 from tfrl.math.returns import discounted_sums
 from tfrl.math.seeds import fold, random_rows
 from tfrl.math.sequences import count_and_length, gather_sequences
@@ -51,7 +62,9 @@ class TRPO(EnvAgent[TRPOConfig]):
     def imitate(self, memory: Memory, updates: int = 5_000) -> dict[str, float]:
         """Copies the actions in a log by so many gradient steps, and fits the critic to it. Returns mean metrics."""
         updates = checked("updates", updates, Count)
-        return self._study(functools.partial(self._copy, self._spare_trainer(self._actor), updates), memory)
+        with self.shared_scope():
+            trainer = Trainer(self._actor, keras.optimizers.Adam(), max_gradient_norm=10.0)
+        return self.update_on_log(functools.partial(self._copy, trainer, updates), memory)
 
     def build(self, spec: TaskSpec) -> Parts:
         config = self.config

@@ -4,8 +4,7 @@ import dataclasses
 from pathlib import Path
 from typing import Annotated, ClassVar
 
-from tfrl.core.settings import Activation, Count, Fraction, LayerSize, NonNegative, Positive, Range, Sizes
-from tfrl.extend import EnvConfig
+from tfrl.extend import Activation, Count, EnvConfig, Fraction, LayerSize, NonNegative, Positive, Range, Sizes
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

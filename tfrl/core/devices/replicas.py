@@ -60,6 +60,10 @@ class Distributed(Generic[T]):
         """The mean over the devices of the result, a nest of floating-point tensors."""
         return self.replicas.mean(function, self, *arguments)
 
+    def max(self, function: Callable[..., Tensor], *arguments: Any) -> Tensor:
+        """The largest value over the devices of each entry of the result, a floating-point tensor."""
+        return tf.reduce_max(self.replicas.gather(function, self, *arguments), axis=0)
+
     def moments(self, function: Callable[..., tuple[Tensor, Tensor]], *arguments: Any) -> Moments:
         """The `size`, `mean` and `variance` of values over all devices.
 

@@ -227,7 +227,7 @@ class Rollout(Source):
         result = play.result
         steps = Transition._make([*play.observed, play.decision.choice, result.reward, *result.observed, *result[2:-1]])
         # A Python environment's values were checked as they came.
-        fault = self._first_fault(steps, before.current.clock) if self.compiled else Fault.when(False, 0)
+        fault = self._first_fault(steps, before.current.clock) if self.compiled else Fault.none()
         valid = steps.valid & (fault.code == 0)
         if trials := play.decision.state.trials:
             self._trials.write(tf.nest.map_structure(lambda each: each[-1], trials))
@@ -295,7 +295,7 @@ class Rollout(Source):
         kind = first // count % len(flaws)
         time = first // count // len(flaws)
         code, delay = (tf.gather(tf.constant(list(map(int, each)), tf.int64), kind) for each in (codes, delays))
-        return Fault.when(first < flat.shape[0], code, first % count, clock + time + delay)
+        return Fault.when(first < flat.shape[0], code, {"environment": first % count, "step": clock + time + delay})
 
     def _stuck(self, steps: Transition) -> Tensor:
         branches = self.envs.actions.branches

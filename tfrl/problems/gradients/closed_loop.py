@@ -97,9 +97,13 @@ class ClosedLoop:
         else:
             self.system, self._penalised = penalised_systems(problem, policy, variables, penalty)
 
+    def needs_dense_output(self, method: Method) -> bool:
+        """Whether a forward solve over the whole horizon must keep its steps."""
+        return not isinstance(method, Backsolve) or self.problem.constraints is not None or self.system.has_surfaces
+
     def gradient(self, x0: Tensor, method: Method, capacity: int) -> CheckedGradient:
         """The gradient of the mean cost."""
-        stores = not isinstance(method, Backsolve) or self.problem.constraints is not None or self.system.has_surfaces
+        stores = self.needs_dense_output(method)
         return self.mean_gradient(self.solve(x0, method, capacity if stores else 0), method, capacity)
 
     def mean_gradient(

@@ -1,6 +1,5 @@
-"""Constraints along trajectories: their worst values, and a penalty that tunes itself."""
+"""Constraints along trajectories: their worst values."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -10,14 +9,8 @@ from tensorflow import Tensor
 from tfrl.problems.ode.forward import Path
 from tfrl.problems.ode.solution import polynomial
 from tfrl.problems.ode.system import System
-from tfrl.problems.scales import Scales
 
 _FRACTIONS = np.linspace(0, 1, 9)[:, None]
-_MARGIN = 0.01
-_QUADRATIC = 5 * _MARGIN
-_RATE = 0.05
-_SMALLEST_EXPONENT = -7.0
-_LARGEST_EXPONENT = 25.0
 
 
 def worst_values(constraints: Callable[[Tensor, Tensor], Tensor], system: System, path: Path) -> Tensor:
@@ -41,31 +34,3 @@ def worst_values(constraints: Callable[[Tensor, Tensor], Tensor], system: System
         return piece + 1, tf.where(tf.math.is_nan(values) | (values > worst), values, worst)
 
     return tf.while_loop(lambda piece, _: piece < dense.used, advance, (tf.constant(1), in_step(tf.constant(0))))[1]
-
-
-class Penalty:
-    """A running cost on each constraint, whose weight rises while a batch breaks it and falls while none does.
-
-    It is quadratic from a small margin inside the limit. So a finite weight holds the limit itself, as in the method of
-    multipliers, and no trajectory is kept further away than that margin.
-    """
-
-    def __init__(self, scales: Scales, horizon: float, dtype: tf.DType) -> None:
-        self._sizes = tf.constant(scales.constraints, dtype)
-        self._first_weight = 0.005 * scales.cost / horizon
-        self.exponents = tf.Variable(tf.zeros_like(self._sizes), trainable=False)
-
-    def __call__(self, values: Tensor) -> Tensor:
-        excess = tf.nn.relu(values / self._sizes + _MARGIN)
-        # Far outside it grows only in proportion, so that a runaway does not drown all else.
-        within = tf.minimum(excess, _QUADRATIC)
-        return self._first_weight * tf.reduce_sum(tf.exp(self.exponents) * within * (2 * excess - within), axis=1)
-
-    def adapt(self, worst: Tensor) -> None:
-        """Follows the largest value of each constraint in a batch."""
-        moved = self.exponents + _RATE * tf.clip_by_value(worst / self._sizes / _MARGIN, -1, 3)
-        self.exponents.assign(tf.clip_by_value(moved, _SMALLEST_EXPONENT, _LARGEST_EXPONENT))
-
-    def hopeless(self) -> list[int]:
-        """The constraints that the largest weight has not enforced."""
-        return [index for index, each in enumerate(self.exponents.numpy()) if math.isclose(each, _LARGEST_EXPONENT)]

@@ -22,7 +22,9 @@ class PolicyFunction(NamedTuple):
 def policy_function(problem: ControlProblem, policy: Any, variables: Any = None) -> PolicyFunction:
     """Checks a Keras model of `x`, which is built if it has to be, or a function `(t, x) -> u`."""
     if isinstance(policy, keras.Layer):
-        return _from_model(problem, policy, variables)
+        # A bare model can say that it wants the time only by the width of its input.
+        observe_time = getattr(policy, "input_shape", None) == (None, problem.state_size + 1)
+        return model_function(problem, policy, variables, observe_time=observe_time)
     if not callable(policy):
         raise TypeError(f"policy must be a Keras model of x or a function (t, x) -> u, not {policy!r}.")
     if variables is None:
@@ -30,7 +32,10 @@ def policy_function(problem: ControlProblem, policy: Any, variables: Any = None)
     return PolicyFunction(policy, _checked(variables, problem.dtype))
 
 
-def _from_model(problem: ControlProblem, model: keras.Layer, variables: Any) -> PolicyFunction:
+def model_function(
+    problem: ControlProblem, model: keras.Layer, variables: Any = None, *, observe_time: bool
+) -> PolicyFunction:
+    """A Keras model of the state, which with `observe_time` has the time appended."""
     if not model.built:
         with tf.init_scope():
             model(tf.zeros([1, problem.state_size], problem.dtype), training=False)
@@ -38,10 +43,8 @@ def _from_model(problem: ControlProblem, model: keras.Layer, variables: Any) -> 
     # A Sequential of float64 layers rounds its input to float32, unless it was given a float64 Input.
     layers = model.layers if type(model) is keras.Sequential else [model]
 
-    timed = getattr(model, "input_shape", None) == (None, problem.state_size + 1)
-
     def act(t: Tensor, x: Tensor) -> Tensor:
-        observation = with_time(t, x) if timed else x
+        observation = with_time(t, x) if observe_time else x
         return functools.reduce(lambda values, layer: layer(values, training=False), layers, observation)
 
     if problem.dtype == tf.float64:

@@ -21,7 +21,7 @@ EULER = ((0.0, 1.0),)
 CLASSICAL = ((0.0, 1 / 6), (0.5, 1 / 3), (0.5, 1 / 3), (1.0, 1 / 6))
 
 
-class Steps(NamedTuple):
+class EnsembleSteps(NamedTuple):
     """Steps to learn from, as float32 [row, ...]."""
 
     state: Tensor
@@ -51,7 +51,7 @@ class Ensemble(keras.layers.Layer):
         action_size: int,
         members: int,
         sizes: Sequence[int],
-        stages: Sequence[tuple[float, float]],
+        stages: Sequence[tuple[float, float]] = EULER,
     ) -> None:
         super().__init__(dtype="float32", autocast=False)
         self.members = members
@@ -79,11 +79,11 @@ class Ensemble(keras.layers.Layer):
     def absorb(self, steps: Any, valid: Any) -> None:
         """Adds `Distributed` steps to the statistics."""
 
-        def farthest(own: Steps, valid: Tensor) -> Tensor:
+        def farthest(own: EnsembleSteps, valid: Tensor) -> Tensor:
             states = tf.stack([own.state, own.state + own.change[:, :-1]])
             return tf.reduce_max(tf.where(valid[:, None], tf.stack([-states, states]), -_FAR), axis=[1, 2])
 
-        def outcomes(own: Steps, valid: Tensor) -> tuple[Tensor, Tensor]:
+        def outcomes(own: EnsembleSteps, valid: Tensor) -> tuple[Tensor, Tensor]:
             reward = self.price.without_mean(own.change[:, -1], own.terminated)
             return tf.concat([own.change[:, :-1], tf.stack([reward, own.terminated], 1)], 1), valid
 
@@ -121,7 +121,7 @@ class Ensemble(keras.layers.Layer):
         """[batch], what terminating on reaching `state` adds to the reward of that step."""
         return self.price.mean + self.price(self._standard(state))
 
-    def loss(self, steps: Steps) -> tuple[Tensor, dict[str, Tensor]]:
+    def loss(self, steps: EnsembleSteps) -> tuple[Tensor, dict[str, Tensor]]:
         """Each member learns from its own share of the rows."""
         reached = steps.state + steps.change[:, :-1]
         reward = self.price.without_mean(steps.change[:, -1], steps.terminated)

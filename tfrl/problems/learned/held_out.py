@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfrl.core.errors import missing_extra
 from tfrl.core.storage.files import PathLike, atomic_file
-from tfrl.problems.learned.ensemble import Ensemble, Steps
+from tfrl.problems.learned.ensemble import Ensemble, EnsembleSteps
 
 _SHARE = 0.1
 _MOST_STARTS = 2_000
@@ -70,7 +70,7 @@ def held_out_rows(ends: np.ndarray, seed: int) -> np.ndarray:
 
 
 def model_errors(
-    ensemble: Ensemble, log: Steps, ends: np.ndarray, held_out: np.ndarray, steps: int, step: float
+    ensemble: Ensemble, log: EnsembleSteps, ends: np.ndarray, held_out: np.ndarray, steps: int, step: float
 ) -> ModelErrors:
     """The errors from the held-out rows, each for as far as its episode goes."""
     last = np.flatnonzero(ends)
@@ -99,7 +99,7 @@ def model_errors(
     return ModelErrors(errors[:, :-1], errors[:, -1], relative, step, example, _missed_endings(ensemble, log, held_out))
 
 
-def _missed_endings(ensemble: Ensemble, log: Steps, held_out: np.ndarray) -> float:
+def _missed_endings(ensemble: Ensemble, log: EnsembleSteps, held_out: np.ndarray) -> float:
     """The share of terminations that the model does not place between a step before and a step after."""
     rows = np.flatnonzero(held_out & (log.terminated > 0))
     if not rows.size:

@@ -23,7 +23,7 @@ from tfrl.data.replay.memory import Memory
 from tfrl.math.seeds import fold, make_seed, random_rows
 from tfrl.policies.networks import seeded_initializers
 from tfrl.problems.functions import Bounds
-from tfrl.problems.learned.ensemble import CLASSICAL, Ensemble, Steps
+from tfrl.problems.learned.ensemble import CLASSICAL, Ensemble, EnsembleSteps
 from tfrl.problems.learned.held_out import ModelErrors, held_out_rows, model_errors
 from tfrl.problems.ode.events import Event
 from tfrl.problems.problem import ControlProblem
@@ -75,7 +75,7 @@ class LearnedProblem(ControlProblem):
             for each in (log.observation, log.action, log.next_observation)
         )
         change = np.column_stack([following - state, log.reward])
-        self._steps = Steps(*(each.astype(np.float32) for each in (state, action, change, log.terminated)))
+        self._steps = EnsembleSteps(*(each.astype(np.float32) for each in (state, action, change, log.terminated)))
         self._ends = log.terminated | log.truncated
         self._held_out = held_out_rows(self._ends, seed)
         endings = np.flatnonzero(log.terminated)
@@ -123,8 +123,8 @@ class LearnedProblem(ControlProblem):
         steps = checked("steps", steps, Count)
         return model_errors(self._ensemble, self._steps, self._ends, self._held_out, steps, self.step)
 
-    def _descent(self, rows: Steps, updates: Tensor, seed: Tensor) -> None:
-        def loss(rows: Steps, seed: Tensor) -> Any:
+    def _descent(self, rows: EnsembleSteps, updates: Tensor, seed: Tensor) -> None:
+        def loss(rows: EnsembleSteps, seed: Tensor) -> Any:
             return self._ensemble.loss(random_rows(rows, self._ensemble.members * _BATCH, seed))
 
         data = self._replicas.distribute([rows])

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from tfrl.data.logs.fingerprints import fingerprints
+from tfrl.data.logs.log import Log
 from tfrl.data.logs.preloaded import RestoredRows, UnrecordedRows
 from tfrl.data.replay.memory import Memory
-from tfrl.envs.collection.rollout import Transition
+from tfrl.envs.collection.logged import checked_log, padded_length, rollouts_of, steps_of
+from tfrl.extend.bases.env_agent import EnvAgent
 from tfrl.extend.config import EnvConfig
-from tfrl.extend.kinds.env_agent import EnvAgent
-from tfrl.extend.kinds.logged import checked_steps, padded_length, rollouts_of
 from tfrl.extend.rounds import Update
 
 ConfigT = TypeVar("ConfigT", bound=EnvConfig)
@@ -22,9 +22,13 @@ ConfigT = TypeVar("ConfigT", bound=EnvConfig)
 class _GivenLog(NamedTuple):
     """A log that the agent was given, and the update that stores it."""
 
-    steps: Transition  # arrays of [row, ...]
-    fingerprints: np.ndarray
+    rows: Log  # As they were given, since a restore may change how actions are encoded.
+    demonstrated: bool
     store: Update
+
+    @property
+    def size(self) -> int:
+        return len(self.rows.reward)
 
 
 class ReplayAgent(EnvAgent[ConfigT]):
@@ -32,42 +36,46 @@ class ReplayAgent(EnvAgent[ConfigT]):
 
     Each row of a log enters a run once, whether the log is given before or after a checkpoint is restored. So a script
     may be run again, also with a log that has grown. `build_local` must give the attributes `memory`, and
-    `preloaded_rows`, a `tfrl.data.logs.preloaded.PreloadedRows`.
+    `preloaded_rows`, a new `PreloadedRows`.
     """
 
-    _logged_rows = 0  # in `_logs`
+    _kept_rows = 0  # in `_logs`
     _known: RestoredRows | UnrecordedRows | None = None
 
-    def _preload(self, store: Update, memory: Memory, *, demonstrated: bool = False) -> None:
-        """Checks a log, and calls `store` with its rows, of which only those that the run lacks are `valid`."""
+    def store_log(self, store: Update, memory: Memory, *, demonstrated: bool = False) -> None:
+        """Checks a log, and runs `store(data, round)` on its rows, of which only those that the run lacks are `valid`.
+
+        Args:
+            store: Adds a rollout's valid steps to the memory, and returns {}. It is compiled once if it is a method.
+            memory: The log.
+            demonstrated: Marks the rows, so that they do not count as the same ones given without the mark.
+        """
         self._require_open()
-        steps = checked_steps(memory, self._task_spec, self._replicas.count, self._locals[0].memory.capacity)
-        marks = np.full(len(steps.reward), demonstrated)
-        columns = [*steps.observation, steps.action, steps.reward, *steps.next_observation, steps.terminated, marks]
-        log = _GivenLog(steps, fingerprints(columns), store)
+        room = self.local_states[0].memory.capacity
+        log = _GivenLog(checked_log(memory, self._task_spec, self._replicas.count, room), demonstrated, store)
         self._take(log, also_dropped=False)
 
         # Kept for a later restore, but for those that newer logs would push out of the memory anyway.
         self._logs.append(log)
-        self._logged_rows += len(log.fingerprints)
-        while self._logged_rows - len(self._logs[0].fingerprints) >= self._capacity:
-            self._logged_rows -= len(self._logs.popleft().fingerprints)
+        self._kept_rows += log.size
+        while self._kept_rows - self._logs[0].size >= self._capacity:
+            self._kept_rows -= self._logs.popleft().size
 
     @abc.abstractmethod
-    def _stored_observations(self, local: Any) -> list[np.ndarray]:
+    def stored_observations(self, local: Any) -> list[np.ndarray]:
         """The leaves of the observations in one device's memory, each [row, ...]."""
 
-    def _mean_logged_rows(self) -> int:
+    def logged_rows(self) -> int:
         """How many logged rows each device was given, rounded down, in a run without a record of them."""
-        offered = sum(map(_rows_offered, self._locals)) // len(self._locals)
+        offered = sum(map(_rows_offered, self.local_states)) // len(self.local_states)
         return max(offered - self.steps // self._replicas.count, 0)
 
     def _added_later(self) -> tuple[str, ...]:
         return (*super()._added_later(), "preloaded_rows")
 
-    def _restored(self) -> None:
-        super()._restored()
-        record = self._locals[0].preloaded_rows
+    def after_restore(self) -> None:
+        super().after_restore()
+        record = self.local_states[0].preloaded_rows
         if record.is_kept:
             self._known = RestoredRows(record.entries(), self.steps, self._capacity)
         else:
@@ -80,42 +88,42 @@ class ReplayAgent(EnvAgent[ConfigT]):
         return collections.deque()
 
     @property
-    def _locals(self) -> list[Any]:
-        return [each.state for each in self._engine.local.values]
-
-    @property
     def _capacity(self) -> int:
-        return self._locals[0].memory.capacity * self._replicas.count
+        return self.local_states[0].memory.capacity * self._replicas.count
 
     def _take(self, log: _GivenLog, *, also_dropped: bool) -> None:
         """Stores the rows of a log that did not come with the restored checkpoint."""
         replicas = self._replicas
-        is_new = np.ones(len(log.fingerprints), bool)
+        steps = steps_of(log.rows, self._task_spec)
+        marks = np.full(log.size, log.demonstrated)
+        columns = [*steps.observation, steps.action, steps.reward, *steps.next_observation, steps.terminated, marks]
+        row_prints = fingerprints(columns)
+
+        is_new = np.ones(log.size, bool)
         is_unrecorded = is_new
         steps_then = np.full(len(is_new), self.steps)
         if isinstance(self._known, RestoredRows):
-            is_new = is_unrecorded = ~self._known.claim(log.fingerprints, also_dropped=also_dropped)
+            is_new = is_unrecorded = ~self._known.claim(row_prints, also_dropped=also_dropped)
         elif self._known:
-            is_known = self._known.claim(fingerprints(log.steps.observation), also_dropped=also_dropped)
+            is_known = self._known.claim(fingerprints(steps.observation), also_dropped=also_dropped)
             is_new = ~np.array(replicas.any(*is_known))
             steps_then[~is_new] = 0
 
         if is_new.any():
             length = padded_length(len(is_new), replicas.count)
-            rollouts = rollouts_of(log.steps._replace(valid=is_new), replicas.count, length)
-            own = [rollouts[number] for number in replicas.ids]
-            self._outcome(self._engine.study(log.store, own, recurs=True))
-        for local in self._locals:
-            local.preloaded_rows.add(log.fingerprints[is_unrecorded], steps_then[is_unrecorded])
+            rollouts = rollouts_of(steps._replace(valid=is_new), replicas.count, length)
+            self._run_offline(log.store, rollouts, recurs=True)
+        for local in self.local_states:
+            local.preloaded_rows.add(row_prints[is_unrecorded], steps_then[is_unrecorded])
 
     def _unrecorded_rows(self) -> UnrecordedRows | None:
-        mean = self._mean_logged_rows()
+        mean = self.logged_rows()
         if not self._replicas.any(mean > 0)[0]:
             return None
         at_most = (mean + 1) * self._replicas.count - 1
-        held = [self._stored_observations(local) for local in self._locals if len(local.memory)]
+        held = [self.stored_observations(local) for local in self.local_states if len(local.memory)]
         observations = np.concatenate([np.zeros(0, np.int64), *map(fingerprints, held)])
-        first = self._locals[0]
+        first = self.local_states[0]
         dropped = (_rows_offered(first) - len(first.memory)) * self._replicas.count
         return UnrecordedRows(at_most, dropped, observations)
 

@@ -29,7 +29,7 @@ def log_of(numbers):
 
 
 def rewards(agent):
-    memories = [local.memory for local in agent._locals]
+    memories = [local.memory for local in agent.local_states]
     return np.concatenate([each["reward"] if "reward" in each.fields else each["change"][:, -1] for each in memories])
 
 
@@ -91,7 +91,7 @@ def test_the_new_rows_of_an_imitated_log_are_copied(tmp_path, eager):
     longer.imitate(log_of(range(15)), updates=1)
     longer.restore(tmp_path)
     assert logged(longer) == list(range(15))
-    assert longer._locals[0].memory["demonstrated"].sum() == 15
+    assert longer.local_states[0].memory["demonstrated"].sum() == 15
 
 
 def test_devices_share_a_longer_log_without_doubling_it(mirrored, tmp_path):
@@ -108,7 +108,7 @@ def test_a_run_without_a_record_tells_its_rows_by_their_observations(tmp_path, e
     settings = json.loads((run_dir / "settings.json").read_text())["config"]
     stored = agent_for("preloaded_bdq", settings)
     stored.restore(run_dir)
-    rows = stored._locals[0].memory[:20]
+    rows = stored.local_states[0].memory[:20]
     old = log_of(range(20))[:] | {name: rows[name] for name in ("observation", "reward", "next_observation")}
     new = log_of(range(5))[:]
     log = memory_of(**{name: np.concatenate([new[name], old[name]]) for name in new})
@@ -127,6 +127,6 @@ def test_logs_of_like_sizes_share_one_program():
     agent = tiny_bdq(tfrl.envs.Pendulum())
     for size in (50, 50, 37):
         agent.preload(log_of(range(size)))
-    ((program, _),) = agent._engine._studies.values()
+    ((program, _),) = agent._engine._offline_programs.values()
     assert program.experimental_get_tracing_count() == 1
     assert len(rewards(agent)) == 137

@@ -11,8 +11,8 @@ from support.tasks import Counter
 
 import tfrl
 from tfrl import extend
+from tfrl.envs.collection.own_way import OwnWay, Returns
 from tfrl.envs.collection.trials import Trials
-from tfrl.extend.kinds.own_way import OwnWay, Returns
 
 
 def test_a_policy_whose_greedy_action_loops_without_end_draws_within_the_budget(tmp_path):
@@ -43,7 +43,7 @@ def test_a_users_recurrent_agent_finds_its_way_and_resumes_exactly(tmp_path):
     whole = make()
     whole.learn(1_100)
     whole.save(tmp_path)
-    assert whole._first_rollout._trials.read().greedy.numpy().sum() == 1
+    assert whole._engine.local.values[0].source._trials.read().greedy.numpy().sum() == 1
     expected = whole.learn(4_000)
     state = whole_state(whole)
     assert not whole.policy.deterministic

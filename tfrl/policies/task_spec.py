@@ -139,3 +139,17 @@ class TaskSpec:
         state = GRU(self.recurrence.size, slot)([present, features.restart, features.state])
         # The present also goes round the GRU, so that what needs no memory is learned as fast as without one.
         return hidden_layers(keras.layers.Concatenate(dtype="float32")([present, state]), sizes, activation)
+
+
+def training_distribution(policy: Policy, observation: tuple[Tensor, ...], action_mask: Tensor) -> Distribution:
+    """A stochastic policy's distribution at an observation of a rollout."""
+    state_size = policy.interface.state_size
+    if state_size:
+        # The last leaf holds the states of all the agent's networks, with the policy's first.
+        *leaves, states = observation
+        outputs, _ = policy.model([*leaves, states[:, :state_size]], training=False)
+    elif len(observation) > 1:
+        outputs = policy.model(list(observation), training=False)
+    else:
+        outputs = policy.model(observation[0], training=False)
+    return policy.interface.actions.distribution(outputs, action_mask)

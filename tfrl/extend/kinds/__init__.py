@@ -1,1 +1,0 @@
-"""The base of an agent for each kind of task."""
