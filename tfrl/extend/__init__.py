@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from tfrl.problems.gradients.closed_loop import CheckedGradient, Window
     from tfrl.problems.kind import Estimate, ProblemKind
     from tfrl.problems.learned.ensemble import Ensemble, EnsembleSteps
+    from tfrl.problems.ode.switches.finding import unwatched
     from tfrl.problems.scales import Scales, problem_scales
     from tfrl.problems.solver import AdjointSolver
 
@@ -97,6 +98,7 @@ __all__ = [
     "Window",
     "checked",
     "problem_scales",
+    "unwatched",
 ]
 
 __getattr__ = lazy_attributes(
@@ -140,6 +142,7 @@ __getattr__ = lazy_attributes(
         "tfrl.problems.gradients.closed_loop": ["CheckedGradient", "Window"],
         "tfrl.problems.kind": ["Estimate", "ProblemKind"],
         "tfrl.problems.learned.ensemble": ["Ensemble", "EnsembleSteps"],
+        "tfrl.problems.ode.switches.finding": ["unwatched"],
         "tfrl.problems.scales": ["Scales", "problem_scales"],
         "tfrl.problems.solver": ["AdjointSolver"],
     },

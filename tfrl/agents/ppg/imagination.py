@@ -12,7 +12,7 @@ from tensorflow import Tensor
 
 from tfrl import ControlProblem
 from tfrl.agents.ppg.config import ModelBasedPPGConfig
-from tfrl.extend import Distributed, Encoder, Ensemble, Metrics, RewardNormalizer, Trainer
+from tfrl.extend import Distributed, Encoder, Ensemble, Metrics, RewardNormalizer, Trainer, unwatched
 from tfrl.math.seeds import fold, random_rows, split
 from tfrl.ppg import Euler, PolicyGradient
 
@@ -169,15 +169,21 @@ class Imagination:
         """A window as a control problem. Its cost is part of its state, so that the path shows the cost so far."""
         state_size = self._encoder.observations.leaves[0].size
 
+        # The model moves in whole steps, so the solver has no switch to locate between two of them.
         def act(t: Tensor, x: Tensor) -> Tensor:
-            return self._actor(self._features(_Imagined.of(x).state), training=False)
+            with unwatched():
+                return self._actor(self._features(_Imagined.of(x).state), training=False)
+
+        def dynamics(t: Tensor, x: Tensor, u: Tensor) -> Tensor:
+            with unwatched():
+                return self._step(x, u)
 
         def terminal_cost(x: Tensor) -> Tensor:
             end = _Imagined.of(x)
             return end.cost + end.weight * self._value(end.state)
 
         problem = ControlProblem(
-            dynamics=self._dynamics,
+            dynamics=dynamics,
             cost=lambda t, x, u: tf.zeros_like(t),
             initial_states=lambda count, seed: tf.zeros([count, state_size + 2]),
             horizon=self._config.window,
@@ -186,7 +192,7 @@ class Imagination:
         )
         return PolicyGradient(problem, act, self._actor.trainable_variables, Euler(step=1))
 
-    def _dynamics(self, t: Tensor, x: Tensor, u: Tensor) -> Tensor:
+    def _step(self, x: Tensor, u: Tensor) -> Tensor:
         """What one imagined step adds to the state, the weight and the cost."""
         ensemble = self._ensemble
         now = _Imagined.of(x)
