@@ -1,13 +1,14 @@
 """Calling a problem's functions, and checking what they return."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 from tensorflow import Tensor
 
+from tfrl.problems.jump_times import JumpTime
 from tfrl.problems.ode.events import Event
 from tfrl.problems.ode.switches.finding import unwatched
 
@@ -26,7 +27,7 @@ class Problem(Protocol):
     action_size: int
     action_bounds: tuple[np.ndarray, np.ndarray]
     dtype: tf.DType
-    jump_times: tuple[Any, ...]
+    jump_times: tuple[JumpTime, ...]
     events: tuple[Event, ...]
 
     @property
@@ -62,10 +63,11 @@ def clipped(problem: Problem, x: Tensor, u: Tensor) -> Tensor:
     u = returned("policy", u, "[batch, action_size]", [x.shape[0], problem.action_size], problem.dtype)
     if not np.isfinite(problem.action_bounds).any():
         return u
-    # Unlike a minimum or a maximum under XLA, a selection cannot turn a NaN into a bound.
     largest = problem.dtype.max
-    low, high = (tf.constant(np.clip(bound, -largest, largest), problem.dtype) for bound in problem.action_bounds)
-    with unwatched():
+    finite_bounds = np.clip(problem.action_bounds, -largest, largest)
+    low, high = (tf.constant(bound, problem.dtype) for bound in finite_bounds)
+    # Unlike a minimum or a maximum under XLA, a selection cannot turn a NaN into a bound.
+    with unwatched():  # A clip is continuous, so its comparisons are no switches.
         return tf.where(u < low, low, tf.where(u > high, high, u))
 
 
@@ -81,16 +83,18 @@ def final_cost(problem: Problem, x: Tensor) -> Tensor:
     return returned("terminal_cost", problem.terminal_cost(x), "[batch]", x.shape[:1], problem.dtype)
 
 
-def returned(function: str, value: Any, axes: str, shape: Sequence[int | None], dtype: tf.DType) -> Tensor:
+def returned(function: str, value: object, axes: str, shape: Sequence[int | None], dtype: tf.DType) -> Tensor:
     """What a user's function returned, once checked: broadcasting would hide a wrong shape."""
     if value is None or isinstance(value, list | tuple | dict):
         raise TypeError(f"{function} must return one tensor of shape {axes}, not {type(value).__name__}.")
-    value = tf.convert_to_tensor(value, dtype_hint=dtype)
-    if not value.shape.is_compatible_with(shape):
-        raise ValueError(f"{function} must return shape {axes} = {list(shape)}, not {value.shape.as_list()}.")
-    if value.dtype != dtype:
-        raise TypeError(f"{function} must return the problem's dtype, {dtype.name}, not {value.dtype.name}.")
-    return value if value.shape.is_fully_defined() else tf.ensure_shape(value, shape)
+    tensor = tf.convert_to_tensor(value, dtype_hint=dtype)
+    if not tensor.shape.is_compatible_with(shape):
+        raise ValueError(f"{function} must return shape {axes} = {list(shape)}, not {tensor.shape.as_list()}.")
+    if tensor.dtype != dtype:
+        raise TypeError(f"{function} must return the problem's dtype, {dtype.name}, not {tensor.dtype.name}.")
+    if tensor.shape.is_fully_defined():
+        return tensor
+    return tf.ensure_shape(tensor, shape)
 
 
 def checked_bounds(bounds: Bounds | None, size: int) -> tuple[np.ndarray, np.ndarray]:

@@ -35,8 +35,11 @@ class LQR(ControlProblem):
         initial_states: Callable[[int, Tensor], Tensor] | None = None,
         dtype: tf.DType | str = "float32",
     ) -> None:
-        given = {name: _matrix(name, each) for name, each in zip("ABQR", [A, B, Q, R], strict=True) if each is not None}
-        n = len(next(iter(given.values()))) if given else 2
+        arguments = {"A": A, "B": B, "Q": Q, "R": R}
+        given = {name: _matrix(name, value) for name, value in arguments.items() if value is not None}
+        # The first matrix that is given sets the number of states.
+        row_counts = [len(matrix) for matrix in given.values()]
+        n = row_counts[0] if row_counts else 2
         m = given["B"].shape[1] if "B" in given else n
         defaults = {"A": np.zeros((n, n)), "B": np.eye(n, m), "Q": np.eye(n), "R": np.eye(m)}
         for name, matrix in given.items():
@@ -45,12 +48,13 @@ class LQR(ControlProblem):
                     f"With n = {n} and m = {m}, {name} must have shape {defaults[name].shape}, not {matrix.shape}."
                 )
         self.A, self.B, self.Q, self.R = (defaults | given).values()
+        # Only a matrix's symmetric part counts in the cost. Rounding may push a zero eigenvalue just below zero.
         if np.linalg.eigvalsh(self.Q + self.Q.T)[0] < -1e-6 * np.abs(self.Q).max():
             raise ValueError("Q must be positive semidefinite, or the cost may have no minimum.")
         if np.linalg.eigvalsh(self.R + self.R.T)[0] <= 0:
             raise ValueError("R must be positive definite, or the cost may have no minimum.")
         starts = self._normal_states if initial_states is None else initial_states
-        super().__init__(self._dynamics, self._cost, starts, horizon, m, dtype=dtype)
+        super().__init__(self._dynamics, self._cost, starts, horizon, action_size=m, dtype=dtype)
 
     def _dynamics(self, t: Tensor, x: Tensor, u: Tensor) -> Tensor:
         return x @ tf.constant(self.A.T, x.dtype) + u @ tf.constant(self.B.T, x.dtype)

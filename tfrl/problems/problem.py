@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import gymnasium
 import tensorflow as tf
@@ -12,7 +12,7 @@ from tfrl.core.settings import Natural, Positive, Range, checked
 from tfrl.envs import CompiledEnv
 from tfrl.math.seeds import make_seed
 from tfrl.problems.functions import Bounds, checked_bounds, draw_states
-from tfrl.problems.jump_times import checked_jump_times
+from tfrl.problems.jump_times import JumpTime, checked_jump_times
 from tfrl.problems.ode.events import Event
 
 if TYPE_CHECKING:
@@ -52,13 +52,15 @@ class ControlProblem:
         action_bounds: Bounds | None = None,
         angles: Sequence[int] = (),
         dtype: tf.DType | str = "float32",
-        jump_times: Sequence[Any] = (),
+        jump_times: Sequence[JumpTime] = (),
         events: Sequence[Event] = (),
         constraints: Callable[[Tensor, Tensor, Tensor], Tensor] | None = None,
     ) -> None:
-        functions = {"dynamics": dynamics, "cost": cost, "initial_states": initial_states}
-        for name, function in (functions | {"terminal_cost": terminal_cost, "constraints": constraints}).items():
-            if not callable(function) and (name in functions or function is not None):
+        required = {"dynamics": dynamics, "cost": cost, "initial_states": initial_states}
+        optional = {"terminal_cost": terminal_cost, "constraints": constraints}
+        for name, function in (required | optional).items():
+            left_out = name in optional and function is None
+            if not (callable(function) or left_out):
                 raise TypeError(f"{name} must be a function of tensors, not {function!r}.")
         self.dynamics = dynamics
         self.cost = cost
@@ -77,8 +79,8 @@ class ControlProblem:
 
     @functools.cached_property
     def state_size(self) -> int:
-        """n."""
-        with tf.init_scope():
+        """The number n of entries in a state, as `initial_states` draws them."""
+        with tf.init_scope():  # The first use may come while a graph is traced.
             size = draw_states(self, 2, make_seed(0)).shape[1]
         if any(index >= size for index in self.angles):
             raise ValueError(f"angles must be entries of the state, from 0 to {size - 1}, not {self.angles}.")
@@ -100,7 +102,7 @@ class ControlProblem:
         return ProblemEnv(self, step, substeps, action_bounds, observe_time)
 
 
-def require_problem(task: Any) -> ControlProblem:
+def require_problem(task: object) -> ControlProblem:
     """`task`, if it is a problem."""
     if isinstance(task, ControlProblem):
         return task
@@ -115,7 +117,7 @@ def require_problem(task: Any) -> ControlProblem:
     raise TypeError(f"Expected a tfrl.ControlProblem, not {task!r}.")
 
 
-def checked_dtype(dtype: Any) -> tf.DType:
+def checked_dtype(dtype: tf.DType | str) -> tf.DType:
     try:
         if tf.as_dtype(dtype) in (tf.float32, tf.float64):
             return tf.as_dtype(dtype)

@@ -21,6 +21,7 @@ from tfrl.problems.problem import ControlProblem
 _SAMPLES = 64
 # Bounds that leave out zero, and whose ends are within this ratio, are an operating range such as 280 to 320 K.
 _OPERATING_RATIO = 100
+_UNBOUNDED = 1e30  # Bounds so far apart stand for none.
 
 
 class Scales(NamedTuple):
@@ -34,59 +35,122 @@ class Scales(NamedTuple):
     constraints: np.ndarray
 
 
+# Dividing by zero is meant: a guess that comes out as zero, infinite or NaN is unknown, and gives way to the next.
 @np.errstate(all="ignore")
 def problem_scales(problem: ControlProblem) -> Scales:
-    horizon = problem.horizon
+    """Estimates the scales in turn: the states as they move alone, the actions, and the states under those actions."""
     size = problem.state_size
-    low, high = problem.action_bounds
-    t = tf.constant((np.arange(_SAMPLES) + 0.5) / _SAMPLES * horizon, problem.dtype)
-    t = Jumps(present_jump_times(problem.jump_times, problem.dtype), horizon).beside(t, t, after=True)
+    t = _sample_times(problem)
     starts = draw_states(problem, _SAMPLES, make_seed(0)).numpy().astype(np.float64)
-    near, far = np.sort(np.abs([low, high]), axis=0)
-    operating = (np.sign(low) == np.sign(high)) & (far <= _OPERATING_RATIO * near)
-    rest = np.where(operating, low / 2 + high / 2, np.clip(0, low, high))
-    point = tf.constant(np.hstack([starts, np.tile(rest, [_SAMPLES, 1])]), problem.dtype)
+    rest = _resting_action(problem)
+    # Each point is a state and an action side by side.
+    points = tf.constant(np.hstack([starts, np.tile(rest, [_SAMPLES, 1])]), problem.dtype)
 
-    drift, jacobian = _linearised(lambda z: rates(problem, t, z[:, :size], z[:, size:])[0], point)
-    running = _Quadratic.of(lambda z: horizon * rates(problem, t, z[:, :size], z[:, size:])[1], point)
-    terminal = _Quadratic.of(lambda z: final_cost(problem, z[:, :size]), point)
+    def rates_at(points: Tensor) -> tuple[Tensor, Tensor]:
+        return rates(problem, t, points[:, :size], points[:, size:])
+
+    drift, jacobian = _linearised(lambda points: rates_at(points)[0], points)
+    running = _Quadratic.of(lambda points: problem.horizon * rates_at(points)[1], points)
+    terminal = _Quadratic.of(lambda points: final_cost(problem, points[:, :size]), points)
+    curvature = running.curvature + terminal.curvature
+    state_slope = _rms(running.gradient + terminal.gradient)[:size]
+
     # How far each state is moved in a short time: by itself, and by a unit of each action.
-    moved = _responses(jacobian[..., :size], np.concatenate([drift[..., None], jacobian[..., size:]], axis=-1), horizon)
-    pushed = moved[:, 1:]
+    pushes = np.concatenate([drift[..., None], jacobian[..., size:]], axis=-1)
+    responses = _responses(jacobian[..., :size], pushes, problem.horizon)
+    drifted = responses[:, 0]
+    pushed = responses[:, 1:]
 
     center = starts.mean(axis=0)
-    spread = np.where(starts.std(axis=0) > 4 * epsilon(problem.dtype) * np.abs(center), starts.std(axis=0), 0)
-    state = np.maximum.reduce([spread, running.distance[:size], terminal.distance[:size], moved[:, 0]])
+    deviation = starts.std(axis=0)
+    rounding = 4 * epsilon(problem.dtype) * np.abs(center)
+    spread = np.where(deviation > rounding, deviation, 0)
+    state = np.maximum.reduce([spread, running.distance[:size], terminal.distance[:size], drifted])
     state[list(problem.angles)] = 1
-    curvature = running.curvature + terminal.curvature
-    pull = _rms(running.gradient + terminal.gradient)[:size]
+    # For want of better: where a state starts, or how far it must go to use up the cost.
+    levels = _first_known(np.abs(center), _rms(running.value + terminal.value) / state_slope, 0.0)
 
-    levels = _first_known(np.abs(center), _rms(running.value + terminal.value) / pull, 0.0)  # For want of better.
-
-    # An action matters when it moves the cost by what is at stake, or costs that much itself (Bryson's rule).
-    stake = curvature[:size] @ state**2
-    on_states = _moving(state, pushed)
-    effective = np.minimum(_first_known(np.sqrt(stake / (curvature[:size] @ pushed**2)), on_states), 30 * on_states)
-    affordable = _first_known(np.sqrt(stake / curvature[size:]), 10 * pull @ pushed / curvature[size:], np.inf)
-    action = np.minimum.reduce([affordable, np.sqrt(affordable * effective), 10 * effective]) / 2
-    half = high / 2 - low / 2
-    action = _first_known(action, np.where(half < 1e30, half, 0), _moving(levels, pushed), 1.0)
-    # Bounds near that size are the machine's own, and say more. Far ones stand for none.
-    action = np.clip(action, np.where(half < _OPERATING_RATIO * action, half / 4, 0), half)
-    cheapest = rest - np.nan_to_num(running.gradient.mean(axis=0) / running.curvature, posinf=0, neginf=0)[size:]
+    stake = curvature[:size] @ state**2  # What it costs to leave the states off by their sizes.
+    action = _action_sizes(state, stake, pushed, state_slope, curvature)
+    action = _fitted_to_bounds(problem, action, fallback=_action_to_move(levels, pushed))
+    newton_step = np.nan_to_num(running.gradient.mean(axis=0) / running.curvature, posinf=0, neginf=0)
+    cheapest = rest - newton_step[size:]
+    low, high = problem.action_bounds
+    action_center = np.clip(cheapest, low + action, high - action)
 
     state = np.maximum(state, (pushed * action).max(axis=1))
     # A state that costs little will be let go further.
     slack = _first_known(np.sqrt(stake / curvature[:size]) / state, 1.0)
     state = _first_known(state * np.sqrt(np.clip(slack, 1, 100)), levels, 1.0)
+
     sizes = np.concatenate([state, action])
-    cost = _first_known(np.concatenate([pull, _rms(running.gradient)[size:]]) @ sizes + curvature @ sizes**2, 1.0)
-    limits = np.zeros(0)
-    if problem.constraints is not None:
-        values, slopes = _linearised(lambda z: constraint_values(problem, t, z[:, :size], z[:, size:]), point)
-        swing = _rms(slopes * sizes).max(axis=1)
-        limits = _first_known(np.clip(_rms(values), swing / 10, swing), _rms(values), 1.0)
-    return Scales(center, state, np.clip(cheapest, low + action, high - action), action, float(cost), limits)
+    slopes = np.concatenate([state_slope, _rms(running.gradient)[size:]])
+    cost = _first_known(slopes @ sizes + curvature @ sizes**2, 1.0)
+    return Scales(center, state, action_center, action, float(cost), _constraint_sizes(problem, t, points, sizes))
+
+
+def _sample_times(problem: ControlProblem) -> Tensor:
+    """Times spread evenly over the horizon, none of them right at a jump."""
+    fractions = (np.arange(_SAMPLES) + 0.5) / _SAMPLES
+    t = tf.constant(fractions * problem.horizon, problem.dtype)
+    jumps = Jumps(present_jump_times(problem.jump_times, problem.dtype), problem.horizon)
+    return jumps.beside(t, t, after=True)
+
+
+def _resting_action(problem: ControlProblem) -> np.ndarray:
+    """The middle of an operating range, or else the allowed action that is nearest to zero."""
+    low, high = problem.action_bounds
+    near, far = np.sort(np.abs([low, high]), axis=0)
+    is_operating_range = (np.sign(low) == np.sign(high)) & (far <= _OPERATING_RATIO * near)
+    return np.where(is_operating_range, low / 2 + high / 2, np.clip(0, low, high))
+
+
+def _action_sizes(
+    state: np.ndarray, stake: np.ndarray, pushed: np.ndarray, state_slope: np.ndarray, curvature: np.ndarray
+) -> np.ndarray:
+    """An action matters when it moves the cost by what is at stake, or costs that much itself (Bryson's rule).
+
+    Args:
+        state: [n], the sizes of the states.
+        pushed: [n, m], how far a unit of each action moves each state.
+        state_slope: [n], of the cost.
+        curvature: [n + m], of the cost along each state and each action.
+    """
+    state_curvature, action_curvature = np.split(curvature, [len(state)])
+    moves_states = _action_to_move(state, pushed)
+    moves_cost = np.sqrt(stake / (state_curvature @ pushed**2))
+    effective = np.minimum(_first_known(moves_cost, moves_states), 30 * moves_states)
+
+    costs_the_stake = np.sqrt(stake / action_curvature)
+    # Where the states' cost is linear nothing is at stake, so an action's price is set against what it gains.
+    outweighs_gain = 10 * state_slope @ pushed / action_curvature
+    affordable = _first_known(costs_the_stake, outweighs_gain, np.inf)
+
+    compromise = np.sqrt(affordable * effective)
+    return np.minimum.reduce([affordable, compromise, 10 * effective]) / 2
+
+
+def _fitted_to_bounds(problem: ControlProblem, action: np.ndarray, fallback: np.ndarray) -> np.ndarray:
+    """The sizes of the actions, within their bounds. Those that are unknown come from the bounds, or `fallback`."""
+    low, high = problem.action_bounds
+    half_range = high / 2 - low / 2
+    from_bounds = np.where(half_range < _UNBOUNDED, half_range, 0)
+    action = _first_known(action, from_bounds, fallback, 1.0)
+    # Bounds near that size are the machine's own, and say more. Far ones stand for none.
+    bounds_are_near = half_range < _OPERATING_RATIO * action
+    least = np.where(bounds_are_near, half_range / 4, 0)
+    return np.clip(action, least, half_range)
+
+
+def _constraint_sizes(problem: ControlProblem, t: Tensor, points: Tensor, sizes: np.ndarray) -> np.ndarray:
+    """Each constraint's typical value, kept near what a change of the states and actions by `sizes` does to it."""
+    if problem.constraints is None:
+        return np.zeros(0)
+    size = problem.state_size
+    values, slopes = _linearised(lambda z: constraint_values(problem, t, z[:, :size], z[:, size:]), points)
+    typical = _rms(values)
+    swing = _rms(slopes * sizes).max(axis=1)
+    return _first_known(np.clip(typical, swing / 10, swing), typical, 1.0)
 
 
 class _Quadratic(NamedTuple):
@@ -113,12 +177,15 @@ class _Quadratic(NamedTuple):
             slope = _finite(gradient(point))
             bend = np.zeros_like(slope)
         # Newton's step, or on a hilltop its width, but no further than it takes to use up the whole cost.
-        used_up = np.abs(2 * value[:, None] / slope)
-        distance = np.fmin(
-            np.where(bend > 0, np.abs(slope / bend), np.sqrt(np.abs(2 * value[:, None] / bend))), used_up
-        )
+        twice_value = 2 * value[:, None]
+        newton_step = np.abs(slope / bend)
+        hill_width = np.sqrt(np.abs(twice_value / bend))
+        used_up = np.abs(twice_value / slope)
+        distance = np.fmin(np.where(bend > 0, newton_step, hill_width), used_up)
         distance = np.where(bend != 0, distance, 0)
-        return _Quadratic(value, slope, np.abs(bend).mean(axis=0), np.quantile(distance, 0.7, axis=0))
+        return _Quadratic(
+            value, slope, curvature=np.abs(bend).mean(axis=0), distance=np.quantile(distance, 0.7, axis=0)
+        )
 
 
 def _linearised(function: Callable[[Tensor], Tensor], point: Tensor) -> tuple[np.ndarray, np.ndarray]:
@@ -135,11 +202,13 @@ def _responses(matrix: np.ndarray, pushes: np.ndarray, horizon: float) -> np.nda
     """[n, pushes]: how far x' = matrix x + push gets from 0 in a tenth of the horizon, or before it runs away."""
     growth = np.linalg.eigvals(matrix).real.max(axis=1)
     duration = 1 / np.maximum(10 / horizon, growth)[:, None, None]
-    x = farthest = np.zeros_like(pushes)
+    identity = np.eye(matrix.shape[-1])
+    x = np.zeros_like(pushes)
+    farthest = np.zeros_like(pushes)
     # Implicit steps that double in length see each mode at its own speed, however stiff.
     for power in range(-20, 0):
         step = duration * 2.0**power
-        x = np.linalg.solve(np.eye(matrix.shape[-1]) - step * matrix, x + step * pushes)
+        x = np.linalg.solve(identity - step * matrix, x + step * pushes)
         farthest = np.maximum(farthest, np.abs(x))
     # Where no chain of couplings leads, elimination leaves rounding errors in place of zeros.
     reached = pushes != 0
@@ -148,24 +217,28 @@ def _responses(matrix: np.ndarray, pushes: np.ndarray, horizon: float) -> np.nda
     return _rms(farthest * reached)
 
 
-def _moving(sizes: np.ndarray, pushed: np.ndarray) -> np.ndarray:
-    """[m], the geometric mean of the actions that move each state by its size, and infinite if none is moved."""
+def _action_to_move(sizes: np.ndarray, pushed: np.ndarray) -> np.ndarray:
+    """For each action, the geometric mean of the amounts that move each state by its size. Infinite if none moves."""
     logs = np.log(sizes / pushed.T)
     known = np.isfinite(logs)
-    return _first_known(np.exp(np.sum(logs, axis=1, where=known) / known.sum(axis=1)), np.inf)
+    mean_log = np.sum(logs, axis=1, where=known) / known.sum(axis=1)
+    return _first_known(np.exp(mean_log), np.inf)
 
 
 def _first_known(*choices: np.ndarray | float) -> np.ndarray:
     """For each entry, the first choice that is positive and finite, or else the last."""
     *preferred, result = choices
     for each in reversed(preferred):
-        result = np.where((each > 0) & np.isfinite(each), each, result)
+        known = (each > 0) & np.isfinite(each)
+        result = np.where(known, each, result)
     return np.asarray(result)
 
 
 def _finite(values: Tensor) -> np.ndarray:
+    """As an array of float64, with zero for each NaN or infinity."""
     return np.nan_to_num(values.numpy().astype(np.float64), posinf=0, neginf=0)
 
 
 def _rms(values: np.ndarray) -> np.ndarray:
+    """The root mean square over the samples."""
     return np.sqrt(np.mean(np.square(values), axis=0))

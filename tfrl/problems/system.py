@@ -13,13 +13,18 @@ from tfrl.problems.ode.events import Event
 from tfrl.problems.ode.switches.held import Function, Switches
 from tfrl.problems.ode.system import System
 
+#: A policy: (t [batch], x [batch, n]) -> u [batch, m].
 Feedback = Callable[[Tensor, Tensor], Tensor]
 
 
 def closed_system(problem: Problem, policy: Feedback, variables: Sequence[tf.Variable] = ()) -> System:
     """`problem` with the actions `policy(t, x)`. All that its functions return is checked."""
-    limits = [] if problem.constraints is None else [lambda t, x: constraint_values(problem, t, x, policy(t, x))]
-    return _system(problem, policy, variables, limits)
+
+    def constraints(t: Tensor, x: Tensor) -> Tensor:
+        return constraint_values(problem, t, x, policy(t, x))
+
+    others = [] if problem.constraints is None else [constraints]
+    return _system(problem, policy, variables, others)
 
 
 def penalised_systems(
@@ -37,21 +42,29 @@ def penalised_systems(
 
 
 def _system(problem: Problem, policy: Feedback, variables: Sequence[tf.Variable], others: Sequence[Function]) -> System:
-    """`others` are further functions whose switches count."""
+    """The closed system. `others` are further functions of (t, x) whose switches count."""
 
     def flow(t: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         return rates(problem, t, x, policy(t, x))
 
+    def terminal_cost(t: Tensor, x: Tensor) -> Tensor:
+        return final_cost(problem, x)
+
     events = _checked_events(problem)
-    functions = [flow, *others, *(each.condition for each in events)]
-    instants = [lambda t, x: final_cost(problem, x), *(each.reset for each in events if each.reset)]
+    conditions = [event.condition for event in events]
+    resets = [event.reset for event in events if event.reset is not None]
+
+    @functools.cache
+    def find_switches() -> Switches:
+        along_the_way = [flow, *others, *conditions]
+        at_instants = [terminal_cost, *resets]
+        return Switches(along_the_way, at_instants, variables, problem.state_size, problem.dtype)
+
     return System(
         flow=flow,
         jump_times=functools.partial(present_jump_times, problem.jump_times, problem.dtype),
         events=events,
-        find_switches=functools.cache(
-            lambda: Switches(functions, instants, variables, problem.state_size, problem.dtype)
-        ),
+        find_switches=find_switches,
         variables=list(variables),
         horizon=problem.horizon,
         dtype=problem.dtype,
@@ -69,6 +82,7 @@ def _checked_events(problem: Problem) -> list[Event]:
             assert event.reset is not None
             return returned(f"{name}.reset", event.reset(t, x), "[batch, n]", x.shape, problem.dtype)
 
+        # An error names the event by its condition.
         condition.__name__ = getattr(event.condition, "__name__", "<lambda>")
         return Event(condition, reset if event.reset else None)
 

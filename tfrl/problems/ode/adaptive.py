@@ -4,6 +4,8 @@ Tolerances have no units. Each entry's error is measured against its span: the f
 """
 
 import abc
+import dataclasses
+import functools
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -13,11 +15,11 @@ from tensorflow import Tensor
 from tfrl.math.tensors import select
 from tfrl.problems.ode.methods import Accuracy
 from tfrl.problems.ode.solution import Dense, Solution, Status, epsilon, finite_rows, first_status, resolution
-from tfrl.problems.ode.steppers import Request, Stepper
+from tfrl.problems.ode.steppers import Field, Memory, Request, Stepper, Trial
 
 C = TypeVar("C")
 
-_PATIENCE = 64
+_PATIENCE = 64  # After so many attempts, the tolerance of a row with rounding noise begins to loosen.
 _SCOUTED_STEPS = 4  # How many steps like the scout's an entry is taken to go.
 
 
@@ -71,26 +73,43 @@ class Course(abc.ABC, Generic[C]):
 
 
 class _Rows(NamedTuple):
+    """Where each row stands. Every field begins with the batch's axis."""
+
     time: Tensor
     state: Tensor
     span: Tensor
     pace: Tensor  # The step size to try next.
     longest: Tensor  # Of the steps so far.
-    memory: Any
-    fresh: Tensor
+    memory: Memory
+    fresh: Tensor  # Whether the stepper must start anew.
     forced: Tensor  # Whether the last step was too short to reject.
     done: Tensor
     status: Tensor
-    steps: Tensor
+    steps: Tensor  # Those accepted.
+
+    @property
+    def all_ok(self) -> Tensor:
+        return tf.reduce_all(self.status == Status.OK.value)
 
 
-class _Stepping(NamedTuple):
+class _Piece(NamedTuple):
+    """What is stored of a step: its tensors, their specs, or the arrays that collect them."""
+
+    end: Tensor
+    coefficients: Tensor
+    pace: Tensor
+    record: Any
+
+
+class _Loop(NamedTuple, Generic[C]):
+    """What the loop carries from one attempt to the next."""
+
     rows: _Rows
-    carry: Any
-    attempts: Tensor
+    carry: C
+    attempts: Tensor  # The scout's step is number -1, so that it is not counted.
     evaluations: Tensor
     jacobian_rows: Tensor
-    stored: Any
+    stored: _Piece | tuple[()]  # Empty without dense output: a loop cannot carry None.
 
 
 def solve(
@@ -115,115 +134,249 @@ def solve(
         noise: [batch], the `rounding_noise` of another solution that the field reads.
         input_epsilon: That of a shorter dtype to which the field rounds the state.
     """
-    horizon = course.horizon
-    batch, size = state.shape
-    dtype = state.dtype
-    max_step = accuracy.longest_step(horizon)
-    field = course.field
+    field: Field = course.field
     if not tf.executing_eagerly():  # Traces the field once, not once for each stage.
         field = tf.function(lambda inputs, state: course.field(inputs, state), autograph=False)
+    controller = _Controller(course, stepper, field, accuracy, state, capacity, scout, noise, input_epsilon)
 
-    def attempt(now: _Stepping) -> tuple[_Stepping]:
-        rows = now.rows
-        scouting = now.attempts < 0
-        start, pace = (rows.time, rows.pace) if scout is None else select(scouting, scout, (rows.time, rows.pace))
-        limit = course.limit(now.carry, start)
-        shortest = resolution(start, horizon)
-        end = tf.where(start + pace + 4 * shortest < limit, start + tf.maximum(pace, shortest), limit)
+    first = controller.begin(carry, time)
+    (last,) = tf.while_loop(controller.going, lambda loop: (controller.attempt(loop),), (first,))
+
+    dense = records = None
+    if capacity:
+        pieces = tf.nest.map_structure(lambda array: array.stack(), last.stored)
+        dense = _dense_output(time, pieces, last.attempts, capacity)
+        records = pieces.record
+    solution = Solution(
+        state=last.rows.state,
+        time=last.rows.time,
+        span=last.rows.span,
+        status=_final_status(last, capacity),
+        steps=last.rows.steps,
+        attempts=last.attempts,
+        evaluations=last.evaluations,
+        jacobian_rows=last.jacobian_rows,
+        dense=dense,
+    )
+    return solution, last.carry, records
+
+
+def rounding_noise(state: Tensor, span: Tensor, least: float = 0.0) -> Tensor:
+    """For each row, the largest share of an entry's motion that one rounding of it makes.
+
+    Args:
+        least: The relative size of a rounding, if that is more than the dtype's own.
+    """
+    rounding = max(epsilon(state.dtype), least)
+    size_per_motion = tf.math.divide_no_nan(tf.abs(state), span)
+    return rounding * tf.reduce_max(size_per_motion, axis=-1)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Controller(Generic[C]):
+    """The loop of one solve. `solve` explains the fields."""
+
+    course: Course[C]
+    stepper: Stepper
+    field: Field
+    accuracy: Accuracy
+    origin: Tensor  # The state at the start, from which spans are measured.
+    capacity: int
+    scout: tuple[Tensor, Tensor] | None
+    noise: Tensor | float
+    input_epsilon: float
+
+    @property
+    def max_step(self) -> float:
+        return self.accuracy.longest_step(self.course.horizon)
+
+    def begin(self, carry: C, time: Tensor) -> _Loop[C]:
+        batch = self.origin.shape[0]
+        first_step = min(self.stepper.first_step * self.course.horizon, self.max_step)
+        pace = tf.fill([batch], tf.constant(first_step, self.origin.dtype))
+        first_attempt = 0
+        if self.scout is not None:
+            _, scout_length = self.scout
+            pace = tf.minimum(pace, scout_length)
+            first_attempt = -1
+        rows = _Rows(
+            time=time,
+            state=self.origin,
+            span=tf.zeros_like(self.origin),
+            pace=pace,
+            longest=tf.zeros_like(pace),
+            memory=self.stepper.memory(self.origin),
+            fresh=tf.ones([batch], tf.bool),
+            forced=tf.zeros([batch], tf.bool),
+            done=tf.zeros([batch], tf.bool),
+            status=tf.fill([batch], Status.OK.value),
+            steps=tf.zeros([batch], tf.int32),
+        )
+        return _Loop(
+            rows,
+            carry,
+            attempts=tf.constant(first_attempt),
+            evaluations=tf.constant(0),
+            jacobian_rows=tf.constant(0),
+            stored=self._empty_storage(),
+        )
+
+    def going(self, loop: _Loop[C]) -> Tensor:
+        finished = tf.reduce_all(loop.rows.done)
+        return loop.rows.all_ok & ~finished & (loop.attempts < self.accuracy.max_steps)
+
+    def attempt(self, loop: _Loop[C]) -> _Loop[C]:
+        """Tries a step in every row, takes those that are accurate, and chooses the next step sizes."""
+        rows = loop.rows
+        scouting = loop.attempts < 0
+        start = rows.time
+        pace = rows.pace
+        if self.scout is not None:
+            start, pace = select(scouting, self.scout, (start, pace))
+
+        # A step that would leave a sliver before the boundary goes all the way.
+        limit = self.course.limit(loop.carry, start)
+        shortest = resolution(start, self.course.horizon)
+        stops_short = start + pace + 4 * shortest < limit
+        end = tf.where(stops_short, start + tf.maximum(pace, shortest), limit)
         end = tf.where(rows.done, start, end)
-        length = end - start
-
-        def allowed(change: Tensor) -> Tensor:
-            span = tf.maximum(rows.span, tf.abs(rows.state - state + change))
-            level = tf.maximum(tf.abs(rows.state), tf.abs(rows.state + change))
-            # No step is short enough to resolve rounding noise, so a row that makes slow progress stops trying to.
-            rounding = tf.minimum(tf.maximum(rounding_noise(rows.state, rows.span, input_epsilon), noise), 1)[:, None]
-            patience = accuracy.rtol * tf.square(tf.cast(now.attempts, dtype) / _PATIENCE)
-            rtol = tf.maximum(tf.minimum(0.1 * rounding, patience), accuracy.rtol)
-            return select(
-                span > 0, accuracy.atol * span + rtol * tf.minimum(level, span) + epsilon(dtype) * level, span
-            )
-
-        nodes = tf.minimum(start + tf.constant(stepper.nodes, dtype)[:, None] * length, end)
-        wary = length < 0.1 * rows.longest
-        request = Request(course.inputs(now.carry, start, nodes), rows.state, length, rows.fresh, wary, allowed)
-        trial = stepper.attempt(field, rows.memory, request)
+        trial = self._trial(loop, start, end)
 
         live = ~rows.done & ~scouting
         finite = finite_rows(rows.state + trial.change)
         precise = finite & (trial.error <= 1)
+        plausible = finite & trial.stable
+        cannot_shrink = pace <= shortest
         # A jump of the field cannot be located any better than time is resolved.
-        forced = ~precise & (pace <= shortest) & finite & trial.stable & ~rows.forced
+        forced = ~precise & cannot_shrink & plausible & ~rows.forced
         taken = live & (precise | forced)
-        powers = select(taken, trial.coefficients, tf.zeros_like(trial.coefficients))
-        coefficients = tf.concat([powers, rows.state[:, None]], axis=1)
-        reached, moved = select(taken, (end, rows.state + trial.change), (rows.time, rows.state))
-        number = tf.fill([batch], now.attempts)
-        step = Step(number, taken, rows.time, reached, coefficients, moved, allowed(moved - rows.state))
-        arrival = course.arrive(now.carry, step)
+        arrival = self.course.arrive(loop.carry, self._step(loop, trial, taken, end))
         step = arrival.step
 
         # A rejected trial shows how far an entry is about to move. One that starts from rest has no other measure.
-        ahead = select(~taken & finite & trial.stable, rows.state - state + trial.change, step.state - state)
-        ahead = tf.where(scouting, _SCOUTED_STEPS * ahead, ahead)
-        next_pace = length * tf.where(finite, trial.growth, 0.1)
-        next_pace = tf.where(precise & (end == limit), tf.maximum(next_pace, pace), next_pace)
+        tried_motion = rows.state - self.origin + trial.change
+        motion = select(~taken & plausible, tried_motion, step.state - self.origin)
+        motion = tf.where(scouting, _SCOUTED_STEPS * motion, motion)
+
+        next_pace = (end - start) * tf.where(finite, trial.growth, 0.1)
+        # A step that a boundary cut short is no reason to slow down.
+        cut_short = precise & (end == limit)
+        next_pace = tf.where(cut_short, tf.maximum(next_pace, pace), next_pace)
+        next_pace = tf.minimum(next_pace, self.max_step)
+
+        stayed_finite = trial.finite_slope & finite_rows(step.state)
         status = first_status(
-            (live & ~(trial.sound & finite_rows(step.state)), Status.NON_FINITE),
-            (live & ~taken & (pace <= shortest), Status.STALLED),
+            (live & ~stayed_finite, Status.NON_FINITE),
+            (live & ~taken & cannot_shrink, Status.STALLED),
         )
-        after = _Rows(
+        next_rows = _Rows(
             time=step.end,
             state=step.state,
-            span=tf.maximum(rows.span, tf.abs(ahead)),
-            pace=tf.where(live, tf.minimum(next_pace, max_step), rows.pace),
+            span=tf.maximum(rows.span, tf.abs(motion)),
+            pace=tf.where(live, next_pace, rows.pace),
             longest=tf.maximum(rows.longest, step.end - step.start),
-            memory=select(taken, trial.after, trial.instead),
+            memory=select(taken, trial.memory_if_taken, trial.memory_if_rejected),
             fresh=(scouting | arrival.fresh) & ~arrival.done,
             forced=forced,
             done=rows.done | arrival.done,
             status=tf.where(status == Status.OK.value, arrival.status, status),
             steps=rows.steps + tf.cast(taken, tf.int32),
         )
-        slot = tf.clip_by_value(now.attempts, 0, max(capacity - 1, 0))
-        piece = (step.end, step.coefficients, rows.pace, arrival.record) if capacity else ()
-        stored = tf.nest.map_structure(lambda array, value: array.write(slot, value), now.stored, piece)
-        work = now.evaluations + trial.evaluations, now.jacobian_rows + trial.jacobian_rows
-        return (_Stepping(after, arrival.carry, now.attempts + 1, *work, stored),)
+        return _Loop(
+            next_rows,
+            arrival.carry,
+            attempts=loop.attempts + 1,
+            evaluations=loop.evaluations + trial.evaluations,
+            jacobian_rows=loop.jacobian_rows + trial.jacobian_rows,
+            stored=self._store(loop, _Piece(step.end, step.coefficients, rows.pace, arrival.record)),
+        )
 
-    def going(now: _Stepping) -> Tensor:
-        sound = tf.reduce_all(now.rows.status == Status.OK.value)
-        return sound & ~tf.reduce_all(now.rows.done) & (now.attempts < accuracy.max_steps)
+    def _trial(self, loop: _Loop[C], start: Tensor, end: Tensor) -> Trial:
+        rows = loop.rows
+        length = end - start
+        fractions = tf.constant(self.stepper.nodes, self.origin.dtype)[:, None]
+        nodes = tf.minimum(start + fractions * length, end)
+        request = Request(
+            inputs=self.course.inputs(loop.carry, start, nodes),
+            state=rows.state,
+            length=length,
+            fresh=rows.fresh,
+            wary=length < 0.1 * rows.longest,
+            allowed=functools.partial(self._allowed_error, loop),
+        )
+        return self.stepper.attempt(self.field, rows.memory, request)
 
-    no = tf.zeros([batch], tf.bool)
-    zeros = tf.zeros([batch], tf.int32)
-    pace = tf.fill([batch], tf.constant(min(stepper.first_step * horizon, max_step), dtype))
-    pace = pace if scout is None else tf.minimum(pace, scout[1])
-    rows = _Rows(time, state, tf.zeros_like(state), pace, 0 * pace, stepper.memory(state), ~no, no, no, zeros, zeros)
-    times = tf.TensorSpec([batch], dtype)
-    specs = (times, tf.TensorSpec([batch, stepper.degree + 1, size], dtype), times, course.record_specs(batch))
-    arrays = tf.nest.map_structure(
-        lambda spec: tf.TensorArray(spec.dtype, capacity, element_shape=spec.shape), specs if capacity else ()
-    )
-    first = _Stepping(rows, carry, tf.constant(0 if scout is None else -1), tf.constant(0), tf.constant(0), arrays)
-    (last,) = tf.while_loop(going, attempt, (first,))
+    def _step(self, loop: _Loop[C], trial: Trial, taken: Tensor, end: Tensor) -> Step:
+        """The trial as a step to `end`, in the rows that take it. The others stay where they are."""
+        rows = loop.rows
+        powers = select(taken, trial.coefficients, tf.zeros_like(trial.coefficients))
+        state = select(taken, rows.state + trial.change, rows.state)
+        return Step(
+            number=tf.fill(self.origin.shape[:1], loop.attempts),
+            taken=taken,
+            start=rows.time,
+            end=select(taken, end, rows.time),
+            coefficients=tf.concat([powers, rows.state[:, None]], axis=1),
+            state=state,
+            tolerance=self._allowed_error(loop, state - rows.state),
+        )
 
+    def _allowed_error(self, loop: _Loop[C], change: Tensor) -> Tensor:
+        """The error that each entry may have in a step that changes it by `change` [batch, size]."""
+        rows = loop.rows
+        span = tf.maximum(rows.span, tf.abs(rows.state - self.origin + change))
+        level = tf.maximum(tf.abs(rows.state), tf.abs(rows.state + change))
+        absolute = self.accuracy.atol * span
+        relative = self._rtol(loop) * tf.minimum(level, span)
+        rounding = epsilon(self.origin.dtype) * level
+        # An entry that has never moved has no measure yet, and is allowed nothing.
+        return select(span > 0, absolute + relative + rounding, span)
+
+    def _rtol(self, loop: _Loop[C]) -> Tensor:
+        """The relative tolerance of each row, [batch, 1]."""
+        # No step is short enough to resolve rounding noise, so a row that makes slow progress stops trying to.
+        own_noise = rounding_noise(loop.rows.state, loop.rows.span, self.input_epsilon)
+        noise = tf.minimum(tf.maximum(own_noise, self.noise), 1)[:, None]
+        impatience = tf.cast(loop.attempts, self.origin.dtype) / _PATIENCE
+        loosened = self.accuracy.rtol * tf.square(impatience)
+        return tf.maximum(tf.minimum(0.1 * noise, loosened), self.accuracy.rtol)
+
+    def _empty_storage(self) -> _Piece | tuple[()]:
+        if not self.capacity:
+            return ()
+        batch, size = self.origin.shape
+        dtype = self.origin.dtype
+        specs = _Piece(
+            end=tf.TensorSpec([batch], dtype),
+            coefficients=tf.TensorSpec([batch, self.stepper.degree + 1, size], dtype),
+            pace=tf.TensorSpec([batch], dtype),
+            record=self.course.record_specs(batch),
+        )
+        return tf.nest.map_structure(
+            lambda spec: tf.TensorArray(spec.dtype, self.capacity, element_shape=spec.shape), specs
+        )
+
+    def _store(self, loop: _Loop[C], piece: _Piece) -> _Piece | tuple[()]:
+        if not self.capacity:
+            return ()
+        # A solve that outgrows its storage goes on in the last slot, to count the steps that it needs.
+        slot = tf.clip_by_value(loop.attempts, 0, self.capacity - 1)
+        return tf.nest.map_structure(lambda array, value: array.write(slot, value), loop.stored, piece)
+
+
+def _dense_output(start: Tensor, pieces: _Piece, attempts: Tensor, capacity: int) -> Dense:
+    is_used = np.arange(capacity, dtype=np.int32)[:, None] < attempts
+    ends = tf.where(is_used, pieces.end, np.inf)
+    knots = tf.concat([start[None], ends], axis=0)
+    return Dense(knots, pieces.coefficients, pieces.pace, used=tf.minimum(attempts, capacity))
+
+
+def _final_status(last: _Loop[C], capacity: int) -> Tensor:
     rows = last.rows
-    sound = tf.reduce_all(rows.status == Status.OK.value)
-    unfinished = first_status(
+    overflowed = (last.attempts > capacity) & (capacity > 0)
+    out_of_room = first_status(
         (~rows.done, Status.TOO_MANY_STEPS),
-        (tf.reduce_all(rows.done) & (last.attempts > capacity) & (capacity > 0), Status.FULL),
+        (tf.reduce_all(rows.done) & overflowed, Status.FULL),
     )
-    dense = records = None
-    if capacity:
-        ends, coefficients, paces, records = tf.nest.map_structure(lambda array: array.stack(), last.stored)
-        ends = tf.where(np.arange(capacity, dtype=np.int32)[:, None] < last.attempts, ends, np.inf)
-        dense = Dense(tf.concat([time[None], ends], axis=0), coefficients, paces, tf.minimum(last.attempts, capacity))
-    status = tf.where(sound, unfinished, rows.status)
-    work = last.attempts, last.evaluations, last.jacobian_rows
-    return Solution(rows.state, rows.time, rows.span, status, rows.steps, *work, dense), last.carry, records
-
-
-def rounding_noise(state: Tensor, span: Tensor, least: float = 0.0) -> Tensor:
-    """[batch], the largest share of an entry's motion that one rounding of it makes."""
-    return max(epsilon(state.dtype), least) * tf.reduce_max(tf.math.divide_no_nan(tf.abs(state), span), axis=-1)
+    # A row that fails stops the others, which are not to blame for being unfinished.
+    return tf.where(rows.all_ok, out_of_room, rows.status)

@@ -57,22 +57,31 @@ def pull(system: System, path: Path, cotangents: Cotangents, unit: Tensor, metho
         return _backpropagate(system, path, cotangents)
     if isinstance(method, Quadrature):
         return _quadrature(system, path, cotangents, unit, method, capacity)
+    return _step_by_step(system, path, cotangents, unit, method)
+
+
+def _step_by_step(system: System, path: Path, cotangents: Cotangents, unit: Tensor, method: Adaptive) -> Backward:
+    """Adds each step's share of the gradient while it solves for the adjoint: `Interpolating` and `Backsolve`."""
     integrator = Integrator(STEP_RULE, backward_accuracy(method), system.magnitudes(), unit, system.horizon)
-    course = (Reversal if isinstance(method, Backsolve) else Adjoint)(system, path, cotangents, integrator)
-    solution, totals = _solve(course, path, method, 0)
-    nodes = len(STEP_RULE.nodes) * totals.integral.attempts
+    course_type = Reversal if isinstance(method, Backsolve) else Adjoint
+    course = course_type(system, path, cotangents, integrator)
+    solution, totals = _solve(course, path, method, capacity=0)
+
     gradient = _gradient(system, course, totals)
     diagnostics = Diagnostics.of_rows(Pass.BACKWARD, solution)
+    nodes = len(STEP_RULE.nodes) * totals.integral.attempts
+    evaluations = Evaluations(f=0, state_gradient=solution.evaluations, parameter_gradient=nodes)
     if isinstance(method, Backsolve):
         x0, adjoint = tf.split(solution.state, 2, axis=1)
-        evaluations = Evaluations(solution.evaluations, solution.evaluations, nodes)
-        return Backward(adjoint, gradient, evaluations, diagnostics, x0=x0)
-    return Backward(solution.state, gradient, Evaluations(0, solution.evaluations, nodes), diagnostics)
+        return Backward(adjoint, gradient, evaluations._replace(f=solution.evaluations), diagnostics, x0=x0)
+    return Backward(solution.state, gradient, evaluations, diagnostics)
 
 
 def _solve(course: Adjoint, path: Path, method: Adaptive, capacity: int) -> tuple[Solution, Totals]:
     totals, clock, state = course.begin()
     forward = path.solution
+    # Backsolve need not have stored the steps among which the scout is chosen.
+    scout = None if isinstance(method, Backsolve) else _busiest_step(forward)
     solution, totals, _ = adaptive.solve(
         course,
         STEPPERS[method.solver],
@@ -81,7 +90,7 @@ def _solve(course: Adjoint, path: Path, method: Adaptive, capacity: int) -> tupl
         path.diagnostics.nan_if_failed(state),
         backward_accuracy(method),
         capacity,
-        scout=None if isinstance(method, Backsolve) else _busiest_step(forward),
+        scout=scout,
         noise=adaptive.rounding_noise(forward.state, forward.span),
     )
     return solution, totals
@@ -91,25 +100,33 @@ def _busiest_step(forward: Solution) -> tuple[Tensor, Tensor]:
     """For each row, the backward clock and the length of the step that moved it most."""
     dense = forward.dense
     assert dense is not None
+    # Over a whole step, a polynomial changes by the sum of its coefficients but the constant.
     changes = tf.abs(tf.reduce_sum(dense.coefficients[:, :, :-1], axis=2))
-    piece = tf.cast(tf.argmax(tf.reduce_sum(tf.math.divide_no_nan(changes, forward.span), axis=-1)), tf.int32)
+    motion = tf.reduce_sum(tf.math.divide_no_nan(changes, forward.span), axis=-1)
+    piece = tf.cast(tf.argmax(motion), tf.int32)
     piece = tf.minimum(piece, dense.used - 1)
+    start = own(dense.knots, piece)
     end = own(dense.knots, piece + 1)
-    return -end, end - own(dense.knots, piece)
+    return -end, end - start
 
 
 def _gradient(system: System, course: Adjoint, totals: Totals) -> Tensor:
+    """The whole gradient by the variables: the integral, and what they do by moving the jump times."""
     if not course.jumps.count:
         return totals.integral.value
-    by_times = system.pull(lambda: tf.gather(system.jump_times(), course.jumps.order), [], totals.by_jumps)
-    return totals.integral.value + by_times[0]
+
+    def sorted_jump_times() -> Tensor:
+        return tf.gather(system.jump_times(), course.jumps.order)
+
+    (through_jumps,) = system.pull(sorted_jump_times, [], totals.by_jumps)
+    return totals.integral.value + through_jumps
 
 
 def _quadrature(
     system: System, path: Path, cotangents: Cotangents, unit: Tensor, method: Quadrature, capacity: int
 ) -> Backward:
     """Solves for the adjoint alone, and then integrates the gradient along both solutions."""
-    course = Adjoint(system, path, cotangents, None)
+    course = Adjoint(system, path, cotangents, integrator=None)
     solution, totals = _solve(course, path, method, capacity)
     states = path.solution.dense
     adjoints = solution.dense
@@ -118,25 +135,35 @@ def _quadrature(
     accuracy = quadrature_accuracy(method)
 
     def sums(clock: Tensor, nodes: Tensor, rules: Sequence[Tensor]) -> list[Tensor]:
+        # The adjoint may jump at either end of a panel. Both ends take the value from inside it.
         pieces = tf.maximum(adjoints.piece_before(nodes), adjoints.piece_after(clock))
         return course.sums(clock, nodes, adjoints.at(nodes, pieces), rules)
 
     def bounds(clock: Tensor) -> tuple[Tensor, Tensor]:
-        ahead = reach(adjoints.knots, adjoints.paces, adjoints.piece_after(clock), clock, 1)
-        back = reach(states.knots, states.paces, states.piece_before(-clock), -clock, -1)
+        t = -clock
+        for_adjoint = reach(adjoints.knots, adjoints.paces, adjoints.piece_after(clock), clock, direction=1)
+        for_state = reach(states.knots, states.paces, states.piece_before(t), t, direction=-1)
         longest = _LONGEST_STEPS_IN_A_PANEL * accuracy.longest_step(system.horizon)
-        return course.boundary(clock), tf.minimum(tf.minimum(ahead, back), longest)
+        widest = tf.minimum(tf.minimum(for_adjoint, for_state), longest)
+        return course.boundary(clock), widest
 
-    diagnostics = Diagnostics.of_rows(Pass.BACKWARD, solution)
-    begun = totals.integral._replace(sizes=diagnostics.nan_if_failed(totals.integral.sizes))
+    solve_diagnostics = Diagnostics.of_rows(Pass.BACKWARD, solution)
+    # After a failed solve, NaN sizes stop the quadrature before its first panel.
+    begun = totals.integral._replace(sizes=solve_diagnostics.nan_if_failed(totals.integral.sizes))
     integrator = Integrator(PANEL_RULE, accuracy, system.magnitudes(), unit, system.horizon)
     integral, clock, status = integrator.add(begun, sums, -path.solution.time, -path.start, bounds)
-    nodes = len(PANEL_RULE.nodes) * integral.attempts
+    quadrature_diagnostics = Diagnostics.of_rows(Pass.QUADRATURE, solution._replace(time=clock, status=status))
+
+    evaluations = Evaluations(
+        f=0,
+        state_gradient=solution.evaluations + solution.jacobian_rows,
+        parameter_gradient=len(PANEL_RULE.nodes) * integral.attempts,
+    )
     return Backward(
-        solution.state,
-        _gradient(system, course, totals._replace(integral=integral)),
-        Evaluations(0, solution.evaluations + solution.jacobian_rows, nodes),
-        diagnostics.then(Diagnostics.of_rows(Pass.QUADRATURE, solution._replace(time=clock, status=status))),
+        adjoint=solution.state,
+        gradient=_gradient(system, course, totals._replace(integral=integral)),
+        evaluations=evaluations,
+        diagnostics=solve_diagnostics.then(quadrature_diagnostics),
         error=tf.cast(integral.error, system.dtype),
     )
 
@@ -148,17 +175,23 @@ def _backpropagate(system: System, path: Path, cotangents: Cotangents) -> Backwa
     count = dense.coefficients.shape[0]
 
     def retreat(index: Tensor, adjoint: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        t = tf.gather(dense.knots, index - 1)
-        step = tf.gather(dense.paces, index - 1)[0]
-        x = tf.gather(dense.coefficients, index - 1)[:, -1, :-1]
+        piece = index - 1
+        t = tf.gather(dense.knots, piece)
+        step = tf.gather(dense.paces, piece)[0]  # The same in every row.
+        # The constant coefficient is the state at the step's start, with the cost last.
+        x = tf.gather(dense.coefficients, piece)[:, -1, :-1]
         by_x, by_variables = system.pull(lambda x: system.rates(t, x), [x], (adjoint, cotangents.cost))
-        return index - 1, adjoint + step * by_x, gradient + step * by_variables
+        return piece, adjoint + step * by_x, gradient + step * by_variables
 
-    index, adjoint, gradient = tf.while_loop(
-        lambda index, adjoint, _: (index > 0) & all_finite(adjoint),
-        retreat,
-        (tf.constant(count), path.diagnostics.nan_if_failed(cotangents.final), system.zeros()),
-    )
-    status = first_status((~(all_finite(adjoint) & all_finite(gradient)), Status.NON_FINITE))
-    diagnostics = Diagnostics.of(Pass.BACKWARD, status, tf.gather(dense.knots, index)[0])
-    return Backward(adjoint, gradient, Evaluations(0, count - index, count - index), diagnostics)
+    def going(index: Tensor, adjoint: Tensor, _: Tensor) -> Tensor:
+        return (index > 0) & all_finite(adjoint)
+
+    final_adjoint = path.diagnostics.nan_if_failed(cotangents.final)
+    index, adjoint, gradient = tf.while_loop(going, retreat, (tf.constant(count), final_adjoint, system.zeros()))
+
+    finite = all_finite(adjoint) & all_finite(gradient)
+    status = first_status((~finite, Status.NON_FINITE))
+    time_reached = tf.gather(dense.knots, index)[0]
+    steps = count - index
+    evaluations = Evaluations(f=0, state_gradient=steps, parameter_gradient=steps)
+    return Backward(adjoint, gradient, evaluations, Diagnostics.of(Pass.BACKWARD, status, time_reached))

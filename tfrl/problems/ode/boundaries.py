@@ -1,10 +1,19 @@
 """Times that all rows share, at which a solve must stop."""
 
+from typing import NamedTuple
+
 import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl.problems.ode.solution import count_below, resolution
+
+
+class Interval(NamedTuple):
+    """Two neighbouring stops. Before the first and after the last, one is infinite."""
+
+    low: Tensor
+    high: Tensor
 
 
 class Stops:
@@ -14,20 +23,23 @@ class Stops:
         self.count: int = times.shape[0]
         self.order = tf.argsort(times, stable=True) if self.count > 1 else tf.zeros([self.count], tf.int32)
         infinity = tf.constant([np.inf], times.dtype)
-        self._padded = tf.concat([-infinity, tf.gather(times, self.order), infinity], axis=0)
+        rising = tf.gather(times, self.order)
+        self._padded = tf.concat([-infinity, rising, infinity], axis=0)
 
     def below(self, time: Tensor, *, inclusive: bool = False) -> Tensor:
         """How many lie before each time."""
         if not self.count:
             return tf.zeros_like(time, tf.int32)
-        return count_below(self._padded[1:-1, None], time[..., None], inclusive=inclusive)[..., 0]
+        # As a batch of one row, since all rows share the times.
+        rising = self._padded[1:-1, None]
+        return count_below(rising, time[..., None], inclusive=inclusive)[..., 0]
 
-    def around(self, time: Tensor, *, after: bool) -> tuple[Tensor, Tensor]:
-        """The two, perhaps infinite, between which a row is just after `time`, or just before it."""
+    def around(self, time: Tensor, *, after: bool) -> Interval:
+        """The stops between which a row is just after `time`, or just before it."""
         if not self.count:
-            return tf.fill(time.shape, self._padded[0]), tf.fill(time.shape, self._padded[1])
+            return Interval(tf.fill(time.shape, self._padded[0]), tf.fill(time.shape, self._padded[1]))
         index = self.below(time, inclusive=after)
-        return tf.gather(self._padded, index), tf.gather(self._padded, index + 1)
+        return Interval(tf.gather(self._padded, index), tf.gather(self._padded, index + 1))
 
 
 class Jumps(Stops):

@@ -13,6 +13,9 @@ from tfrl.problems.ode.methods import Euler, Method, forward_accuracy, step_coun
 
 MAX_BYTES = 2**32
 _FIRST_BYTES = 2**18
+# The steps to spare at first, whatever their bytes. BDF takes many more of them.
+_LEAST_SPARE = {"dormand_prince": 64, "bdf": 512}
+_MOST_SPARE = 1024
 
 
 def first_capacity(x0: tf.TensorSpec, method: Method, horizon: float, stops: int = 0) -> int:
@@ -23,27 +26,36 @@ def first_capacity(x0: tf.TensorSpec, method: Method, horizon: float, stops: int
     """
     if isinstance(method, Euler):
         return _affordable(step_count(horizon, method.step), x0, coefficients=2)
-    least = math.ceil(horizon / forward_accuracy(method).longest_step(horizon)) + stops
-    spare = min(max(_FIRST_BYTES // _step_bytes(x0), 64 if method.solver == "dormand_prince" else 512), 1024)
+    longest_step = forward_accuracy(method).longest_step(horizon)
+    least = math.ceil(horizon / longest_step) + stops
+    cheap = _FIRST_BYTES // _step_bytes(x0)
+    spare = min(max(cheap, _LEAST_SPARE[method.solver]), _MOST_SPARE)
     return _affordable(min(least + spare, method.max_steps), x0)
 
 
 def full_capacity(x0: tf.TensorSpec, method: Method, horizon: float) -> int:
     """A capacity for every step that is allowed, for a solve that cannot be repeated."""
-    return first_capacity(x0, method, horizon) if isinstance(method, Euler) else _affordable(method.max_steps, x0)
+    if isinstance(method, Euler):
+        return first_capacity(x0, method, horizon)
+    return _affordable(method.max_steps, x0)
 
 
 def capacity_for(steps: int, x0: tf.TensorSpec, method: Method) -> int:
     """A capacity for `steps` and some to spare, within `max_steps`."""
     assert not isinstance(method, Euler)
-    return max(_affordable(steps, x0), min(3 * steps, method.max_steps, MAX_BYTES // _step_bytes(x0)))
+    needed = _affordable(steps, x0)
+    generous = min(3 * steps, method.max_steps, MAX_BYTES // _step_bytes(x0))
+    return max(needed, generous)
 
 
 def _step_bytes(x0: tf.TensorSpec, coefficients: int = 5) -> int:
-    return coefficients * x0.shape[0] * (x0.shape[1] + 1) * x0.dtype.size
+    batch, size = x0.shape
+    entries = size + 1  # With the cost.
+    return coefficients * batch * entries * x0.dtype.size
 
 
 def _affordable(steps: int, x0: tf.TensorSpec, coefficients: int = 5) -> int:
+    """`steps`, or an error if their dense output would be too large."""
     size = steps * _step_bytes(x0, coefficients)
     if size > MAX_BYTES:
         raise SolverError(

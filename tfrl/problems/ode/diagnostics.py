@@ -21,6 +21,8 @@ _SLIDING = f"Both sides push the state back to it, as with dry friction or a rel
 
 
 class Pass(enum.IntEnum):
+    """The passes over the horizon that a gradient may take."""
+
     FORWARD = 0
     BACKWARD = 1
     QUADRATURE = 2
@@ -37,15 +39,20 @@ class Diagnostics(NamedTuple):
 
     @staticmethod
     def of(during: Pass, status: Tensor, time: Tensor) -> "Diagnostics":
-        return Diagnostics(status, tf.constant(during.value), time, tf.constant(0), tf.constant(-1))
+        """Those of a pass that counts no steps and blames no surface."""
+        return Diagnostics(status, tf.constant(during.value), time, steps=tf.constant(0), event=tf.constant(-1))
 
     @staticmethod
     def of_rows(during: Pass, solution: Solution, events: Tensor | None = None) -> "Diagnostics":
         """Those of the first row that failed."""
-        row = tf.argmax(tf.cast(solution.status != Status.OK.value, tf.float32))
+        failed = solution.status != Status.OK.value
+        row = tf.argmax(tf.cast(failed, tf.float32))
         # The clock of a backward pass is minus the time.
-        own = Diagnostics.of(during, tf.gather(solution.status, row), tf.abs(tf.gather(solution.time, row)))
-        return own._replace(steps=solution.attempts, event=own.event if events is None else tf.gather(events, row))
+        time = tf.abs(tf.gather(solution.time, row))
+        diagnostics = Diagnostics.of(during, tf.gather(solution.status, row), time)
+        if events is not None:
+            diagnostics = diagnostics._replace(event=tf.gather(events, row))
+        return diagnostics._replace(steps=solution.attempts)
 
     @property
     def ok(self) -> Tensor:
@@ -75,12 +82,14 @@ def solver_error(diagnostics: Diagnostics, method: Method, system: System) -> So
     }[status]
     where = f"The {name} stopped at t = {float(diagnostics.time):.6g} of [0, {system.horizon:g}]"
     remedy = _remedy(status, during, method)
-    if (surface := int(diagnostics.event)) >= 0:
+    surface = int(diagnostics.event)
+    if surface >= 0:
         remedy = _with_blame(remedy, status, surface, system)
     return SolverError(f"{where}: {cause}. {remedy}")
 
 
 def _with_blame(remedy: str, status: Status, surface: int, system: System) -> str:
+    """`remedy`, with the name of the surface that acted last."""
     lines = system.switches.lines
     if surface < len(lines):
         name = f"the switch at {lines[surface]}"
@@ -88,12 +97,16 @@ def _with_blame(remedy: str, status: Status, surface: int, system: System) -> st
     else:
         index = surface - len(lines)
         condition = getattr(system.events[index].condition, "__name__", "<lambda>")
-        name = f"events[{index}]" + ("" if condition == "<lambda>" else f" ({condition})")
+        name = f"events[{index}]"
+        if condition != "<lambda>":
+            name += f" ({condition})"
         if_endless = f"If that event chatters: {_CHATTER}"
     if status in (Status.CHATTER, Status.SLIDING):
         return f"It is {name}. {remedy}"
     blame = f"{remedy} Just before, {name} fired."
-    return f"{blame} {if_endless}" if status == Status.TOO_MANY_STEPS else blame
+    if status == Status.TOO_MANY_STEPS:
+        return f"{blame} {if_endless}"
+    return blame
 
 
 def _remedy(status: Status, during: Pass, method: Method) -> str:

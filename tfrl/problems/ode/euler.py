@@ -13,7 +13,8 @@ from tfrl.problems.ode.solution import Dense, Solution, Status, finite_rows, fir
 
 def fixed_times(horizon: float, step: float, dtype: tf.DType) -> Tensor:
     """0, step, 2 step and so on, and last the horizon itself."""
-    return tf.constant(np.append(np.arange(step_count(horizon, step)) * step, horizon), dtype)
+    starts = np.arange(step_count(horizon, step)) * step
+    return tf.constant(np.append(starts, horizon), dtype)
 
 
 def euler(
@@ -26,17 +27,35 @@ def euler(
 
     def advance(index: Tensor, state: Tensor, pieces: tf.TensorArray) -> tuple[Tensor, Tensor, tf.TensorArray]:
         time = tf.gather(times, index)
-        change = (tf.gather(times, index + 1) - time) * field(begin + time, state)
-        return index + 1, state + change, pieces.write(index, tf.stack([change, state], axis=1))
+        step_length = tf.gather(times, index + 1) - time
+        change = step_length * field(begin + time, state)
+        line = tf.stack([change, state], axis=1)  # The step's coefficients in the dense output.
+        return index + 1, state + change, pieces.write(index, line)
 
-    steps, state, pieces = tf.while_loop(
-        lambda index, state, _: (index < count) & all_finite(state),
-        advance,
-        (tf.constant(0), start, tf.TensorArray(start.dtype, count, element_shape=[batch, 2, size])),
-    )
+    def going(index: Tensor, state: Tensor, _: tf.TensorArray) -> Tensor:
+        return (index < count) & all_finite(state)
+
+    pieces = tf.TensorArray(start.dtype, count, element_shape=[batch, 2, size])
+    steps, state, pieces = tf.while_loop(going, advance, (tf.constant(0), start, pieces))
+
+    # A row that failed reached only the start of its last step.
     failed = ~finite_rows(state)
-    time = begin + tf.gather(times, tf.maximum(steps - tf.cast(failed, tf.int32), 0))
-    paces = tf.tile((times[1:] - times[:-1])[:, None], [1, batch])
-    dense = Dense(begin + times[:, None], pieces.stack(), paces, tf.constant(count))
-    status = first_status((failed, Status.NON_FINITE))
-    return Solution(state, time, tf.abs(state - start), status, tf.fill([batch], steps), steps, steps, 0 * steps, dense)
+    good_steps = tf.maximum(steps - tf.cast(failed, tf.int32), 0)
+    lengths = times[1:] - times[:-1]
+    dense = Dense(
+        knots=begin + times[:, None],
+        coefficients=pieces.stack(),
+        paces=tf.tile(lengths[:, None], [1, batch]),
+        used=tf.constant(count),
+    )
+    return Solution(
+        state=state,
+        time=begin + tf.gather(times, good_steps),
+        span=tf.abs(state - start),
+        status=first_status((failed, Status.NON_FINITE)),
+        steps=tf.fill([batch], steps),
+        attempts=steps,
+        evaluations=steps,
+        jacobian_rows=tf.zeros_like(steps),
+        dense=dense,
+    )

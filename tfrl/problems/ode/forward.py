@@ -17,6 +17,7 @@ from tfrl.problems.ode.switches.finding import SMOOTH_FORMS
 from tfrl.problems.ode.system import System
 from tfrl.problems.ode.watch import Impact
 
+# An error names the last surface that acted, if it did so within this many steps.
 _RECENT_STEPS = 64
 
 
@@ -47,11 +48,18 @@ def solve(
 
     `adaptive.solve` explains the other arguments.
     """
-    state = tf.pad(x0, [[0, 0], [0, 1]])
-    start, end = between or (tf.zeros_like(x0[:, 0]), tf.fill(x0.shape[:1], tf.constant(system.horizon, x0.dtype)))
+    state = tf.pad(x0, [[0, 0], [0, 1]])  # The cost so far is one more entry.
+    if between is None:
+        start = tf.zeros_like(x0[:, 0])
+        end = tf.fill(x0.shape[:1], tf.constant(system.horizon, x0.dtype))
+    else:
+        start, end = between
+
     if isinstance(method, Euler):
         _require_no_switches(system)
-        return _smooth_path(start, euler(system.field, start, state, length or system.horizon, method.step))
+        solution = euler(system.field, start, state, length or system.horizon, method.step)
+        return _smooth_path(start, solution)
+
     course = Hybrid(system, start, end, x0.shape[1]) if system.has_surfaces else Smooth(system, end)
     solution, watch, impacts = adaptive.solve(
         course,
@@ -65,14 +73,23 @@ def solve(
     )
     if not system.has_surfaces:
         return _smooth_path(start, solution)
-    recent = tf.where(solution.attempts - watch.latest <= _RECENT_STEPS, watch.which, -1)
-    diagnostics = Diagnostics.of_rows(Pass.FORWARD, solution, recent)
-    tolerance = (method.rtol + method.atol) * solution.span[:, :-1]
-    return Path(start, solution, system.ends(watch.which), diagnostics, impacts, watch.latest, tolerance)
+
+    acted_recently = solution.attempts - watch.latest <= _RECENT_STEPS
+    suspect = tf.where(acted_recently, watch.which, -1)
+    return Path(
+        start,
+        solution,
+        ended=system.ends(watch.which),
+        diagnostics=Diagnostics.of_rows(Pass.FORWARD, solution, suspect),
+        impacts=impacts,
+        latest=watch.latest,
+        tolerance=(method.rtol + method.atol) * solution.span[:, :-1],
+    )
 
 
 def _smooth_path(start: Tensor, solution: Solution) -> Path:
-    return Path(start, solution, tf.zeros_like(solution.time, tf.bool), Diagnostics.of_rows(Pass.FORWARD, solution))
+    ended = tf.zeros_like(solution.time, tf.bool)
+    return Path(start, solution, ended, Diagnostics.of_rows(Pass.FORWARD, solution))
 
 
 def _require_no_switches(system: System) -> None:
@@ -87,9 +104,16 @@ def compiles(system: System, size: int, method: Method) -> bool:
     """Whether to use XLA. With BDF, functions that XLA cannot compile run as a plain graph without being asked to."""
     if isinstance(method, Euler) or method.solver != "bdf":
         return True
-    function = tf.function(lambda t, x: system.state_gradient(t, x, None, x, t), autograph=False, jit_compile=True)
+
+    def rates_and_gradient(t: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        # Only the shapes matter, since this is never run.
+        return system.state_gradient(t, x, modes=None, adjoint=x, weight=t)
+
+    compiled = tf.function(rates_and_gradient, autograph=False, jit_compile=True)
+    t = tf.zeros([1], system.dtype)
+    x = tf.zeros([1, size], system.dtype)
     try:
-        function.experimental_get_compiler_ir(tf.zeros([1], system.dtype), tf.zeros([1, size], system.dtype))("hlo")
+        compiled.experimental_get_compiler_ir(t, x)("hlo")
     except (ValueError, tf.errors.OpError):
         return False
     return True

@@ -20,7 +20,9 @@ class Accuracy(NamedTuple):
     max_step: float | None = None
 
     def longest_step(self, horizon: float) -> float:
-        return horizon / 10 if self.max_step is None else min(self.max_step, horizon)
+        if self.max_step is None:
+            return horizon / 10
+        return min(self.max_step, horizon)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -107,12 +109,14 @@ def forward_accuracy(method: Adaptive) -> Accuracy:
 
 def backward_accuracy(method: Adaptive) -> Accuracy:
     rtol = method.backward_rtol or method.rtol
-    return forward_accuracy(method)._replace(rtol=rtol, atol=method.backward_atol or method.atol)
+    atol = method.backward_atol or method.atol
+    return forward_accuracy(method)._replace(rtol=rtol, atol=atol)
 
 
 def quadrature_accuracy(method: Quadrature) -> Accuracy:
     rtol = method.quadrature_rtol or method.rtol
-    return forward_accuracy(method)._replace(rtol=rtol, atol=method.quadrature_atol or method.atol)
+    atol = method.quadrature_atol or method.atol
+    return forward_accuracy(method)._replace(rtol=rtol, atol=atol)
 
 
 def step_count(horizon: float, step: float) -> int:

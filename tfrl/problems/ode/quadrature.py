@@ -3,6 +3,7 @@
 The rules include a panel's ends, so no jump of the integrand can hide between the last node and the next panel.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -18,7 +19,12 @@ from tfrl.problems.ode.solution import Status, first_status, own, resolution
 #: integrand [size]. Backpropagation gives such a sum far more cheaply than its terms.
 WeightedSums = Callable[[Tensor, Tensor, Sequence[Tensor]], Sequence[Tensor]]
 
+#: A panel's start [batch] -> for each row, the time that it must not cross, and its largest width.
+PanelBounds = Callable[[Tensor], tuple[Tensor, Tensor]]
+
 _STEPS_IN_A_PANEL = 16
+# Panels double in width after one whose error is below this share of the allowed.
+_EASY = 1 / 32
 
 
 class Rule(NamedTuple):
@@ -30,20 +36,30 @@ class Rule(NamedTuple):
 
 
 def lobatto_kronrod(points: int, caution: float = 1.0) -> Rule:
-    """Lobatto's rule of `points` nodes and those that Kronrod adds. The error is a share of their difference."""
+    """Lobatto's rule of `points` nodes and those that Kronrod adds. The error is `caution` times their difference."""
+    # On [-1, 1], Lobatto's nodes are the two ends and the extremes of a Legendre polynomial.
     lobatto = Legendre.basis(points - 1).deriv() * Legendre.fromroots([-1, 1])
+    inner_nodes = lobatto.roots()[1:-1]
+
     # The added nodes are the roots of the polynomial that is orthogonal, with that weight, to all of lower degree.
-    x, w = legendre.leggauss(2 * points)
-    basis = legendre.legvander(x, points - 1)
-    products = (basis[:, :-1].T * w * lobatto(x)) @ basis
-    added = Legendre([*np.linalg.solve(products[:, :-1], -products[:, -1]), 1])
-    nodes = np.concatenate([[-1], lobatto.roots()[1:-1], [1], added.roots()])
+    gauss_nodes, gauss_weights = legendre.leggauss(2 * points)
+    basis = legendre.legvander(gauss_nodes, points - 1)
+    products = (basis[:, :-1].T * gauss_weights * lobatto(gauss_nodes)) @ basis
+    lower_coefficients = np.linalg.solve(products[:, :-1], -products[:, -1])
+    added_nodes = Legendre([*lower_coefficients, 1]).roots()
 
-    def weights(nodes: np.ndarray) -> np.ndarray:
-        return np.linalg.solve(legendre.legvander(nodes, len(nodes) - 1).T, np.eye(len(nodes))[0])
+    nodes = np.concatenate([[-1], inner_nodes, [1], added_nodes])
+    weights = _interpolatory_weights(nodes)
+    lobatto_weights = np.pad(_interpolatory_weights(nodes[:points]), [0, points - 1])
+    return Rule(nodes=(nodes + 1) / 2, weights=weights, errors=caution * (weights - lobatto_weights))
 
-    difference = weights(nodes) - np.pad(weights(nodes[:points]), [0, points - 1])
-    return Rule((nodes + 1) / 2, weights(nodes), caution * difference)
+
+def _interpolatory_weights(nodes: np.ndarray) -> np.ndarray:
+    """The weights that give the mean over [-1, 1] of any polynomial of a lower degree than there are nodes."""
+    count = len(nodes)
+    values = legendre.legvander(nodes, count - 1).T
+    means = np.eye(count)[0]  # Of the Legendre polynomials, only the constant has a mean.
+    return np.linalg.solve(values, means)
 
 
 PANEL_RULE = lobatto_kronrod(8)  # Of degree 21.
@@ -61,7 +77,11 @@ class Integral(NamedTuple):
 
     @staticmethod
     def starting_at(value: Tensor) -> "Integral":
-        return Integral(value, tf.zeros([2], tf.float64), tf.zeros([], tf.float64), tf.constant(0))
+        return Integral(value, sizes=tf.zeros([2], tf.float64), error=tf.zeros([], tf.float64), attempts=tf.constant(0))
+
+    @property
+    def finite(self) -> Tensor:
+        return tf.math.is_finite(self.sizes[0])
 
 
 class Integrator(NamedTuple):
@@ -81,46 +101,55 @@ class Integrator(NamedTuple):
     horizon: float
 
     def add(
-        self, integral: Integral, sums: WeightedSums, start: Tensor, end: Tensor, bounds: Callable[[Tensor], tuple]
+        self, integral: Integral, sums: WeightedSums, start: Tensor, end: Tensor, bounds: PanelBounds
     ) -> tuple[Integral, Tensor, Tensor]:
-        """`integral` plus that from `start` to `end`; and for each row, the time reached and a status.
-
-        Args:
-            bounds: The start of a panel -> for each row, the time that it must not cross, and its largest width.
-        """
+        """`integral` plus that from `start` to `end`; and for each row, the time reached and a status."""
         accuracy = self.accuracy
-        nodes, *weights = (tf.constant(each[:, None], start.dtype) for each in self.rule)
+        nodes, weights, error_weights = (tf.constant(each[:, None], start.dtype) for each in self.rule)
 
         def attempt(total: Integral, time: Tensor, share: Tensor) -> tuple[Integral, Tensor, Tensor]:
+            """Tries one panel in each row, about `share` of the widest that the row allows."""
             limit, widest = bounds(time)
             shortest = resolution(time, self.horizon)
+            remaining = limit - time
+            wanted_width = tf.maximum(share * widest, shortest)
             # Equal panels leave no sliver at the end.
-            panels = tf.math.ceil((limit - time) / tf.maximum(share * widest, shortest) - 0.01)
-            target = tf.where(panels > 1, time + (limit - time) / panels, limit)
-            width = target - time
-            value, error = sums(time, tf.minimum(time + nodes * width, target), [each * width for each in weights])
+            panels = tf.math.ceil(remaining / wanted_width - 0.01)
+            panel_end = tf.where(panels > 1, time + remaining / panels, limit)
+            width = panel_end - time
+
+            times = tf.minimum(time + nodes * width, panel_end)
+            value, error = sums(time, times, [weights * width, error_weights * width])
             errors = self._norms(error)
             sizes = total.sizes + self._norms(value)
-            excess = tf.reduce_max(errors / (accuracy.atol * tf.cast(self.unit, tf.float64) + accuracy.rtol * sizes))
+            allowed = accuracy.atol * tf.cast(self.unit, tf.float64) + accuracy.rtol * sizes
+            error_ratio = tf.reduce_max(errors / allowed)
+            can_halve = tf.reduce_any(width > 2 * shortest)
             # A NaN is accepted, and ends the loop: no smaller panel would cure it.
-            rejected = (excess > 1) & tf.reduce_any(width > 2 * shortest)
-            grown = tf.minimum(tf.where(excess > 1 / 32, share, 2 * share), 1)
+            rejected = (error_ratio > 1) & can_halve
+
+            attempts = total.attempts + 1
             halved = tf.reduce_max(tf.math.divide_no_nan(width, widest)) / 2
-            total = total._replace(attempts=total.attempts + 1)
-            accepted = Integral(total.value + value, sizes, total.error + errors[0], total.attempts)
-            pick = lambda old, new: tf.where(rejected, old, new)  # noqa: E731
-            return tf.nest.map_structure(pick, (total, time, halved), (accepted, target, grown))
+            if_rejected = (total._replace(attempts=attempts), time, halved)
+            grown = tf.minimum(tf.where(error_ratio > _EASY, share, 2 * share), 1)
+            added = Integral(total.value + value, sizes, total.error + errors[0], attempts)
+            if_accepted = (added, panel_end, grown)
+            return tf.nest.map_structure(functools.partial(tf.where, rejected), if_rejected, if_accepted)
 
         def going(total: Integral, time: Tensor, _: Tensor) -> Tensor:
-            return tf.reduce_any(time < end) & (total.attempts < accuracy.max_steps) & tf.math.is_finite(total.sizes[0])
+            unfinished = tf.reduce_any(time < end)
+            return unfinished & (total.attempts < accuracy.max_steps) & total.finite
 
-        total, time, _ = tf.while_loop(going, attempt, (integral, start, tf.ones([], start.dtype)))
-        finite = tf.math.is_finite(total.sizes[0])
-        return total, time, tf.where(finite, first_status((time < end, Status.TOO_MANY_STEPS)), Status.NON_FINITE.value)
+        whole_share = tf.ones([], start.dtype)
+        total, time, _ = tf.while_loop(going, attempt, (integral, start, whole_share))
+        status = first_status((~total.finite, Status.NON_FINITE), (time < end, Status.TOO_MANY_STEPS))
+        return total, time, status
 
     def _norms(self, vector: Tensor) -> Tensor:
+        """Two norms: of the vector as it is, and with each entry times the size of its variable."""
         vector = tf.cast(vector, tf.float64)
-        return tf.stack([tf.norm(vector), tf.norm(vector * tf.cast(self.magnitudes, tf.float64))])
+        scaled = vector * tf.cast(self.magnitudes, tf.float64)
+        return tf.stack([tf.norm(vector), tf.norm(scaled)])
 
 
 def reach(knots: Tensor, paces: Tensor, piece: Tensor, time: Tensor, direction: int) -> Tensor:
@@ -128,8 +157,14 @@ def reach(knots: Tensor, paces: Tensor, piece: Tensor, time: Tensor, direction: 
 
     The nodes of a wider one could straddle a short transient, and agree on a wrong answer.
     """
-    pieces = piece + direction * np.arange(_STEPS_IN_A_PANEL, dtype=np.int32)[:, None]
-    distances = tf.abs(own(knots, pieces + (direction > 0)) - time)
+    offsets = np.arange(_STEPS_IN_A_PANEL, dtype=np.int32)[:, None]
+    pieces = piece + direction * offsets
+    far_knots = pieces + 1 if direction > 0 else pieces
+    distances = tf.abs(own(knots, far_knots) - time)
     steps = own(paces, pieces)
-    shortest = tf.reduce_min(tf.where(np.tri(_STEPS_IN_A_PANEL, dtype=bool)[..., None], steps, np.inf), axis=1)
-    return tf.maximum(tf.reduce_max(tf.minimum(distances, _STEPS_IN_A_PANEL * shortest), axis=0), steps[0])
+
+    # Each candidate panel ends in one of these pieces, and is bounded by the shortest step up to there.
+    up_to = np.tri(_STEPS_IN_A_PANEL, dtype=bool)[..., None]
+    shortest = tf.reduce_min(tf.where(up_to, steps, np.inf), axis=1)
+    widths = tf.minimum(distances, _STEPS_IN_A_PANEL * shortest)
+    return tf.maximum(tf.reduce_max(widths, axis=0), steps[0])

@@ -34,7 +34,9 @@ class Smooth(Course[Any]):
     def arrive(self, carry: Any, step: Step) -> Arrival[Any]:
         stopped = step.taken & (step.end >= self._next_stop(step.start))
         done = step.taken & (step.end >= self._end)
-        return Arrival(carry, step, stopped, done, tf.zeros_like(step.taken, tf.int32))
+        ok = tf.zeros_like(step.taken, tf.int32)
+        return Arrival(carry, step, fresh=stopped, done=done, status=ok)
 
     def _next_stop(self, time: Tensor) -> Tensor:
-        return tf.minimum(self._jumps.around(time, after=True)[1], self._end)
+        next_jump = self._jumps.around(time, after=True).high
+        return tf.minimum(next_jump, self._end)

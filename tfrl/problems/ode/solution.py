@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
-_SEARCH_FAN = 16
+_SEARCH_FAN = 16  # The most branches at each level of `count_below`'s search.
 
 
 class Status(enum.IntEnum):
@@ -34,16 +34,19 @@ class Dense(NamedTuple):
 
     def piece_before(self, time: Tensor) -> Tensor:
         """The piece that leads up to each time, [..., batch]."""
-        return tf.minimum(count_below(self.knots[1:], time), self.used - 1)
+        ended = count_below(self.knots[1:], time)
+        return tf.minimum(ended, self.used - 1)
 
     def piece_after(self, time: Tensor) -> Tensor:
         """The piece that leads on from each time, [..., batch]."""
-        return tf.minimum(count_below(self.knots[1:], time, inclusive=True), self.used - 1)
+        ended = count_below(self.knots[1:], time, inclusive=True)
+        return tf.minimum(ended, self.used - 1)
 
     def at(self, time: Tensor, piece: Tensor) -> Tensor:
         """The values [..., batch, size] of these pieces, each held constant outside its span."""
         start = own(self.knots, piece)
-        fraction = tf.math.divide_no_nan(time - start, own(self.knots, piece + 1) - start)
+        end = own(self.knots, piece + 1)
+        fraction = tf.math.divide_no_nan(time - start, end - start)
         return polynomial(own(self.coefficients, piece), tf.clip_by_value(fraction, 0, 1))
 
 
@@ -62,7 +65,7 @@ class Solution(NamedTuple):
 
 
 def polynomial(coefficients: Tensor, fraction: Tensor) -> Tensor:
-    """[..., degree + 1, size], highest power first, at `fraction` [...]."""
+    """The value at `fraction` [...] of polynomials [..., degree + 1, size], highest power first, by Horner's rule."""
     value, *lower = tf.unstack(coefficients, axis=-2)
     for coefficient in lower:
         value = value * fraction[..., None] + coefficient
@@ -73,7 +76,9 @@ def own(table: Tensor, index: Tensor) -> Tensor:
     """For each row, its own entries `index` [..., batch] of `table` [entries, batch, ...], clipped to its range."""
     count, batch = table.shape[:2]
     flat = tf.reshape(table, [count * batch, *table.shape[2:]])
-    return tf.gather(flat, tf.clip_by_value(index, 0, count - 1) * batch + np.arange(batch, dtype=np.int32))
+    entry = tf.clip_by_value(index, 0, count - 1)
+    row = np.arange(batch, dtype=np.int32)
+    return tf.gather(flat, entry * batch + row)
 
 
 def count_below(rising: Tensor, values: Tensor, *, inclusive: bool = False) -> Tensor:
@@ -82,13 +87,17 @@ def count_below(rising: Tensor, values: Tensor, *, inclusive: bool = False) -> T
     Under XLA `tf.searchsorted` compares with every entry, which would make a backward pass quadratic in its steps.
     """
     size = rising.shape[0]
+    # A search like bisection, with the fewest levels, and then the fewest branches, that cover the entries.
     levels = max(1, math.ceil(math.log(size + 1, _SEARCH_FAN)))
     fan = next(each for each in itertools.count(2) if each**levels > size)
+    branches = np.arange(1, fan, dtype=np.int32).reshape([-1] + [1] * values.shape.rank)
+
     count = tf.zeros_like(values, tf.int32)
     for level in reversed(range(levels)):
-        ends = np.arange(1, fan, dtype=np.int32).reshape([-1] + [1] * values.shape.rank) * fan**level - 1
-        entries = own(rising, count + ends)
-        count += fan**level * tf.reduce_sum(tf.cast(entries <= values if inclusive else entries < values, tf.int32), 0)
+        block = fan**level
+        block_ends = own(rising, count + (branches * block - 1))
+        is_below = block_ends <= values if inclusive else block_ends < values
+        count += block * tf.reduce_sum(tf.cast(is_below, tf.int32), axis=0)
     return tf.minimum(count, size)
 
 
@@ -107,7 +116,10 @@ def epsilon(dtype: tf.DType) -> float:
 
 def resolution(time: Tensor, horizon: float) -> Tensor:
     """The shortest step from `time` that is not lost in rounding."""
-    return 4 * epsilon(time.dtype) * tf.maximum(tf.abs(time), epsilon(time.dtype) * horizon)
+    spacing = epsilon(time.dtype)
+    # Near zero the numbers are so close together that a step could shrink almost without end.
+    size = tf.maximum(tf.abs(time), spacing * horizon)
+    return 4 * spacing * size
 
 
 def finite_rows(values: Tensor) -> Tensor:

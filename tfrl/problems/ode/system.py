@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import NamedTuple, TypeAlias
 
 import tensorflow as tf
 from tensorflow import Tensor
@@ -13,6 +13,17 @@ from tfrl.math.tensors import select
 from tfrl.problems.ode.boundaries import Jumps
 from tfrl.problems.ode.events import Event
 from tfrl.problems.ode.switches.held import Switches
+
+#: What a function returns: one tensor, or a pair such as f and c.
+Outputs: TypeAlias = Tensor | tuple[Tensor, Tensor]
+
+
+class Pulled(NamedTuple):
+    """The gradients of a weighted sum of a function of (t, x)."""
+
+    by_time: Tensor  # [batch]
+    by_state: Tensor  # [batch, n]
+    by_variables: Tensor  # Joined.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,8 +61,10 @@ class System:
         return Jumps(self.jump_times(), self.horizon)
 
     def rates(self, t: Tensor, x: Tensor, modes: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """f and c."""
-        return self.flow(t, x) if modes is None else self.switches.call(self.flow, t, x, modes)
+        """The rates of the state and of the cost: f and c."""
+        if modes is None:
+            return self.flow(t, x)
+        return self.switches.call(self.flow, t, x, modes)
 
     def field(self, t: Tensor, state: Tensor, modes: Tensor | None = None) -> Tensor:
         """The derivative of [batch, n + 1]: the state, and in the last column the cost so far."""
@@ -59,79 +72,102 @@ class System:
         return tf.concat([slope, cost[:, None]], axis=1)
 
     def conditions(self, t: Tensor, x: Tensor, modes: Tensor) -> Tensor:
-        """[batch, events]."""
+        """The value of each event's condition, [batch, events]."""
+        if not self.events:
+            return x[:, :0]
         values = [self.switches.call(event.condition, t, x, modes) for event in self.events]
-        return tf.stack(values, axis=1) if values else x[:, :0]
+        return tf.stack(values, axis=1)
 
     def reset(self, which: Tensor, t: Tensor, x: Tensor) -> Tensor:
         """[batch, n], the state after each row's surface has acted. `which` is -1 for none."""
         after = x
         for index, event in self._numbered_events():
-            after = select(which == index, event.reset(t, x), after) if event.reset else after
+            if event.reset is not None:
+                after = select(which == index, event.reset(t, x), after)
         return after
 
     def ends(self, which: Tensor) -> Tensor:
         """[batch]: whether a row's surface ends its trajectory."""
-        ending = [which == index for index, event in self._numbered_events() if event.reset is None]
-        return functools.reduce(tf.logical_or, ending, tf.zeros_like(which, tf.bool))
+        ended = tf.zeros_like(which, tf.bool)
+        for index, event in self._numbered_events():
+            if event.reset is None:
+                ended |= which == index
+        return ended
 
     def hamiltonian(
         self, t: Tensor, x: Tensor, modes: Tensor | None, adjoint: Tensor, weight: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """f and H."""
+        """The state's rate f, and the Hamiltonian H."""
         slope, cost = self.rates(t, x, modes)
         return slope, weight * cost + dot(adjoint, slope)
 
     def state_gradient(
         self, t: Tensor, x: Tensor, modes: Tensor | None, adjoint: Tensor, weight: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """f and dH/dx."""
+        """The state's rate f, and dH/dx."""
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(x)
-            rates = self.rates(t, x, modes)
-        return rates[0], tape.gradient(rates, x, (adjoint, weight), unconnected_gradients="zero")
+            slope, cost = self.rates(t, x, modes)
+        by_state = tape.gradient((slope, cost), x, (adjoint, weight), unconnected_gradients="zero")
+        return slope, by_state
 
-    def pull(self, function: Callable[..., Any], arguments: Sequence[Tensor], cotangent: Any) -> list[Tensor]:
+    def pull(self, function: Callable[..., Outputs], arguments: Sequence[Tensor], cotangent: Outputs) -> list[Tensor]:
         """The gradients of `sum(cotangent * function(*arguments))` by each argument, and last by the variables."""
         # Copies, so that the tape sees no other way from an argument to the result.
-        sources = [*map(tf.identity, arguments), *self.variables]
+        copies = [tf.identity(argument) for argument in arguments]
+        sources = [*copies, *self.variables]
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(sources)
-            result = function(*sources[: len(arguments)])
-        gradients = tape.gradient(result, sources, cotangent, unconnected_gradients="zero") if sources else []
-        return [*map(tf.convert_to_tensor, gradients[: len(arguments)]), self.join(gradients[len(arguments) :])]
+            result = function(*copies)
+        if not sources:
+            return [self.zeros()]
+        gradients = tape.gradient(result, sources, cotangent, unconnected_gradients="zero")
+        # The gradient of a gather comes as slices.
+        by_arguments = [tf.convert_to_tensor(gradient) for gradient in gradients[: len(copies)]]
+        by_variables = self.join(gradients[len(copies) :])
+        return [*by_arguments, by_variables]
 
-    def pull_condition(self, event: Event, t: Tensor, x: Tensor, modes: Tensor, cotangent: Tensor) -> list[Tensor]:
-        """`pull` through one event's condition, by t and x."""
-        return self.pull(lambda t, x: self.switches.call(event.condition, t, x, modes), [t, x], cotangent)
+    def pull_condition(self, event: Event, t: Tensor, x: Tensor, modes: Tensor, cotangent: Tensor) -> Pulled:
+        """`pull` through one event's condition."""
 
-    def pull_surface(self, which: Tensor, t: Tensor, x: Tensor, modes: Tensor, cotangent: Tensor) -> list[Tensor]:
+        def condition(t: Tensor, x: Tensor) -> Tensor:
+            return self.switches.call(event.condition, t, x, modes)
+
+        return Pulled(*self.pull(condition, [t, x], cotangent))
+
+    def pull_surface(self, which: Tensor, t: Tensor, x: Tensor, modes: Tensor, cotangent: Tensor) -> Pulled:
         """`pull` through each row's own gap or condition."""
+        gap_count = len(self.switches.lines)
 
-        def through_gaps(t: Tensor, x: Tensor, modes: Tensor, cotangent: Tensor) -> list[Tensor]:
-            on_gaps = cotangent[:, None] * tf.one_hot(which, gaps, dtype=self.dtype)
-            return self.pull(lambda t, x: self.switches.gaps(t, x, modes), [t, x], on_gaps)
+        def through_gaps(t: Tensor, x: Tensor, modes: Tensor, cotangent: Tensor) -> Pulled:
+            on_gaps = cotangent[:, None] * tf.one_hot(which, gap_count, dtype=self.dtype)
+            return Pulled(*self.pull(lambda t, x: self.switches.gaps(t, x, modes), [t, x], on_gaps))
 
-        gaps = len(self.switches.lines)
-        parts: list[tuple[Tensor, Callable[..., list[Tensor]]]] = [
-            (which == index, functools.partial(self.pull_condition, each)) for index, each in self._numbered_events()
-        ]
-        if gaps:
-            parts.append(((which >= 0) & (which < gaps), through_gaps))
-        pulled = [self._pull_rows(mine, through, [t, x, modes], cotangent) for mine, through in parts]
-        return list(map(tf.add_n, zip(*pulled, strict=True)))
+        parts = []
+        for index, event in self._numbered_events():
+            through_condition = functools.partial(self.pull_condition, event)
+            parts.append(self._pull_rows(which == index, through_condition, [t, x, modes], cotangent))
+        if gap_count:
+            at_gap = (which >= 0) & (which < gap_count)
+            parts.append(self._pull_rows(at_gap, through_gaps, [t, x, modes], cotangent))
+        return _total(parts)
 
-    def pull_reset(self, which: Tensor, t: Tensor, x: Tensor, cotangent: Tensor) -> list[Tensor]:
+    def pull_reset(self, which: Tensor, t: Tensor, x: Tensor, cotangent: Tensor) -> Pulled:
         """`pull` through the reset of each row's surface. One that has none leaves the state."""
 
-        def through(reset: Callable[..., Tensor], t: Tensor, x: Tensor, cotangent: Tensor) -> list[Tensor]:
-            return self.pull(reset, [t, x], cotangent)
+        def through(reset: Callable[[Tensor, Tensor], Tensor], t: Tensor, x: Tensor, cotangent: Tensor) -> Pulled:
+            return Pulled(*self.pull(reset, [t, x], cotangent))
 
-        resets = [(which == index, event.reset) for index, event in self._numbered_events() if event.reset]
-        pulled = [self._pull_rows(mine, functools.partial(through, each), [t, x], cotangent) for mine, each in resets]
-        is_reset = functools.reduce(tf.logical_or, [mine for mine, _ in resets], tf.zeros_like(which, tf.bool))
-        left = [tf.zeros_like(t), select(is_reset, tf.zeros_like(cotangent), cotangent), self.zeros()]
-        return list(map(tf.add_n, zip(left, *pulled, strict=True)))
+        parts = []
+        is_reset = tf.zeros_like(which, tf.bool)
+        for index, event in self._numbered_events():
+            if event.reset is not None:
+                mine = which == index
+                is_reset |= mine
+                parts.append(self._pull_rows(mine, functools.partial(through, event.reset), [t, x], cotangent))
+        passed_on = select(is_reset, tf.zeros_like(cotangent), cotangent)
+        unchanged = Pulled(tf.zeros_like(t), passed_on, self.zeros())
+        return _total([unchanged, *parts])
 
     def summed_gradients(
         self, t: Tensor, x: Tensor, modes: Tensor | None, adjoint: Tensor, weight: Tensor, rules: Sequence[Tensor]
@@ -143,25 +179,37 @@ class System:
             x, modes, adjoint: [nodes, batch, ...].
             rules: For each sum, its weights [nodes, batch].
         """
+        if not self.variables:
+            return [self.zeros() for _ in rules]
         size = x.shape[-1]
-        modes = None if modes is None else tf.reshape(modes, [-1, modes.shape[-1]])
+        t = tf.reshape(t, [-1])
+        x = tf.reshape(x, [-1, size])
+        if modes is not None:
+            modes = tf.reshape(modes, [-1, modes.shape[-1]])
         with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
             tape.watch(self.variables)
-            rates = self.rates(tf.reshape(t, [-1]), tf.reshape(x, [-1, size]), modes)
+            rates = self.rates(t, x, modes)
 
         def summed(rule: Tensor) -> Tensor:
-            cotangents = tf.reshape(rule[..., None] * adjoint, [-1, size]), tf.reshape(rule * weight, [-1])
-            return self.join(tape.gradient(rates, self.variables, cotangents, unconnected_gradients="zero"))
+            on_slope = tf.reshape(rule[..., None] * adjoint, [-1, size])
+            on_cost = tf.reshape(rule * weight, [-1])
+            gradients = tape.gradient(rates, self.variables, (on_slope, on_cost), unconnected_gradients="zero")
+            return self.join(gradients)
 
-        return [summed(rule) if self.variables else self.zeros() for rule in rules]
+        return [summed(rule) for rule in rules]
 
     def zeros(self) -> Tensor:
         """A joined gradient of zeros."""
-        return tf.zeros([sum(each.shape.num_elements() for each in self.variables)], self.dtype)
+        size = sum(variable.shape.num_elements() for variable in self.variables)
+        return tf.zeros([size], self.dtype)
 
     def magnitudes(self) -> Tensor:
         """Like a joined gradient: for each entry, the mean size of its variable."""
-        return self.join([tf.fill(each.shape, tf.reduce_mean(tf.abs(each))) for each in self.variables])
+        sizes = []
+        for variable in self.variables:
+            mean_size = tf.reduce_mean(tf.abs(variable))
+            sizes.append(tf.fill(variable.shape, mean_size))
+        return self.join(sizes)
 
     def join(self, gradients: Sequence[Tensor]) -> Tensor:
         """One vector from a gradient for each variable."""
@@ -172,23 +220,33 @@ class System:
         return unflatten(joined, self.variables) if self.variables else []
 
     def _numbered_events(self) -> list[tuple[int, Event]]:
-        return list(enumerate(self.events, len(self.switches.lines)))
+        """Each event with its number as a surface."""
+        return list(enumerate(self.events, start=len(self.switches.lines)))
 
     def _pull_rows(
-        self, mine: Tensor, through: Callable[..., list[Tensor]], inputs: Sequence[Tensor], cotangent: Tensor
-    ) -> list[Tensor]:
+        self, mine: Tensor, through: Callable[..., Pulled], inputs: Sequence[Tensor], cotangent: Tensor
+    ) -> Pulled:
         """`through(*inputs, cotangent)` for the marked rows alone. The inputs begin with t and x."""
         rows = borrowed_rows(mine)
         borrowed = [tf.gather(each, rows) for each in inputs]
         masked = select(mine, cotangent, tf.zeros_like(cotangent))
-        zeros = [tf.zeros_like(inputs[0]), tf.zeros_like(inputs[1]), self.zeros()]
+        t, x, *_ = inputs
+        zeros = Pulled(tf.zeros_like(t), tf.zeros_like(x), self.zeros())
         return tf.cond(tf.reduce_any(mine), lambda: through(*borrowed, masked), lambda: zeros)
 
 
+def _total(parts: Sequence[Pulled]) -> Pulled:
+    return tf.nest.map_structure(lambda *terms: tf.add_n(terms), *parts)
+
+
 def borrowed_rows(mine: Tensor) -> Tensor:
-    """Each marked row, and one of them for any other, at whose own state a gradient may be NaN even times zero."""
+    """The index of each row that `mine` marks, and that of one marked row in place of every other.
+
+    At an unmarked row's own state a gradient may be NaN, which a weight of zero would not remove.
+    """
     rows = tf.range(mine.shape[0])
-    return tf.where(mine, rows, tf.reduce_max(tf.where(mine, rows, 0)))
+    last_marked = tf.reduce_max(tf.where(mine, rows, 0))
+    return tf.where(mine, rows, last_marked)
 
 
 def dot(first: Tensor, second: Tensor) -> Tensor:
