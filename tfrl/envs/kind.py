@@ -8,7 +8,7 @@ import tensorflow as tf
 from gymnasium.wrappers import FrameStackObservation
 from tensorflow import Tensor
 
-from tfrl.core.graph.functions import Deferred, compiled
+from tfrl.core.graph.functions import Deferred
 from tfrl.core.references import named_task
 from tfrl.core.reports import Iteration, Report
 from tfrl.core.spaces.actions import Bins
@@ -94,6 +94,9 @@ class EnvKind(TaskKind[EnvLearner, Rollout]):
         observations = read_images(envs.observations, self.learner.config.image_channels, stack_sizes)
         return TaskSpec(observations, envs.actions, source.masked)
 
+    def identify(self, source: Rollout) -> tuple[str, TaskRecord]:
+        return source.name, source.record
+
     def build(self, spec: TaskSpec, policy: Policy) -> dict[str, Any]:
         self._spec = spec
         self._policy = policy
@@ -121,16 +124,13 @@ class EnvKind(TaskKind[EnvLearner, Rollout]):
     ) -> Deferred[tuple[Transition, Report]]:
         num_envs = source.envs.num_envs
 
-        def draw_noise(seed: Tensor) -> Any:
+        def draw_noise() -> Any:
             stride = num_envs * self.replicas.count
             steps_at_each_time = steps + stride * tf.range(source.length, dtype=tf.int64)
-            return self.learner.draw_noise(steps_at_each_time, num_envs, fold(seed, 0), local)
+            return self.learner.draw_noise(steps_at_each_time, num_envs, fold(seed(), 0), local)
 
         def act(observation: tuple[Tensor, ...], action_mask: Tensor, first: Tensor, noise: Any) -> Tensor:
             return self.learner.act(observation, action_mask, first, noise, local)
-
-        # A policy's noise is drawn outside XLA if the task is: XLA rounds it differently, which would change old runs.
-        noise = draw_noise(compiled(seed)) if self._own_way else lambda: draw_noise(seed())
 
         greedy = None
         if self._own_way and self._holds_trials:
@@ -140,7 +140,7 @@ class EnvKind(TaskKind[EnvLearner, Rollout]):
         if self._spec.recurrence:
             next_state = self._spec.recurrence.step
         return source.collect(
-            act, noise, lambda: fold(seed(), 1), actions=self._spec.actions, next_state=next_state, greedy=greedy
+            act, draw_noise, lambda: fold(seed(), 1), actions=self._spec.actions, next_state=next_state, greedy=greedy
         )
 
     @property

@@ -63,10 +63,13 @@ class TaskKind(abc.ABC, Generic[LearnerT, SourceT]):
         replicas: The devices that train.
 
     Attributes:
+        has_state: Whether playing changes a task, so that each replica needs its own. If not, the kind is given the
+            task itself in place of a function that makes it.
         has_info: Whether `score` takes `info_keys`.
         has_opponents: Whether `score` takes an `opponent`.
     """
 
+    has_state: ClassVar[bool] = True
     has_info: ClassVar[bool] = False
     has_opponents: ClassVar[bool] = False
 
@@ -89,6 +92,10 @@ class TaskKind(abc.ABC, Generic[LearnerT, SourceT]):
     @abc.abstractmethod
     def describe(self, source: SourceT) -> TaskSpec:
         """The spaces of the task."""
+
+    @abc.abstractmethod
+    def identify(self, source: SourceT) -> tuple[str, TaskRecord]:
+        """The task's name and parameters, which a run keeps so that it can tell when it resumes on another."""
 
     @abc.abstractmethod
     def collect(
@@ -158,19 +165,21 @@ def choose_kind(kinds: Sequence[type[TaskKind[Any, Any]]], task: Any) -> tuple[t
 
     The last kind takes whatever is left, so that its errors say what is wrong with a task that is of no kind.
     """
-    *others, last = kinds
-    if not others:
-        return last, task
+    if len(kinds) == 1:
+        return kinds[0], task
 
     task = named_task(task)
     sample = task
     if callable(task) and not any(kind.recognizes(task) for kind in kinds):
         sample = task()
         task = _beginning_with(sample, task)
-    for kind in others:
-        if kind.recognizes(sample):
+    for kind in kinds:
+        if not kind.recognizes(sample):
+            continue
+        if kind.has_state:
             return kind, task
-    return last, task
+        return kind, sample
+    return kinds[-1], task
 
 
 def _beginning_with(first: object, make: Callable[[], object]) -> Callable[[], object]:

@@ -73,6 +73,9 @@ class GameKind(TaskKind[GameLearner, SelfPlay]):
         actions = DiscreteActions(gymnasium.spaces.Discrete(games.num_actions))
         return TaskSpec(games.observations, actions, masked=True, players=games.num_players)
 
+    def identify(self, source: SelfPlay) -> tuple[str, TaskRecord]:
+        return source.name, source.record
+
     def build_local(self, source: SelfPlay) -> Any:
         return self.learner.build_local(source.games)
 

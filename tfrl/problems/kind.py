@@ -17,6 +17,7 @@ from tfrl.core.spaces.actions import ContinuousActions
 from tfrl.core.spaces.observations import Observations
 from tfrl.envs.actors import Playable
 from tfrl.envs.task_kind import Rounds, Score, ScoreOptions, TaskKind
+from tfrl.envs.task_record import TaskRecord
 from tfrl.policies.evaluation import Evaluation
 from tfrl.policies.policy import Policy
 from tfrl.policies.task_spec import TaskSpec
@@ -96,6 +97,8 @@ class ProblemKind(TaskKind[ProblemLearner, None]):
         problem: The task.
     """
 
+    has_state = False
+
     def __init__(self, task: Any, learner: ProblemLearner, replicas: Replicas) -> None:
         # A plain function is taken for the maker of an environment, but the command line can only name a function.
         was_named = is_reference(task)
@@ -132,6 +135,9 @@ class ProblemKind(TaskKind[ProblemLearner, None]):
             low, high = np.array(self.problem.action_bounds, np.float32)
             actions = gymnasium.spaces.Box(low, high)
         return TaskSpec(Observations(observations), ContinuousActions(actions))
+
+    def identify(self, source: None) -> tuple[str, TaskRecord]:
+        return type(self.problem).__name__, problem_record(self.problem)
 
     def build(self, spec: TaskSpec, policy: Policy) -> dict[str, Any]:
         self._policy = model_function(self.problem, policy.model, observe_time=self.learner.config.observe_time)
@@ -191,15 +197,12 @@ class ProblemKind(TaskKind[ProblemLearner, None]):
         return metrics
 
     @classmethod
-    def score(cls, policy: Playable, task: Any, options: ScoreOptions) -> Score:
-        problem = task
-        if not isinstance(task, ControlProblem):
-            problem = task()
+    def score(cls, policy: Playable, task: ControlProblem, options: ScoreOptions) -> Score:
         if isinstance(policy, Policy):
             require_continuous_time(policy, options.deterministic)
-        returns, lengths, violation = problem_returns(policy, problem, options.episodes, options.seed)
+        returns, lengths, violation = problem_returns(policy, task, options.episodes, options.seed)
         evaluation = Evaluation(returns, lengths, violation=violation)
-        return Score(evaluation, type(problem).__name__, problem_record(problem))
+        return Score(evaluation, type(task).__name__, problem_record(task))
 
     @property
     def _x0(self) -> tf.TensorSpec:
