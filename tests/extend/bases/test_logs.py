@@ -46,7 +46,8 @@ def test_a_bad_log_is_named_by_field_and_row_and_changes_nothing(make, method):
         (pendulum_log(action=[[0], [0], [2.1], [3], [0], [0]]), r"'action' in row 2, \[2.1\], is outside Box"),
         (pendulum_log(terminated=[0, 0, 0, 2, 0, 0]), "'terminated' in row 3"),
         (tfrl.Memory(3, {"reward": np.zeros(())}), "is empty"),
-        (pendulum_log()[:], "not a dict"),
+        (pendulum_log()[:], r"not a dict.*Memory\.add"),
+        ("log.npz", r"not a str.*Memory\.load\('log.npz'\)"),
     ]:
         with pytest.raises((ValueError, TypeError), match=message):
             getattr(agent, method)(log)
@@ -68,8 +69,8 @@ def test_preloaded_steps_take_the_nearest_bins_join_only_within_an_episode_and_s
     agent = tiny_bdq(tfrl.envs.Pendulum(), bins=5, return_steps=2, discount=0.5, learning_starts=200)
     states = pendulum_log()["observation"]
     states[3] += 1  # No flag says so, but the log does not go on from row 2.
-    for _ in range(2):
-        agent.preload(pendulum_log(observation=states, terminated=[1, 0, 0, 0, 0, 0]))
+    for shift in (0, 10):
+        agent.preload(pendulum_log(observation=states, reward=shift + np.arange(6.0), terminated=[1, 0, 0, 0, 0, 0]))
     rows = replay(agent)[:6]
     assert agent.steps == 0 and rows["action"][:, 0].tolist() == [0, 1, 2, 2, 3, 4]
     assert rows["reward"].tolist() == [0, 2, 2, 5, 6.5, 5]

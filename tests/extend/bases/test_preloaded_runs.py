@@ -64,13 +64,51 @@ def test_a_changed_log_adds_its_new_rows_and_the_same_log_adds_none(make, tmp_pa
     assert logged(longer) == list(range(15))
 
     shifted = script(range(17, 4, -1), [30, 31])
-    shifted.restore(tmp_path)
+    with pytest.warns(UserWarning, match="lacks 5 row"):
+        shifted.restore(tmp_path)
     assert logged(shifted) == [*range(18), 30, 31]
 
     late = make()
     late.restore(tmp_path)
     late.preload(log_of(range(16)))
     assert logged(late) == list(range(16))
+
+
+@pytest.mark.parametrize("make", [bdq, model_based])
+def test_a_live_agent_takes_each_row_once(make, eager):
+    agent = make()
+    for size in (10, 10, 12):
+        agent.preload(log_of(range(size)))
+        assert logged(agent) == list(range(size))
+
+
+@pytest.mark.parametrize("resumes", [False, True])
+def test_a_corrected_log_tells_that_the_old_row_stays_and_how_to_be_rid_of_it(resumes, tmp_path, eager):
+    columns = log_of(range(10))[:]
+    columns["reward"][4] = 1044
+    corrected = memory_of(**columns)
+    agent = bdq()
+    agent.preload(log_of(range(10)))
+    agent.save(tmp_path / "saved")
+    if resumes:
+        agent = bdq()
+        agent.restore(tmp_path / "saved")
+    with pytest.warns(UserWarning, match=r"lacks 1 row.*replay=False"):
+        agent.preload(corrected)
+    assert logged(agent) == [*range(10), 44]
+
+    fresh = bdq()
+    fresh.preload(corrected)
+    fresh.restore(tmp_path / "saved", replay=False)
+    assert logged(fresh) == [0, 1, 2, 3, 5, 6, 7, 8, 9, 44]
+
+
+def test_two_logs_of_a_small_task_are_both_taken_whole_though_their_rows_repeat(eager):
+    first, second = (tfrl.collect("FrozenLake-v1", steps=200, seed=seed) for seed in (0, 1))
+    agent = tiny_bdq("FrozenLake-v1", memory_capacity=1_000)
+    for log, total in [(memory_of(**first[:150]), 150), (second, 350), (first, 400), (second, 400)]:
+        agent.preload(log)
+        assert len(rewards(agent)) == total
 
 
 def test_rows_that_the_replay_has_dropped_come_back_only_if_given_after_the_restore(tmp_path, eager):
@@ -125,8 +163,8 @@ def test_a_run_without_a_record_tells_its_rows_by_their_observations(tmp_path, e
 
 def test_logs_of_like_sizes_share_one_program():
     agent = tiny_bdq(tfrl.envs.Pendulum())
-    for size in (50, 50, 37):
-        agent.preload(log_of(range(size)))
+    for start, size in [(0, 50), (100, 50), (200, 37)]:
+        agent.preload(log_of(range(start, start + size)))
     ((program, _),) = agent._engine._offline_programs.values()
     assert program.experimental_get_tracing_count() == 1
     assert len(rewards(agent)) == 137

@@ -110,9 +110,10 @@ def _converted(name: str, value: ArrayLike, dtype: tf.DType) -> Tensor | np.ndar
     """`value` as `dtype`. Floats may be rounded; no other value may change."""
     target = np.dtype(dtype.as_numpy_dtype)
     if tf.is_tensor(value) and not tf.executing_eagerly():
-        if dtype.is_floating or np.can_cast(value.dtype.as_numpy_dtype, target):
-            return tf.cast(value, dtype)
-        raise TypeError(f"{name!r} holds {dtype.name}, but was given {value.dtype.name}. Cast it first.")
+        tensor = tf.convert_to_tensor(value)
+        if dtype.is_floating or np.can_cast(tensor.dtype.as_numpy_dtype, target):
+            return tf.cast(tensor, dtype)
+        raise TypeError(f"{name!r} holds {dtype.name}, but was given {tensor.dtype.name}. Cast it first.")
     try:
         given = np.asarray(_with_masks(value))
     except ValueError as error:

@@ -5,7 +5,8 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from tfrl.data.logs.log import Log, columns_of, read_log
+from tfrl.data.logs.columns import columns_of
+from tfrl.data.logs.log import Log, read_log
 from tfrl.data.replay.memory import Memory
 from tfrl.envs.collection.rollout import Transition
 from tfrl.policies.task_spec import TaskSpec
@@ -21,11 +22,13 @@ def logged_rollouts(memory: Memory, spec: TaskSpec, count: int) -> list[Transiti
     return rollouts_of(steps_of(log, spec), count, length)
 
 
-def checked_log(memory: Memory, spec: TaskSpec, count: int, room: int | None = None) -> Log:
+def checked_log(
+    memory: Memory, spec: TaskSpec, count: int, room: int | None = None, *, needs_next_masks: bool = False
+) -> Log:
     """The rows of a memory, if they suit the task, and `count` devices that each have `room` for so many."""
     if spec.recurrence:
         raise ValueError("A log lacks the states of a recurrent agent. Leave recurrent_size at None to learn from one.")
-    log = read_log(columns_of(memory), spec.observations, spec.actions, spec.masked)
+    log = read_log(columns_of(memory), spec.observations, spec.actions, spec.masked, needs_next_masks=needs_next_masks)
     size = len(log.reward)
     share = math.ceil(size / count)
     if room and share > room:

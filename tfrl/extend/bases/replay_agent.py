@@ -3,13 +3,14 @@
 import abc
 import collections
 import functools
+import warnings
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from tfrl.data.logs.fingerprints import fingerprints
 from tfrl.data.logs.log import Log
-from tfrl.data.logs.preloaded import RestoredRows, UnrecordedRows
+from tfrl.data.logs.preloaded import UnrecordedRows
 from tfrl.data.replay.memory import Memory
 from tfrl.envs.collection.logged import checked_log, padded_length, rollouts_of, steps_of
 from tfrl.extend.bases.env_agent import EnvAgent
@@ -34,13 +35,13 @@ class _GivenLog(NamedTuple):
 class ReplayAgent(EnvAgent[ConfigT]):
     """An `EnvAgent` that keeps a replay memory, and takes logs into it.
 
-    Each row of a log enters a run once, whether the log is given before or after a checkpoint is restored. So a script
-    may be run again, also with a log that has grown. `build_local` must give the attributes `memory`, and
-    `preloaded_rows`, a new `PreloadedRows`.
+    Each row of a log enters a run once, however often the log is given, before or after a checkpoint is restored. So a
+    script may be run again, also with a log that has grown. `build_local` must give the attributes `memory`,
+    and `preloaded_rows`, a new `PreloadedRows`.
     """
 
     _kept_rows = 0  # in `_logs`
-    _known: RestoredRows | UnrecordedRows | None = None
+    _unrecorded: UnrecordedRows | None = None
 
     def store_log(self, store: Update, memory: Memory, *, demonstrated: bool = False) -> None:
         """Checks a log, and runs `store(data, round)` on its rows, of which only those that the run lacks are `valid`.
@@ -52,7 +53,8 @@ class ReplayAgent(EnvAgent[ConfigT]):
         """
         self._require_open()
         room = self.local_states[0].memory.capacity
-        log = _GivenLog(checked_log(memory, self._task_spec, self._replicas.count, room), demonstrated, store)
+        rows = checked_log(memory, self._task_spec, self._replicas.count, room, needs_next_masks=True)
+        log = _GivenLog(rows, demonstrated, store)
         self._take(log, also_dropped=False)
 
         # Kept for a later restore, but for those that newer logs would push out of the memory anyway.
@@ -75,11 +77,9 @@ class ReplayAgent(EnvAgent[ConfigT]):
 
     def after_restore(self) -> None:
         super().after_restore()
-        record = self.local_states[0].preloaded_rows
-        if record.is_kept:
-            self._known = RestoredRows(record.entries(), self.steps, self._capacity)
-        else:
-            self._known = self._unrecorded_rows()
+        self._unrecorded = None
+        if not self.local_states[0].preloaded_rows.is_kept:
+            self._unrecorded = self._unrecorded_rows()
         for log in self._logs:
             self._take(log, also_dropped=True)
 
@@ -92,29 +92,38 @@ class ReplayAgent(EnvAgent[ConfigT]):
         return self.local_states[0].memory.capacity * self._replicas.count
 
     def _take(self, log: _GivenLog, *, also_dropped: bool) -> None:
-        """Stores the rows of a log that did not come with the restored checkpoint."""
+        """Stores the rows of a log that the run lacks, and records them."""
         replicas = self._replicas
         steps = steps_of(log.rows, self._task_spec)
         marks = np.full(log.size, log.demonstrated)
-        columns = [*steps.observation, steps.action, steps.reward, *steps.next_observation, steps.terminated, marks]
-        row_prints = fingerprints(columns)
+        before = [*steps.observation, steps.action_mask]
+        after = [steps.reward, *steps.next_observation, steps.terminated]
+        row_prints = fingerprints([*before, steps.action, *after, marks])
+        record = self.local_states[0].preloaded_rows
+        comparison = record.compare(row_prints, steps=self.steps, capacity=self._capacity, also_dropped=also_dropped)
+        if comparison.withdrawn:
+            warnings.warn(
+                f"The log lacks {comparison.withdrawn:,} row(s) of an earlier version of it, which stay in the replay. "
+                "If they were wrong, give the log to a new agent, and if that is to go on with a stored run, call "
+                "restore(path, replay=False) first.",
+                stacklevel=4,
+            )
 
-        is_new = np.ones(log.size, bool)
-        is_unrecorded = is_new
-        steps_then = np.full(len(is_new), self.steps)
-        if isinstance(self._known, RestoredRows):
-            is_new = is_unrecorded = ~self._known.claim(row_prints, also_dropped=also_dropped)
-        elif self._known:
-            is_known = self._known.claim(fingerprints(steps.observation), also_dropped=also_dropped)
-            is_new = ~np.array(replicas.any(*is_known))
+        to_record = ~comparison.is_known
+        is_new = to_record.copy()
+        steps_then = np.full(log.size, self.steps)
+        if self._unrecorded and to_record.any():
+            observation_prints = fingerprints(steps.observation)[to_record]
+            is_stored = self._unrecorded.claim(observation_prints, also_dropped=also_dropped)
+            is_new[to_record] = ~np.array(replicas.any(*is_stored))
             steps_then[~is_new] = 0
 
         if is_new.any():
-            length = padded_length(len(is_new), replicas.count)
+            length = padded_length(log.size, replicas.count)
             rollouts = rollouts_of(steps._replace(valid=is_new), replicas.count, length)
             self._run_offline(log.store, rollouts, recurs=True)
         for local in self.local_states:
-            local.preloaded_rows.add(row_prints[is_unrecorded], steps_then[is_unrecorded])
+            local.preloaded_rows.add(row_prints[to_record], steps_then[to_record], comparison.log)
 
     def _unrecorded_rows(self) -> UnrecordedRows | None:
         mean = self.logged_rows()

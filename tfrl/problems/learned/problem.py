@@ -17,7 +17,8 @@ from tfrl.core.settings import Count, Natural, NonNegative, Positive, Range, Siz
 from tfrl.core.spaces.actions import ContinuousActions
 from tfrl.core.spaces.observations import Observations
 from tfrl.core.trainer import Trainer
-from tfrl.data.logs.log import Log, columns_of, field, ordered_log
+from tfrl.data.logs.columns import columns_of, field
+from tfrl.data.logs.log import Log, ordered_log
 from tfrl.data.logs.order import TimeOrder
 from tfrl.data.replay.memory import Memory
 from tfrl.math.seeds import fold, make_seed, random_rows
