@@ -17,6 +17,9 @@ Fraction = Annotated[float, extend.Range(0, 1)]
 Positive = Annotated[float, extend.Range(0, above=True)]
 Count = Annotated[int, extend.Range(1)]
 
+#: With `recurrent_size`, gradients flow back through so many steps.
+SEQUENCE_LENGTH = 32
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PPOConfig(extend.EnvConfig):
@@ -75,14 +78,22 @@ class PPO(extend.EnvAgent):
 
     def update(self, data, round):
         config = self.config
+        # Free the rewards of their units, and scale them so that returns are of size 1.
         data = self.reward_normalizer.standardized(data)
         self.reward_scaler.absorb(data.moments(self.returns).about_zero())
+
+        # Estimate each step's advantage, and standardise them over all devices.
         samples = data.map(self.estimate_advantages)
         spread = samples.moments(lambda rows: (rows.advantage, rows.weight))
-        samples = samples.map(standardize, spread).map(self.spec.sequences, data, 32)
+        samples = samples.map(standardize, spread)
+
+        # Descend the clipped loss, for some epochs.
+        samples = samples.map(self.spec.sequences, data, SEQUENCE_LENGTH)
         metrics = self.trainer.fit_epochs(
             self.loss, samples, epochs=config.epochs, batch_size=config.batch_size, seed=round.seed
         )
+
+        # Last, since the old probabilities must be those of the features that the policy acted on.
         self.encoder.update(data)
         return metrics
 
@@ -109,7 +120,8 @@ class PPO(extend.EnvAgent):
             gae_lambda=self.config.gae_lambda,
         )
         advantage = tf.reshape(advantage, [-1])
-        log_prob = self.spec.distribution(self.actor(features), rows.action_mask).log_prob(rows.action)
+        policy = self.spec.distribution(self.actor(features), rows.action_mask)
+        log_prob = policy.log_prob(rows.action)
         weight = tf.cast(rows.valid, tf.float32)
         return Samples(features, rows.action_mask, rows.action, log_prob, advantage, advantage + value, weight)
 

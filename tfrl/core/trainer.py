@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeAlias, TypeVar
 
 import keras
 import tensorflow as tf
@@ -16,6 +16,12 @@ from tfrl.math.sequences import count_and_length, gather_sequences
 from tfrl.math.tensors import few_vectors
 
 T = TypeVar("T")
+
+#: What a loss returns: a scalar, or a scalar and further scalars to report.
+Loss: TypeAlias = Tensor | tuple[Tensor, dict[str, Tensor]]
+
+_MAX_STEP_METRICS = 32
+_MAX_STRIDE = 1024
 
 
 class TargetNetwork:
@@ -42,12 +48,16 @@ class TargetNetwork:
 
     def follow(self, updates: Tensor) -> None:
         """Moves, if that is due after so many gradient steps."""
-        tf.cond(updates % self._period == 0, self._move, lambda: None)
+        is_due = updates % self._period == 0
+        tf.cond(is_due, self._move, lambda: None)
 
     def _move(self) -> None:
         rate = self._rate
         for old, new in zip(self.model.trainable_variables, self._online.trainable_variables, strict=True):
-            old.value.assign(new.value.read_value() if rate == 1 else (1 - rate) * old.value + rate * new.value)
+            if rate == 1:
+                old.value.assign(new.value.read_value())
+            else:
+                old.value.assign((1 - rate) * old.value + rate * new.value)
 
 
 class Trainer:
@@ -72,19 +82,18 @@ class Trainer:
         max_gradient_norm: float | None = None,
         target: TargetNetwork | None = None,
     ) -> None:
-        weights = [weight for model in tf.nest.flatten(models) for weight in model.trainable_variables]
-        self._weights = list({id(each): each for each in weights}.values())
+        self._weights = _distinct_weights(tf.nest.flatten(models))
         optimizer.build(self._weights)
         self.optimizer = optimizer
         # The learning rate is a setting: restoring it would override the config.
         self.variables = [each for each in optimizer.variables if each.name != "learning_rate"]
         self._max_norm = max_gradient_norm or math.inf
         self._target = target
-        self._sums = ScalarVector[str](32)
+        self._sums = ScalarVector[str](_MAX_STEP_METRICS)
 
     def fit(
         self,
-        loss: Callable[[T, Tensor], Any],
+        loss: Callable[[T, Tensor], Loss],
         data: Distributed[T],
         *,
         updates: Tensor | int,
@@ -101,14 +110,15 @@ class Trainer:
 
         def arguments(update: Tensor) -> tuple[Distributed[T], Distributed[Tensor]]:
             if anneal:
-                self._set_rate(learning_rate * (1 - tf.cast(update, tf.float32) / tf.cast(updates, tf.float32)))
+                progress = tf.cast(update, tf.float32) / tf.cast(updates, tf.float32)
+                self._set_rate(learning_rate * (1 - progress))
             return data, data.seeds(fold(seed, update))
 
         return self._descend(loss, arguments, updates, learning_rate)
 
     def fit_epochs(
         self,
-        loss: Callable[[T], Any],
+        loss: Callable[[T], Loss],
         data: Distributed[T],
         *,
         epochs: int,
@@ -120,14 +130,16 @@ class Trainer:
 
         After `TaskSpec.sequences`, a batch is as many whole sequences as fit in `batch_size` rows, and at least one.
         """
-        size, length = count_and_length(data.values[0])
-        batch_size = min(max(batch_size // length, 1), size)
-        orders = data.seeds(seed).map(lambda seed: minibatches(size, batch_size, epochs, seed))
+        # Plain rows count as sequences of one step.
+        sequences, length = count_and_length(data.values[0])
+        sequences_per_batch = min(max(batch_size // length, 1), sequences)
+        orders = data.seeds(seed).map(lambda seed: minibatches(sequences, sequences_per_batch, epochs, seed))
 
-        def minibatch_loss(whole: T, order: Tensor, update: Tensor) -> Any:
-            return loss(gather_sequences(whole, tf.gather(order, update)))
+        def minibatch_loss(whole: T, order: Tensor, update: Tensor) -> Loss:
+            chosen = tf.gather(order, update)
+            return loss(gather_sequences(whole, chosen))
 
-        updates = epochs * math.ceil(size / batch_size)
+        updates = epochs * math.ceil(sequences / sequences_per_batch)
         return self._descend(minibatch_loss, lambda update: (data, orders, update), updates, learning_rate)
 
     def step(
@@ -141,22 +153,31 @@ class Trainer:
         gradients = with_penalty(self._weights, gradients)
         if unit is not None:
             gradients = [each / tf.cast(unit, each.dtype) for each in gradients]
-        dtype = tf.float64 if all(each.dtype == tf.float64 for each in gradients) else tf.float32
-        vectors = few_vectors([tf.cast(each, dtype) for each in gradients])
-        norm = tf.sqrt(tf.add_n([tf.tensordot(each, each, 1) for each in vectors]))
+
+        norm = _global_norm(gradients)
         # Without a limit too: unless each write waits for all gradients, XLA copies every weight before writing it.
         scale = tf.where(norm > self._max_norm, self._max_norm / norm, tf.ones_like(norm))
-        apply_gradients(self.optimizer, [tf.cast(scale, each.dtype) * each for each in gradients], self._weights)
+        clipped = [tf.cast(scale, gradient.dtype) * gradient for gradient in gradients]
+        apply_gradients(self.optimizer, clipped, self._weights)
+
         if self._target:
             self._target.follow(self.optimizer.iterations.value.read_value())
-        return norm if unit is None else norm * tf.cast(unit, norm.dtype)
+        if unit is not None:
+            norm *= tf.cast(unit, norm.dtype)
+        return norm
 
     def repeat(self, update: Callable[[Tensor], dict[str, Tensor]], updates: Tensor | int) -> Metrics:
         """Calls `update(number)`, which takes a `step`, so many times. Returns its scalars' means, and `updates`."""
         updates = tf.convert_to_tensor(updates)
+
+        # The scalars travel as one vector, since their names are known only once `update` has been traced.
+        def take_step(number: Tensor, sums: Tensor) -> tuple[Tensor, Tensor]:
+            scalars = update(number)
+            return number + 1, sums + self._sums.pack(scalars)
+
         _, sums = tf.while_loop(
             lambda number, _: number < updates,
-            lambda number, sums: (number + 1, sums + self._sums.pack(update(number))),
+            take_step,
             (tf.zeros_like(updates), self._sums.zeros()),
             parallel_iterations=1,
         )
@@ -164,14 +185,25 @@ class Trainer:
         return means | {"updates": Total(updates)}
 
     def _descend(
-        self, loss: Callable[..., Any], arguments: Callable[[Tensor], tuple], updates: Any, learning_rate: Tensor | None
+        self,
+        loss: Callable[..., Loss],
+        arguments: Callable[[Tensor], tuple],
+        updates: Tensor | int,
+        learning_rate: Tensor | float | None,
     ) -> Metrics:
-        def differentiate(*own: Any) -> tuple[list[Tensor], Metrics]:
+        """Steps on `loss(*arguments(number))`, where the first argument is `Distributed`."""
+
+        def differentiate(*own: object) -> tuple[list[Tensor], Metrics]:
             with tf.GradientTape() as tape:
                 result = loss(*own)
-                value, others = result if isinstance(result, tuple) else (result, {})
-            gradients = tape.gradient(value, [each.value for each in self._weights], unconnected_gradients="zero")
-            return [tf.convert_to_tensor(each) for each in gradients], {"loss": value, **others}
+            if not isinstance(result, tuple):
+                result = (result, {})
+            value, others = result
+            variables = [weight.value for weight in self._weights]
+            gradients = tape.gradient(value, variables, unconnected_gradients="zero")
+            # An embedding's gradient is sparse.
+            dense = [tf.convert_to_tensor(gradient) for gradient in gradients]
+            return dense, {"loss": value, **others}
 
         def descend(update: Tensor) -> Metrics:
             data, *others = arguments(update)
@@ -182,10 +214,29 @@ class Trainer:
         self._sums.declare("loss", "gradient_norm")  # Run eagerly, a loop of no steps would name none.
         return self.repeat(descend, updates)
 
-    def _set_rate(self, rate: Tensor | None) -> None:
+    def _set_rate(self, rate: Tensor | float | None) -> None:
         if rate is not None:
             variable = self.optimizer.learning_rate.value
             variable.assign(tf.cast(rate, variable.dtype))
+
+
+def _distinct_weights(models: Sequence[keras.Model]) -> list[keras.Variable]:
+    """The trainable weights in order. Those of a layer that several models share come once."""
+    by_identity = {}
+    for model in models:
+        for weight in model.trainable_variables:
+            by_identity[id(weight)] = weight
+    return list(by_identity.values())
+
+
+def _global_norm(gradients: Sequence[Tensor]) -> Tensor:
+    """As `tf.linalg.global_norm`, but in a few kernels and of mixed dtypes."""
+    dtype = tf.float32
+    if all(gradient.dtype == tf.float64 for gradient in gradients):
+        dtype = tf.float64
+    vectors = few_vectors([tf.cast(gradient, dtype) for gradient in gradients])
+    squares = [tf.tensordot(vector, vector, 1) for vector in vectors]
+    return tf.sqrt(tf.add_n(squares))
 
 
 def minibatches(size: int, batch_size: int, epochs: int, seed: Tensor) -> Tensor:
@@ -195,8 +246,14 @@ def minibatches(size: int, batch_size: int, epochs: int, seed: Tensor) -> Tensor
     """
     shuffle_seed, stride_seed, offset_seed = split(seed, 3)
     order = tf.argsort(uniform([size], shuffle_seed))
-    strides = tf.constant([each for each in range(1, min(size, 1024) + 1) if math.gcd(each, size) == 1], tf.int64)
-    stride = tf.gather(strides, integers([epochs, 1], stride_seed, strides.shape[0]))
+
+    # A stride reaches every row only if it shares no factor with their number.
+    candidates = range(1, min(size, _MAX_STRIDE) + 1)
+    strides = [stride for stride in candidates if math.gcd(stride, size) == 1]
+    chosen = integers([epochs, 1], stride_seed, len(strides))
+    stride = tf.gather(tf.constant(strides, tf.int64), chosen)
     offset = integers([epochs, 1], offset_seed, size)
-    places = (offset + stride * tf.range(math.ceil(size / batch_size) * batch_size, dtype=tf.int64)) % size
+
+    rows_per_epoch = math.ceil(size / batch_size) * batch_size
+    places = (offset + stride * tf.range(rows_per_epoch, dtype=tf.int64)) % size
     return tf.reshape(tf.gather(order, places), [-1, batch_size])

@@ -4,12 +4,15 @@ import math
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tfrl.core.errors import CheckpointError
 from tfrl.core.settings import Count, Natural, checked
 from tfrl.core.storage.files import PathLike
 from tfrl.core.storage.lineage import SCORE, exported_by
 from tfrl.envs.task_kind import ScoreOptions
 from tfrl.envs.task_record import differences
+from tfrl.extend.agent import Agent
 from tfrl.extend.evaluation import score_task
 from tfrl.policies.export import EXPORT, require_folder_name, write_export
 from tfrl.policies.policy import Policy, load_policy
@@ -32,27 +35,33 @@ class PeriodicEvaluation:
     """
 
     def __init__(
-        self, task: Any, *, every: int, episodes: int = 10, seed: int = 0, best_path: PathLike | None = None
+        self, task: object, *, every: int, episodes: int = 10, seed: int = 0, best_path: PathLike | None = None
     ) -> None:
         self._task = task
         self._every = checked("every", every, Count)
-        self._best_path = None if best_path is None else Path(best_path)
         self._options = ScoreOptions(checked("episodes", episodes, Count), checked("seed", seed, Natural))
-        if self._best_path:
+        self._best_path = None
+        if best_path is not None:
+            self._best_path = Path(best_path)
             require_folder_name(self._best_path)
             EXPORT.require_replaceable(self._best_path)
         self.best_score: float | None = self._stored_notes().get(SCORE)
-        self.best_weights: list[Any] | None = None
+        self.best_weights: list[np.ndarray] | None = None
         self._run_id: str | None = None  # of the policy that was last evaluated
         self._best_is_of_other_task = False
 
-    def __call__(self, agent: Any, metrics: dict[str, float]) -> None:
-        if metrics["steps"] % self._every >= metrics["new_steps"]:
-            metrics[SCORE] = float("nan")
+    def __call__(self, agent: Agent[Any], metrics: dict[str, float]) -> None:
+        period_ended = metrics["steps"] % self._every < metrics["new_steps"]
+        if not period_ended:
+            metrics[SCORE] = math.nan
             return
+
         policy = agent.policy
         result, task, record = score_task(policy, self._task, self._options)
-        score = metrics[SCORE] = result.mean
+        score = result.mean
+        metrics[SCORE] = score
+
+        # Two scores can be compared only if they agree in these.
         trial = {
             "task": task,
             "task_parameters": record.to_dict(),
@@ -70,26 +79,36 @@ class PeriodicEvaluation:
 
     def _stored_notes(self) -> dict[str, Any]:
         """Those of the export in `best_path`, if there is a whole one."""
+        if self._best_path is None:
+            return {}
         try:
-            return EXPORT.open(self._best_path)[1]["notes"] if self._best_path else {}
+            _, manifest = EXPORT.open(self._best_path)
         except CheckpointError:
             return {}
+        return manifest["notes"]
 
     def _score_to_beat(self, policy: Policy, trial: dict[str, Any], score: float) -> float | None:
         """What this run's export in `best_path` scores on today's episodes, or None if it is to give way."""
         self._best_is_of_other_task = False
-        notes = self._stored_notes() if policy.writes_exports else {}
-        if not (self._best_path and SCORE in notes and exported_by(policy.trained_by, notes)):
+        if not (self._best_path and policy.writes_exports):
             return None
+        notes = self._stored_notes()
+        if SCORE not in notes or not exported_by(policy.trained_by, notes):
+            return None
+
         same = {name: notes.get(name, trial[name]) == trial[name] for name in ("task", "episodes", "seed")}
         changes = differences(notes.get("task_parameters"), trial["task_parameters"])
         if all(same.values()) and not any(changes.values()):
             return notes[SCORE]
-        rescored = score_task(load_policy(self._best_path), self._task, self._options).evaluation.mean
+
+        best_policy = load_policy(self._best_path)
+        rescored = score_task(best_policy, self._task, self._options).evaluation.mean
         if math.isclose(rescored, notes[SCORE], rel_tol=1e-6):  # Whatever has changed is harmless.
             return notes[SCORE]
         self._best_is_of_other_task = not same["task"] or any(changes.values())
-        return rescored if rescored > score else None
+        if rescored > score:
+            return rescored
+        return None
 
     def _export(self, policy: Policy, notes: dict[str, Any]) -> None:
         if not (self._best_path and policy.writes_exports):

@@ -1,5 +1,6 @@
 """Making a log: by playing a task, or from a Minari dataset."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ from tfrl.data.logs.minari import read_dataset
 from tfrl.data.noise import OrnsteinUhlenbeck, resized
 from tfrl.data.replay.fields import check_fits
 from tfrl.data.replay.memory import Memory
-from tfrl.envs.batches import EnvBatch
+from tfrl.envs.batches import BatchState, EnvBatch
 from tfrl.envs.tasks import open_batch, visiting
 from tfrl.math.seeds import fold, make_seed
 from tfrl.policies.plain_function import PlainFunction
@@ -58,10 +59,17 @@ def collect(
         envs = open_batch(env, None, default_num_envs=1)
         if isinstance(policy, Policy):
             act = _by_policy(policy, envs, seed)
+        elif policy is not None:
+            act = _by_function(policy, envs)
+        elif noise is not None:
+            act = _at_random(envs, seed, reach=0)
         else:
-            act = _by_function(policy, envs) if policy else _at_random(envs, seed, 0 if noise else 1)
-        log = _play(envs, act, _noise_for(noise, envs), -(-steps // envs.num_envs), make_seed(seed))
-    return Log(*tf.nest.map_structure(lambda each: each[:steps], tuple(log))).memory(envs.observations, envs.actions)
+            act = _at_random(envs, seed, reach=1)
+        length = math.ceil(steps / envs.num_envs)
+        played = _play(envs, act, _noise_for(noise, envs), length, make_seed(seed))
+
+    log = tf.nest.map_structure(lambda column: column[:steps], played)
+    return log.memory(envs.observations, envs.actions)
 
 
 def from_minari(dataset: Any, *, leave_out: Sequence[str] = ()) -> Memory:
@@ -80,33 +88,38 @@ def _play(envs: EnvBatch, act: _Act, noise: OrnsteinUhlenbeck | None, length: in
     """`length` steps of each environment, one environment after another."""
     actions = envs.actions
 
-    def advance(current: Any, choice: tf.Tensor) -> Any:
+    def advance(current: BatchState, choice: tf.Tensor) -> tuple:
         step_seed = fold(seed, current.clock + 1)
         if noise:
             noise.reset(current.first)
             kicks = noise.sample(fold(step_seed, 2))
-            choice += tf.pad(kicks, [[0, 0], [0, choice.shape[1] - kicks.shape[1]]])
+            # The continuous entries of a choice come first.
+            branches = choice.shape[1] - kicks.shape[1]
+            choice += tf.pad(kicks, [[0, 0], [0, branches]])
         action = actions.decode_parts(choice)
         return action, *envs.step(current, action, step_seed)
 
     current = envs.reset(fold(seed, 0))
-    graph = graph_function(advance, xla=False).get_concrete_function(
-        current, tf.TensorSpec([envs.num_envs, *actions.choice_spec.shape], actions.choice_spec.dtype)
-    )
+    choices = tf.TensorSpec([envs.num_envs, *actions.choice_spec.shape], actions.choice_spec.dtype)
+    graph = graph_function(advance, xla=False).get_concrete_function(current, choices)
+
     recording = _Recording(envs.num_envs, length)
     clock = 0
     while not recording.is_full:
         clock += 1
         leaves, mask = tf.nest.map_structure(np.asarray, current.observed)
-        choice = actions.encode(act(list(leaves), mask, current.first.numpy()))
+        parts = act(list(leaves), mask, current.first.numpy())
+        choice = actions.encode(parts)
         with envs.bridge.original_errors():
             action, result, current = graph(current, tf.constant(choice))
         action, result = tf.nest.map_structure(np.asarray, (action, result))
-        following, next_mask = result.observed
-        for flaw, values in [(Flaw.REWARD, result.reward), *((Flaw.OBSERVATION, each) for each in following)]:
-            require_finite(flaw, values, clock)
+
+        next_leaves, next_mask = result.observed
+        require_finite(Flaw.REWARD, result.reward, clock)
+        for leaf in next_leaves:
+            require_finite(Flaw.OBSERVATION, leaf, clock)
         step = Log(
-            list(leaves), mask, action, result.reward, list(following), next_mask, result.terminated, result.truncated
+            list(leaves), mask, action, result.reward, list(next_leaves), next_mask, result.terminated, result.truncated
         )
         recording.add(step, result.valid)
     return recording.log()
@@ -128,9 +141,7 @@ class _Recording:
         """Copies one step of all environments. Those that are not `valid` were spent on a reset."""
         values = tf.nest.flatten(step)
         if self._steps is None:
-            size = len(self._counts) * self._length
-            check_fits(size, {str(at): _row_spec(each) for at, each in enumerate(values) if each.size}, 0, "steps")
-            self._steps = tf.nest.map_structure(lambda each: np.empty([size, *each.shape[1:]], each.dtype), step)
+            self._steps = _empty_log(step, len(self._counts) * self._length)
         kept = np.flatnonzero(valid & (self._counts < self._length))
         rows = kept * self._length + self._counts[kept]
         for column, value in zip(tf.nest.flatten(self._steps), values, strict=True):
@@ -140,13 +151,20 @@ class _Recording:
     def log(self) -> Log:
         """The steps of one environment after another."""
         log: Log = self._steps
+        # Where one environment's steps end, the next row belongs to another episode.
         cuts = self._length * np.arange(1, len(self._counts)) - 1
         log.truncated[cuts] |= ~log.terminated[cuts]
         return log
 
 
-def _row_spec(batch: np.ndarray) -> tf.TensorSpec:
-    return tf.TensorSpec(batch.shape[1:], batch.dtype)
+def _empty_log(step: Log, size: int) -> Log:
+    """Room for `size` rows like those of `step`, if the machine has it."""
+    row_specs = {}
+    for place, column in enumerate(tf.nest.flatten(step)):
+        if column.size:
+            row_specs[str(place)] = tf.TensorSpec(column.shape[1:], column.dtype)
+    check_fits(size, row_specs, 0, "steps")
+    return tf.nest.map_structure(lambda column: np.empty([size, *column.shape[1:]], column.dtype), step)
 
 
 def _by_policy(policy: Policy, envs: EnvBatch, seed: int) -> _Act:
@@ -175,14 +193,13 @@ def _at_random(envs: EnvBatch, seed: int, reach: float) -> _Act:
     boxes = {path: center_and_unit(part) for path, part in actions.parts.items() if isinstance(part, spaces.Box)}
 
     def act(leaves: list[np.ndarray], mask: np.ndarray, first: np.ndarray) -> list[np.ndarray]:
-        parts = {
-            path: center + unit * generator.uniform(-reach, reach, [envs.num_envs, len(unit)])
-            for path, (center, unit) in boxes.items()
-        }
+        parts = {}
+        for path, (center, unit) in boxes.items():
+            parts[path] = center + unit * generator.uniform(-reach, reach, [envs.num_envs, len(unit)])
         if branches := actions.branches:
-            scores = np.where(
-                branches.legal(tf.constant(mask)), generator.random([envs.num_envs, *branches.noise_shape]), -1
-            )
+            # The legal choice with the highest draw wins.
+            draws = generator.random([envs.num_envs, *branches.noise_shape])
+            scores = np.where(branches.legal(tf.constant(mask)), draws, -1)
             chosen = branches.decode_parts(tf.constant(scores.argmax(axis=-1), tf.int32))
             parts |= dict(zip(branches.parts, chosen, strict=True))
         return [parts[path] for path in actions.parts]
@@ -190,17 +207,18 @@ def _at_random(envs: EnvBatch, seed: int, reach: float) -> _Act:
     return act
 
 
-def _noise_for(noise: Any, envs: EnvBatch) -> OrnsteinUhlenbeck | None:
+def _noise_for(noise: object, envs: EnvBatch) -> OrnsteinUhlenbeck | None:
+    """The user's noise, checked, as a process for each environment and continuous entry."""
     if noise is None:
         return None
     continuous = envs.actions.continuous
     if not continuous:
         raise ValueError(f"noise is for continuous actions, and {envs.actions.space} has none. Leave it out.")
-    if not isinstance(noise, OrnsteinUhlenbeck) or noise.shape not in [
-        (1,),
-        (continuous.size,),
-        (envs.num_envs, continuous.size),
-    ]:
-        given = f"one of shape {noise.shape}" if isinstance(noise, OrnsteinUhlenbeck) else repr(noise)
-        raise ValueError(f"noise must be a tfrl.OrnsteinUhlenbeck({continuous.size}, sigma=...), not {given}.")
-    return resized(noise, (envs.num_envs, continuous.size))
+
+    wanted = f"noise must be a tfrl.OrnsteinUhlenbeck({continuous.size}, sigma=...)"
+    if not isinstance(noise, OrnsteinUhlenbeck):
+        raise ValueError(f"{wanted}, not {noise!r}.")
+    whole_shape = (envs.num_envs, continuous.size)
+    if noise.shape not in [(1,), (continuous.size,), whole_shape]:
+        raise ValueError(f"{wanted}, not one of shape {noise.shape}.")
+    return resized(noise, whole_shape)

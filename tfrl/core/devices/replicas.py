@@ -72,7 +72,8 @@ class Distributed(Generic[T]):
 
         def own_moments(*own: Any) -> Moments:
             values, weights = function(*own)
-            rows = tf.reshape(values, [-1, *values.shape[weights.shape.rank :]])
+            row_shape = values.shape[weights.shape.rank :]
+            rows = tf.reshape(values, [-1, *row_shape])
             return Moments.of(rows, tf.reshape(weights, [-1]))
 
         return self.replicas.gather(own_moments, self, *arguments).pooled()
@@ -93,13 +94,7 @@ class Replicas:
     """
 
     def __init__(self, strategy: tf.distribute.Strategy | None) -> None:
-        if strategy is None and tf.distribute.has_strategy():
-            raise ValueError("Pass the strategy as strategy=, instead of making the agent inside strategy.scope().")
-        if strategy is not None and strategy is tf.distribute.get_strategy() and not tf.distribute.has_strategy():
-            strategy = None
-        if strategy is not None and not isinstance(strategy, _STRATEGIES):
-            names = ", ".join(each.__name__ for each in _STRATEGIES)
-            raise TypeError(f"{type(strategy).__name__} is not supported as a strategy. Use one of: {names}.")
+        strategy = _checked_strategy(strategy)
         self.strategy = strategy
         self.count = 1
         self.ids = [0]
@@ -117,12 +112,17 @@ class Replicas:
     @property
     def devices(self) -> str:
         """Those of this process that train, such as "GPU:0, GPU:1"."""
-        names = self.strategy.extended.worker_devices if self.strategy else [tf.zeros([]).device]
-        return ", ".join(each.rpartition("device:")[2] for each in names)
+        if self.strategy is None:
+            full_names = [tf.zeros([]).device]
+        else:
+            full_names = self.strategy.extended.worker_devices
+        return ", ".join(name.rpartition("device:")[2] for name in full_names)
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:
         """Where to make and update the variables that all replicas share."""
-        return contextlib.nullcontext() if self.strategy is None else self.strategy.scope()
+        if self.strategy is None:
+            return contextlib.nullcontext()
+        return self.strategy.scope()
 
     def distribute(self, values: Iterable[T]) -> Distributed[T]:
         """One value for each replica in this process."""
@@ -140,42 +140,51 @@ class Replicas:
 
     def map(self, function: Callable[..., T], *arguments: Any, xla: bool = True) -> Distributed[T]:
         """The result of `function` on each replica."""
-        results: list[Any] = [None] * len(self.ids)
+        # Not returned through the strategy, which would merge the replicas' nests into one.
+        results: dict[int, T] = {}
 
         def run(index: int) -> None:
             own = _own(arguments, index)
-            results[index] = compiled(function, *own) if xla else self._uncompiled(function, own)
+            if xla:
+                results[index] = compiled(function, *own)
+            else:
+                results[index] = self._uncompiled(function, own)
 
         self._on_each(run)
-        return self.distribute(results)
+        return self.distribute(results[index] for index in range(len(self.ids)))
 
     def mean(self, function: Callable[..., T], *arguments: Any) -> T:
         """The mean over all replicas of the floating-point tensors that `function` returns, in one reduction."""
         if self.strategy is None:
             return self.map(function, *arguments).values[0]
-        layouts = []
+        layouts = []  # Each replica's trace adds the specs of its result. They are all alike.
 
         def packed(*own: Any) -> Tensor:
             result = function(*own)
             layouts.append(specs_of(result))
             parts = tf.nest.flatten(result)
-            dtype = tf.float64 if any(part.dtype == tf.float64 for part in parts) else tf.float32
+            dtype = tf.float32
+            if any(part.dtype == tf.float64 for part in parts):
+                dtype = tf.float64
             return flatten([tf.cast(part, dtype) for part in parts])
 
         vectors = self._on_each(lambda index: compiled(packed, *_own(arguments, index)))
-        mean = self.strategy.reduce(tf.distribute.ReduceOp.SUM, vectors, axis=None) / self.count
+        total = self.strategy.reduce(tf.distribute.ReduceOp.SUM, vectors, axis=None)
+
         specs = tf.nest.flatten(layouts[0])
-        parts = [tf.cast(part, spec.dtype) for part, spec in zip(unflatten(mean, specs), specs, strict=True)]
+        means = unflatten(total / self.count, specs)
+        parts = [tf.cast(mean, spec.dtype) for mean, spec in zip(means, specs, strict=True)]
         return tf.nest.pack_sequence_as(layouts[0], parts)
 
     def gather(self, function: Callable[..., T], *arguments: Any) -> T:
         """The floating-point tensors that `function` returns on all replicas, stacked along a new first axis."""
 
+        # Each replica fills only its own row, so that the mean, which is the one reduction, holds all rows.
         def placed(number: int, *own: Any) -> T:
             def place(value: Tensor) -> Tensor:
-                return tf.stack(
-                    [value * self.count if row == number else tf.zeros_like(value) for row in range(self.count)]
-                )
+                rows = [tf.zeros_like(value)] * self.count
+                rows[number] = value * self.count
+                return tf.stack(rows)
 
             return tf.nest.map_structure(place, function(*own))
 
@@ -185,8 +194,10 @@ class Replicas:
         """For each flag, whether it is set on any worker. Every worker waits here for the others."""
         if not self.spans_workers:
             return list(flags)
+        own_votes = tf.constant(np.array(flags, np.float32))
         with self.running():
-            return (self._vote(tf.constant(np.array(flags, np.float32))).numpy() > 0).tolist()
+            shares = self._vote(own_votes).numpy()
+        return (shares > 0).tolist()
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -210,9 +221,12 @@ class Replicas:
             return graph_function(lambda: function(*arguments), xla=False, inline=False)()
 
     def _context(self) -> contextlib.AbstractContextManager[Any]:
-        return _on_one_thread() if self.strategy is None and self._cpu_only else self.scope()
+        if self.strategy is None and self._cpu_only:
+            return _on_one_thread()
+        return self.scope()
 
     def _on_each(self, function: Callable[[int], Any]) -> Any:
+        """Calls `function` in each replica's context, with the replica's place among those of this process."""
         if self.strategy is None:
             return function(0)
         index = self.strategy.experimental_distribute_values_from_function(
@@ -237,9 +251,25 @@ def apply_gradients(optimizer: keras.Optimizer, gradients: Sequence[Tensor], wei
         if constraint:
             copy.assign(constraint(copy.read_value()))
 
+    strategy = tf.distribute.get_strategy()
     for gradient, weight in zip(gradients, weights, strict=True):
-        tf.distribute.get_strategy().extended.update(weight.value, step, (gradient, weight.constraint), group=False)
+        strategy.extended.update(weight.value, step, (gradient, weight.constraint), group=False)
     optimizer.iterations.value.assign_add(1)
+
+
+def _checked_strategy(strategy: tf.distribute.Strategy | None) -> tf.distribute.Strategy | None:
+    """A supported strategy, or None, also for TensorFlow's default one."""
+    inside_a_scope = tf.distribute.has_strategy()
+    if strategy is None:
+        if inside_a_scope:
+            raise ValueError("Pass the strategy as strategy=, instead of making the agent inside strategy.scope().")
+        return None
+    if not inside_a_scope and strategy is tf.distribute.get_strategy():
+        return None
+    if not isinstance(strategy, _STRATEGIES):
+        names = ", ".join(supported.__name__ for supported in _STRATEGIES)
+        raise TypeError(f"{type(strategy).__name__} is not supported as a strategy. Use one of: {names}.")
+    return strategy
 
 
 def _on_one_thread() -> contextlib.AbstractContextManager[Any]:
@@ -248,4 +278,10 @@ def _on_one_thread() -> contextlib.AbstractContextManager[Any]:
 
 
 def _own(arguments: Sequence[Any], index: int) -> list[Any]:
-    return [each.values[index] if isinstance(each, Distributed) else each for each in arguments]
+    """The arguments as the replica in this place gets them."""
+    own = []
+    for argument in arguments:
+        if isinstance(argument, Distributed):
+            argument = argument.values[index]
+        own.append(argument)
+    return own

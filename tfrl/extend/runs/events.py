@@ -7,7 +7,6 @@ import os
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import tensorflow as tf
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
@@ -28,35 +27,34 @@ class EventLog:
     have no order within one second.
     """
 
-    def __init__(self, folder: Path, steps: int, settings: Mapping[str, Any]) -> None:
+    def __init__(self, folder: Path, steps: int, settings: Mapping[str, object]) -> None:
         earlier = event_files(folder)
-        cut = [path for path in earlier if _cut_after(path, steps)]
-        number = int(earlier[-1].name.removeprefix(_PREFIX)) + 1 if earlier else 0
+        had_later_events = [_cut_after(path, steps) for path in earlier]
+        number = 0
+        if earlier:
+            number = int(earlier[-1].name.removeprefix(_PREFIX)) + 1
         self._path = folder / f"{_PREFIX}{number:06d}"
         self._steps = steps
         with self._explaining(), plain_path(folder) as plain_folder:
             self._writer = tf.io.TFRecordWriter(str(plain_folder / self._path.name))
-        plain = {
-            name: each if isinstance(each, int | float | str) else json.dumps(each) for name, each in settings.items()
-        }
+
         self._write(Event(file_version="brain.Event:2"))
-        event = Event(step=steps)
-        event.summary.MergeFromString(hparams.hparams_pb(plain).SerializeToString())
-        self._write(event)
-        if cut:
+        self._write(_settings_event(steps, settings))
+        if any(had_later_events):
             # An open TensorBoard has read what was cut. It drops that at a START, but passes over the first it sees.
             for _ in range(2):
                 self._write(Event(step=steps + 1, session_log=SessionLog(status=SessionLog.START)))
 
     def log(self, steps: int, metrics: Mapping[str, float]) -> None:
         """Writes the metrics that have a value."""
-        if steps > self._steps:
-            event = Event(step=steps)
-            self._steps = steps
-            for name, value in metrics.items():
-                if not math.isnan(value):
-                    event.summary.MergeFrom(scalar_pb(name, value))
-            self._write(event)
+        if steps <= self._steps:
+            return
+        self._steps = steps
+        event = Event(step=steps)
+        for name, value in metrics.items():
+            if not math.isnan(value):
+                event.summary.MergeFrom(scalar_pb(name, value))
+        self._write(event)
 
     def close(self) -> None:
         with contextlib.suppress(tf.errors.OpError):  # Every write was flushed, so this would only repeat its error.
@@ -86,13 +84,29 @@ def event_files(folder: Path) -> list[Path]:
 def read_curves(folder: Path) -> dict[str, dict[int, float]]:
     """The logged values of each metric, by step."""
     curves: dict[str, dict[int, float]] = {}
-    for event in (
-        Event.FromString(record) for path in event_files(folder) for record in _records_up_to(path, math.inf)
-    ):
+    for event in _events(folder):
         for value in event.summary.value:
             if value.metadata.plugin_data.plugin_name == "scalars":
                 curves.setdefault(value.tag, {})[event.step] = value.tensor.float_val[0]
     return curves
+
+
+def _events(folder: Path) -> Iterator[Event]:
+    for path in event_files(folder):
+        for record in _records_up_to(path, math.inf):
+            yield Event.FromString(record)
+
+
+def _settings_event(steps: int, settings: Mapping[str, object]) -> Event:
+    """The settings for TensorBoard's table of hyperparameters, which takes only numbers and text."""
+    plain = {}
+    for name, value in settings.items():
+        if not isinstance(value, int | float | str):
+            value = json.dumps(value)
+        plain[name] = value
+    event = Event(step=steps)
+    event.summary.MergeFromString(hparams.hparams_pb(plain).SerializeToString())
+    return event
 
 
 def _cut_after(path: Path, steps: int) -> bool:

@@ -30,15 +30,20 @@ def deferred_signals() -> Iterator[threading.Event]:
             print("\nFinishing this iteration and saving. Press Ctrl-C again to stop at once.", file=sys.stderr)
 
     # Only the main thread can take signals, and only a handler that Python knows can be put back.
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, handle) for number in numbers if signal.getsignal(number) is not None}
+    previous = {}
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if signal.getsignal(number) is not None:
+                previous[number] = signal.signal(number, handle)
     try:
         yield asked
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+    if signal.SIGINT in received:
+        raise KeyboardInterrupt
     if asked.is_set():
-        raise KeyboardInterrupt if signal.SIGINT in received else SystemExit(128 + signal.SIGTERM)
+        raise SystemExit(128 + signal.SIGTERM)  # As a shell reports a process that this signal ended.
 
 
 @contextlib.contextmanager
@@ -57,14 +62,17 @@ def interruptible(function: Callable[[], T]) -> Iterator[Callable[[], T]]:
                 future.set_exception(error)
 
     def call() -> T:
-        calls.put(future := Future[T]())
+        future = Future[T]()
+        calls.put(future)
         while not wait([future], timeout=0.2).done:  # A signal that lands on another thread does not end the wait.
             pass
         return future.result()
 
     # A daemon, unlike a ThreadPoolExecutor's threads, so that a stuck environment cannot keep the process alive.
-    threading.Thread(target=contextvars.copy_context().run, args=[serve], daemon=True).start()
+    context = contextvars.copy_context()
+    thread = threading.Thread(target=context.run, args=[serve], daemon=True)
+    thread.start()
     try:
         yield call
     finally:
-        calls.put(None)
+        calls.put(None)  # Ends `serve`.

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 from tqdm.auto import tqdm
 
+#: The bar shows the first of these that the agent reports.
 HEADLINES = ("exploitability", "episode_return", "cost", "loss")
 
 
@@ -17,7 +18,11 @@ class Progress:
         self._name = name
         self._rows = 0
         self._columns: dict[str, array.array[float]] = {"steps": array.array("d")}
-        hidden = True if steps >= total_steps else None if show is None else not show
+        hidden = None  # tqdm then looks whether it writes to a terminal.
+        if show is not None:
+            hidden = not show
+        if steps >= total_steps:
+            hidden = True
         self._bar = tqdm(
             desc=f"{name} (compiling)", initial=steps, total=total_steps, unit="step", unit_scale=True, disable=hidden
         )
@@ -35,7 +40,9 @@ class Progress:
 
     def history(self) -> dict[str, np.ndarray]:
         """Each metric over the iterations, with NaN where it had no value."""
-        return {name: np.array(each, np.int64 if name == "steps" else None) for name, each in self._columns.items()}
+        history = {name: np.array(column) for name, column in self._columns.items()}
+        history["steps"] = history["steps"].astype(np.int64)
+        return history
 
     def close(self) -> None:
         self._bar.close()
@@ -45,4 +52,6 @@ class Progress:
         if headline and not math.isnan(metrics.get(headline, math.nan)):
             self._bar.set_postfix_str(f"{headline}={metrics[headline]:.4g}", refresh=False)
         self._bar.set_description(self._name, refresh=False)
-        self._bar.update(min(int(metrics["steps"]), self._bar.total) - self._bar.n)
+        # The last iteration may overshoot the total.
+        steps = min(int(metrics["steps"]), self._bar.total)
+        self._bar.update(steps - self._bar.n)

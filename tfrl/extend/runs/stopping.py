@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 from tfrl.core.errors import suggestion
 from tfrl.core.reports import UNBIASED
@@ -21,27 +20,40 @@ class StopAtScore:
         self.score = checked("score", score, float)
         self.metric = checked("metric", metric, str | None)
 
-    def __call__(self, agent: Any, metrics: dict[str, float]) -> bool:
+    def __call__(self, agent: object, metrics: dict[str, float]) -> bool:
         name = _metric_name(self, metrics)
         if name not in metrics:
             raise ValueError(f"StopAtScore finds no metric {name!r}. {suggestion(name, metrics)}")
         return metrics[name] >= self.score
 
 
-def reached_score(callback: Any, metrics: Mapping[str, float | None]) -> str | None:
+def reached_score(callback: object, metrics: Mapping[str, float | None]) -> str | None:
     """In words, the score in stored metrics at which `callback` stops, if it is a `StopAtScore` and there is one."""
     if not isinstance(callback, StopAtScore):
         return None
     name = _metric_name(callback, metrics)
     value = metrics.get(name)
-    return f"{name} {value:.6g}" if value is not None and value >= callback.score else None
+    if value is None or value < callback.score:
+        return None
+    return f"{name} {value:.6g}"
 
 
 def storable(metrics: Mapping[str, float]) -> dict[str, float | None]:
-    """Metrics as JSON data."""
-    return {name: float(value) if math.isfinite(value) else None for name, value in metrics.items()}
+    """Metrics as JSON data, in which None stands for NaN and the infinities."""
+    stored: dict[str, float | None] = dict.fromkeys(metrics)
+    for name, value in metrics.items():
+        if math.isfinite(value):
+            stored[name] = float(value)
+    return stored
 
 
-def _metric_name(callback: StopAtScore, metrics: Mapping[str, Any]) -> str:
-    name = callback.metric or ("evaluation_return" if "evaluation_return" in metrics else "episode_return")
-    return UNBIASED + name if UNBIASED + name in metrics else name
+def _metric_name(callback: StopAtScore, metrics: Mapping[str, object]) -> str:
+    if callback.metric:
+        name = callback.metric
+    elif "evaluation_return" in metrics:
+        name = "evaluation_return"
+    else:
+        name = "episode_return"
+    if UNBIASED + name in metrics:
+        return UNBIASED + name
+    return name
