@@ -4,7 +4,9 @@ import contextlib
 import difflib
 import enum
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Protocol
+
+_MOST_NAMES_LISTED = 40
 
 
 class NonFiniteError(ArithmeticError):
@@ -52,8 +54,12 @@ class Flaw(enum.IntEnum):
         )
 
 
+class _Closable(Protocol):
+    def close(self) -> object: ...
+
+
 @contextlib.contextmanager
-def closed_on_error(resource: Any) -> Iterator[None]:
+def closed_on_error(resource: _Closable) -> Iterator[None]:
     """Closes `resource` if the block raises, and otherwise leaves it open for its new owner."""
     try:
         yield
@@ -73,6 +79,6 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(name.casefold(), by_folded, n=1)
     if nearest:
         return f"Did you mean {by_folded[nearest[0]]!r}?"
-    if len(by_folded) > 40:
+    if len(by_folded) > _MOST_NAMES_LISTED:
         return "No known name is near it."
     return f"Choose from: {', '.join(sorted(by_folded.values()))}."

@@ -6,10 +6,12 @@ from typing import Any
 from tfrl.core.errors import suggestion
 
 
-def is_reference(name: Any) -> bool:
+def is_reference(name: object) -> bool:
     """Whether `name` has that form."""
-    module, colon, attribute = name.partition(":") if isinstance(name, str) else ("", "", "")
-    return bool(colon) and all(part.isidentifier() for part in [*module.split("."), attribute])
+    if not isinstance(name, str):
+        return False
+    module, _, attribute = name.partition(":")
+    return all(part.isidentifier() for part in [*module.split("."), attribute])
 
 
 def resolve(reference: str) -> Any:
@@ -29,4 +31,7 @@ def named_task(task: Any) -> Any:
 
     module_name, _, name = task.partition(":")
     importlib.import_module(module_name)
-    return task if any(spec.name == name for spec in gymnasium.registry.values()) else resolve(task)
+    is_registered = any(spec.name == name for spec in gymnasium.registry.values())
+    if is_registered:
+        return task
+    return resolve(task)

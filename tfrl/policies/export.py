@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 import tensorflow as tf
@@ -18,7 +18,10 @@ from tfrl.core.storage.folders import FolderFormat
 from tfrl.core.storage.lineage import export_supersedes
 from tfrl.core.version import __version__
 from tfrl.math.distributions import gumbel
-from tfrl.policies.interface import Interface
+from tfrl.policies.interface import Interface, Tensors, row_count
+
+#: What `tf.saved_model.load` gives for an export. TensorFlow has no public type for it.
+SavedModel: TypeAlias = Any
 
 EXPORT = FolderFormat("export", version=1, supersedes=export_supersedes)
 #: Those of the exports that are one file.
@@ -31,44 +34,45 @@ _OTHER_FORMATS = re.compile(
 )
 
 
-def _decision_function(interface: Interface, model: keras.Model) -> Any:
+def _decision_function(interface: Interface, model: keras.Model) -> tf.types.experimental.PolymorphicFunction:
     """`interface.decide` as a `tf.function` of positional tensors, for any batch size."""
     specs = interface.inputs("decide")
 
-    def decide(*tensors: Tensor) -> dict[str, Tensor]:
+    def decide(*tensors: Tensor) -> Tensors:
         return interface.decide(model, _by_name(specs, tensors))
 
     return tf.function(decide, input_signature=specs, autograph=False)
 
 
-def serve_model(
-    interface: Interface, model: keras.Model, deterministic: bool, /, **inputs: Tensor
-) -> dict[str, Tensor]:
+def serve_model(interface: Interface, model: keras.Model, deterministic: bool, /, **inputs: Tensor) -> Tensors:
     """What an export's signature does."""
     if interface.stochastic and not deterministic:
         inputs["noise"] = _fresh_noise(interface.actions, inputs)
     return interface.serve(model, inputs)
 
 
-def serve_saved(interface: Interface, saved: Any, deterministic: bool, /, **inputs: Tensor) -> dict[str, Tensor]:
+def serve_saved(interface: Interface, saved: SavedModel, deterministic: bool, /, **inputs: Tensor) -> Tensors:
     """The same from a loaded export, whether its own signature draws or not."""
     served = saved.signatures["serving_default"](**inputs)
     if not interface.stochastic:
         return served
-    return interface.choose_anew(served, None if deterministic else _fresh_noise(interface.actions, inputs))
+    if deterministic:
+        return interface.choose_anew(served, noise=None)
+    return interface.choose_anew(served, _fresh_noise(interface.actions, inputs))
 
 
-def _fresh_noise(actions: Actions, inputs: dict[str, Tensor]) -> Tensor:
+def _fresh_noise(actions: Actions, inputs: Tensors) -> Tensor:
     """Noise for a batch of `inputs` that is new in every call and every process."""
     # tf.random would take on the global seed of this process, and then every load would draw alike.
-    count = tf.shape(next(iter(inputs.values())))[0]
+    count = row_count(inputs)
     parts = []
     if actions.continuous:
         shape = tf.stack([count, actions.continuous.size])
         parts.append(tf.raw_ops.RandomStandardNormal(shape=shape, dtype=tf.float32))
     if actions.branches:
         shape = tf.stack([count, math.prod(actions.branches.noise_shape)])
-        parts.append(gumbel(tf.raw_ops.RandomUniform(shape=shape, dtype=tf.float32)))
+        uniform = tf.raw_ops.RandomUniform(shape=shape, dtype=tf.float32)
+        parts.append(gumbel(uniform))
     return tf.reshape(tf.concat(parts, axis=1), [-1, *actions.noise_shape])
 
 
@@ -76,7 +80,8 @@ def require_folder_name(path: PathLike) -> None:
     """Raises if the name of a new SavedModel folder would pass for a file of some other format."""
     suffix = Path(path).suffix.lower()
     misspelt = difflib.get_close_matches(suffix, SUFFIXES, cutoff=0.75)
-    if (misspelt or _OTHER_FORMATS.fullmatch(suffix)) and not Path(path).exists():
+    looks_like_file = misspelt or _OTHER_FORMATS.fullmatch(suffix)
+    if looks_like_file and not Path(path).exists():
         raise ValueError(
             f"{path} would be a SavedModel folder, not a {suffix} file. Leave out the suffix. For one file, give "
             "policy.export or tfrl export a name that ends in .onnx or .tflite."
@@ -89,7 +94,7 @@ def write_export(
     """Writes the export. `notes` is JSON data that is kept in its manifest."""
     specs = interface.inputs("serve")
 
-    def serve(*tensors: Tensor) -> dict[str, Tensor]:
+    def serve(*tensors: Tensor) -> Tensors:
         return serve_model(interface, model, deterministic, **_by_name(specs, tensors))
 
     with _writing(path, interface, notes, deterministic) as folder:
@@ -102,17 +107,18 @@ def write_export(
 
 
 def rewrite_export(
-    path: PathLike, interface: Interface, saved: Any, notes: dict[str, Any], deterministic: bool
+    path: PathLike, interface: Interface, saved: SavedModel, notes: dict[str, Any], deterministic: bool
 ) -> None:
     """As `write_export`, from a loaded export."""
     specs = interface.inputs("serve")
 
-    def serve(*tensors: Tensor) -> dict[str, Tensor]:
+    def serve(*tensors: Tensor) -> Tensors:
         return serve_saved(interface, saved, deterministic, **_by_name(specs, tensors))
 
     with _writing(path, interface, notes, deterministic) as folder:
         signature = tf.function(serve, input_signature=specs, autograph=False)
-        tf.saved_model.save(saved, folder, signature, tf.saved_model.SaveOptions(experimental_custom_gradients=False))
+        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+        tf.saved_model.save(saved, folder, signature, options)
 
 
 @contextlib.contextmanager
@@ -123,5 +129,5 @@ def _writing(path: PathLike, interface: Interface, notes: dict[str, Any], determ
         yield str(plain)
 
 
-def _by_name(specs: list[tf.TensorSpec], tensors: tuple[Tensor, ...]) -> dict[str, Tensor]:
+def _by_name(specs: list[tf.TensorSpec], tensors: tuple[Tensor, ...]) -> Tensors:
     return {spec.name: tensor for spec, tensor in zip(specs, tensors, strict=True)}

@@ -231,6 +231,12 @@ def as_model_inputs(tensors: list[Tensor]) -> Tensor | list[Tensor]:
     return tensors
 
 
+def row_count(batches: Tensors) -> Tensor:
+    """The size of the batch that they all share."""
+    first = next(iter(batches.values()))
+    return tf.shape(first)[0]
+
+
 def _playable_mask(branches: DiscreteActions, mask: Tensor) -> tuple[Tensor, Tensor]:
     """`mask` with the first choice allowed in each branch that has none, and which branches have one."""
     legal = branches.legal(mask)

@@ -4,7 +4,6 @@ import contextlib
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import keras
 import tensorflow as tf
@@ -13,6 +12,7 @@ from tensorflow import Tensor
 from tfrl.core.sizes import require_layers
 from tfrl.core.spaces.observations import Observations
 from tfrl.policies.encoder import Features
+from tfrl.policies.interface import as_model_inputs
 from tfrl.policies.training_mode import layer_with_training_mode
 
 Network = Callable[[], keras.layers.Layer]
@@ -48,8 +48,9 @@ class NetworkMaker:
         if not self._made:
             raise ValueError(f"{agent} makes no use of network=. Leave it out.")
         inputs = [tf.zeros([1, *each.shape[1:]], each.dtype) for each in model.inputs]
-        model(inputs if len(inputs) > 1 else inputs[0], training=False)
-        if len(model.losses) > sum(bool(each.regularizer) for each in model.trainable_weights):
+        model(as_model_inputs(inputs), training=False)  # Only a call makes Keras list the losses of activities.
+        regularized = [weight for weight in model.trainable_weights if weight.regularizer]
+        if len(model.losses) > len(regularized):
             raise ValueError(
                 f"The network {self.description} has an activity_regularizer or calls add_loss, which tfrl cannot "
                 "train on. Use a kernel_regularizer or a bias_regularizer instead."
@@ -59,7 +60,9 @@ class NetworkMaker:
     def require_trainable(self) -> None:
         """Raises if a layer would be idle in training. An agent with one can still be restored, act and be exported."""
         if layer := self._needs_training_mode:
-            fixed = "momentum=1.0" if isinstance(layer, keras.layers.BatchNormalization) else "trainable=False"
+            fixed = "trainable=False"
+            if isinstance(layer, keras.layers.BatchNormalization):
+                fixed = "momentum=1.0"
             raise ValueError(
                 f"The network's {type(layer).__name__} layer {layer.name!r} needs training=True to do its work, but "
                 "agents learn from the very outputs that they act on, with training=False. Leave out dropout and "
@@ -101,7 +104,8 @@ def hidden_layers(values: keras.KerasTensor, sizes: Sequence[int], activation: s
 
 def dense(size: int, *, gain: float, activation: str | None = None) -> keras.layers.Dense:
     """A float32 dense layer whose weights start orthogonal, times `gain`."""
-    return keras.layers.Dense(size, activation, kernel_initializer=keras.initializers.Orthogonal(gain), dtype="float32")
+    initializer = keras.initializers.Orthogonal(gain)
+    return keras.layers.Dense(size, activation, kernel_initializer=initializer, dtype="float32")
 
 
 class WithLogStd(keras.layers.Layer):
@@ -116,17 +120,23 @@ class WithLogStd(keras.layers.Layer):
         self.built = True
 
     def call(self, outputs: Tensor) -> tuple[Tensor, ...]:
-        sizes = self._sizes(outputs.shape)
-        mean, *logits = tf.split(outputs, sizes, axis=1) if len(sizes) > 1 else [outputs]
-        return mean, self.log_std + tf.zeros_like(mean), *logits
-
-    def compute_output_shape(self, shape: Any) -> Any:
-        sizes = self._sizes(shape)
-        return tuple((shape[0], size) for size in (sizes[0], *sizes))
-
-    def _sizes(self, shape: Any) -> list[int]:
         size = self.log_std.shape[0]
-        return [size] if shape[-1] == size else [size, shape[-1] - size]
+        logit_count = outputs.shape[-1] - size
+        if not logit_count:
+            return outputs, self._log_std_like(outputs)
+        mean, logits = tf.split(outputs, [size, logit_count], axis=1)
+        return mean, self._log_std_like(mean), logits
+
+    def compute_output_shape(self, shape: tuple[int, int]) -> tuple[tuple[int, int], ...]:
+        batch, width = shape
+        size = self.log_std.shape[0]
+        gaussian = ((batch, size), (batch, size))
+        if width == size:
+            return gaussian
+        return *gaussian, (batch, width - size)
+
+    def _log_std_like(self, mean: Tensor) -> Tensor:
+        return self.log_std + tf.zeros_like(mean)
 
 
 @contextlib.contextmanager
@@ -141,6 +151,9 @@ def seeded_initializers(seed: int) -> Iterator[None]:
 
 
 def _describe(layer: keras.layers.Layer) -> str:
-    inner = [_describe(each) for each in getattr(layer, "layers", ()) if isinstance(each, keras.layers.Layer)]
-    activation = getattr(getattr(layer, "activation", None), "__name__", "")
-    return f"{type(layer).__name__}({', '.join(inner) or activation})"
+    """The layer's class, with its inner layers or else its activation: "Sequential(Dense(relu), Flatten())"."""
+    members = getattr(layer, "layers", ())
+    inner = [_describe(member) for member in members if isinstance(member, keras.layers.Layer)]
+    activation = getattr(layer, "activation", None)
+    details = ", ".join(inner) or getattr(activation, "__name__", "")
+    return f"{type(layer).__name__}({details})"

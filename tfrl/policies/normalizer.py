@@ -5,6 +5,7 @@ from typing import Any
 
 import keras
 import tensorflow as tf
+from numpy.typing import ArrayLike
 from tensorflow import Tensor
 
 from tfrl.core.errors import NonFiniteError
@@ -60,9 +61,11 @@ class RunningNormalizer(keras.layers.Layer):
             shift = self._shift.value
             scale = self._scale.value
         standard = tf.cast((values - shift) * scale, tf.float32)
-        return standard if self.clip is None else tf.maximum(tf.minimum(standard, self.clip), -self.clip)
+        if self.clip is None:
+            return standard
+        return tf.maximum(tf.minimum(standard, self.clip), -self.clip)
 
-    def update(self, values: Any) -> None:
+    def update(self, values: ArrayLike | Tensor) -> None:
         """Takes in a batch, [batch, *shape].
 
         A batch with a NaN or an infinity raises `NonFiniteError` in eager mode. In a graph it is left out.
@@ -90,26 +93,47 @@ class RunningNormalizer(keras.layers.Layer):
     def absorb(self, batch: Moments) -> Tensor:
         """Takes in the `size`, `mean` and `variance` of a batch if they are finite, and says whether they were."""
         old = _moments(self)
-        new = old.merged(batch)
-        finite = tf.reduce_all(tf.math.is_finite(new.variance))
-        new = Moments(*(tf.where(finite & (batch.size > 0), *pair) for pair in zip(new, old, strict=True)))
-        variables = (self.count, self.mean, self.variance, self._shift, self._scale)
-        for variable, value in zip(variables, (*new, *self._affine(new)), strict=True):
-            variable.value.assign(tf.cast(value, variable.dtype))
+        merged = old.merged(batch)
+        finite = tf.reduce_all(tf.math.is_finite(merged.variance))
+        accepted = finite & (batch.size > 0)
+        new = Moments(
+            size=tf.where(accepted, merged.size, old.size),
+            mean=tf.where(accepted, merged.mean, old.mean),
+            variance=tf.where(accepted, merged.variance, old.variance),
+        )
+        shift, scale = self._affine(new)
+        _assign(self.count, new.size)
+        _assign(self.mean, new.mean)
+        _assign(self.variance, new.variance)
+        _assign(self._shift, shift)
+        _assign(self._scale, scale)
         return finite
 
     def _affine(self, moments: Moments) -> tuple[Tensor, Tensor]:
-        shift = moments.mean if self.center else tf.zeros_like(moments.mean)
+        """What to subtract from a value, and what to multiply it by then."""
+        shift = moments.mean
+        if not self.center:
+            shift = tf.zeros_like(shift)
         variance = moments.variance + self.epsilon
         if not self.epsilon:  # An entry that has never changed is measured by its own size.
             square = tf.square(moments.mean)
-            variance = tf.where(variance > _ROUNDING**2 * square, variance, tf.where(square > 0, square, 1))
-        return shift, tf.minimum(tf.math.rsqrt(variance), tf.float32.max)
+            has_changed = variance > _ROUNDING**2 * square
+            own_size = tf.where(square > 0, square, 1)
+            variance = tf.where(has_changed, variance, own_size)
+        scale = tf.minimum(tf.math.rsqrt(variance), tf.float32.max)
+        return shift, scale
 
     def _statistic(self, name: str, shape: tuple[int, ...], initializer: str, dtype: str) -> keras.Variable:
         return self.add_weight(shape, initializer, dtype, trainable=False, autocast=False, name=name)
 
 
 def _moments(normalizer: RunningNormalizer) -> Moments:
-    variables = (normalizer.count, normalizer.mean, normalizer.variance)
-    return Moments(*(tf.convert_to_tensor(each.value) for each in variables))
+    return Moments(
+        size=tf.convert_to_tensor(normalizer.count.value),
+        mean=tf.convert_to_tensor(normalizer.mean.value),
+        variance=tf.convert_to_tensor(normalizer.variance.value),
+    )
+
+
+def _assign(variable: keras.Variable, value: Tensor) -> None:
+    variable.value.assign(tf.cast(value, variable.dtype))

@@ -3,14 +3,13 @@
 import copy
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from tfrl.core.spaces.actions import Actions
 from tfrl.core.spaces.masked_cells import require_unmasked
-from tfrl.core.spaces.nests import values_of
+from tfrl.core.spaces.nests import Nest, values_of
 from tfrl.core.spaces.observations import MASK_KEY, Observations
 
 
@@ -21,7 +20,7 @@ class PlainFunction:
     and None if the actions are continuous. A Box's action may lie outside the bounds: `Actions.decode_parts` clips it.
     """
 
-    def __init__(self, function: Callable[..., Any], observations: Observations, actions: Actions) -> None:
+    def __init__(self, function: Callable[..., Nest], observations: Observations, actions: Actions) -> None:
         self._function = function
         self._observations = observations
         self._actions = actions
@@ -34,23 +33,23 @@ class PlainFunction:
             leaves: Of the observations, each [batch, ...].
             mask: bool [batch, choices], without columns if the task has none.
         """
-        rows = [self.act_once([each[row] for each in leaves], mask[row]) for row in range(len(mask))]
-        return [np.stack(part) for part in zip(*rows, strict=True)]
+        actions = []
+        for row, own_mask in enumerate(mask):
+            own_leaves = [leaf[row] for leaf in leaves]
+            actions.append(self.act_once(own_leaves, own_mask))
+        return [np.stack(part) for part in zip(*actions, strict=True)]
 
     def act_once(self, leaves: Sequence[np.ndarray], mask: np.ndarray, **offered: object) -> list[np.ndarray]:
         """The same without the batch axis."""
         return self._parts(self.ask(leaves, mask, **offered))
 
-    def ask(self, leaves: Sequence[np.ndarray], mask: np.ndarray, **offered: object) -> Any:
+    def ask(self, leaves: Sequence[np.ndarray], mask: np.ndarray, **offered: object) -> Nest:
         """What the function returns for one observation, unchecked. It gets the `offered` keywords that it names."""
         # Copies, since the function may write to what it is given.
         observation = self._observations.join([copy.copy(each) for each in leaves])
         if self._observations.holds_mask:
             observation[MASK_KEY] = mask.copy()
-        width = sum(self._actions.mask_sizes)
-        if not mask.size:
-            mask = np.ones(width, bool)
-        offered[MASK_KEY] = mask.copy() if width else None
+        offered[MASK_KEY] = self._shown_mask(mask)
         keywords = {name: value for name, value in offered.items() if name in self._keywords}
         try:
             return self._function(observation, **keywords)
@@ -58,32 +57,44 @@ class PlainFunction:
             _require_fitting_arguments(self._function, list(keywords), list(offered))
             raise
 
-    def _parts(self, action: Any) -> list[np.ndarray]:
-        space = self._actions.space
-        refusal = "The policy function must return one action of {}, not {!r}."
+    def _shown_mask(self, mask: np.ndarray) -> np.ndarray | None:
+        width = sum(self._actions.mask_sizes)
+        if not width:
+            return None
+        if not mask.size:
+            return np.ones(width, bool)
+        return mask.copy()
+
+    def _parts(self, action: Nest) -> list[np.ndarray]:
         try:
-            values = values_of(space, action)
+            values = values_of(self._actions.space, action)
         except (LookupError, TypeError):
-            raise ValueError(refusal.format(space, action)) from None
+            raise self._refusal(action) from None
         require_unmasked("The policy function's action", values)
-        try:
-            pairs = zip(values, self._actions.parts.values(), strict=True)
-            parts = [(np.reshape(np.asarray(value, float), part.shape), part) for value, part in pairs]
-        except (TypeError, ValueError):
-            raise ValueError(refusal.format(space, action)) from None
-        if not all(_is_action(values, part) for values, part in parts):
-            raise ValueError(refusal.format(space, action))
-        return [values for values, _ in parts]
+
+        parts = []
+        for value, space in zip(values, self._actions.parts.values(), strict=True):
+            try:
+                part = np.asarray(value, float).reshape(space.shape)
+            except (TypeError, ValueError):
+                raise self._refusal(action) from None
+            if not _is_action(part, space):
+                raise self._refusal(action)
+            parts.append(part)
+        return parts
+
+    def _refusal(self, action: object) -> ValueError:
+        return ValueError(f"The policy function must return one action of {self._actions.space}, not {action!r}.")
 
 
-def _argument_names(function: Callable[..., Any]) -> set[str]:
+def _argument_names(function: Callable[..., Nest]) -> set[str]:
     try:
         return set(inspect.signature(function).parameters)
     except ValueError:  # Some built-in functions have no signature.
         return set()
 
 
-def _require_fitting_arguments(function: Callable[..., Any], passed: list[str], offered: list[str]) -> None:
+def _require_fitting_arguments(function: Callable[..., Nest], passed: list[str], offered: list[str]) -> None:
     """Raises if the function cannot be called with an observation and the keywords that were `passed`."""
     try:
         signature = inspect.signature(function)
@@ -104,4 +115,5 @@ def _is_action(values: np.ndarray, part: spaces.Space) -> bool:
         return False
     if isinstance(part, spaces.Box):
         return True
-    return bool((values % 1 == 0).all()) and part.contains(values.astype(part.dtype))
+    is_whole = bool((values % 1 == 0).all())
+    return is_whole and part.contains(values.astype(part.dtype))

@@ -1,7 +1,7 @@
 """The recurrent layer, and the state that an agent's networks carry through an episode."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -9,6 +9,7 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl.math.gru import gru_sequence, gru_step
+from tfrl.policies.encoder import Encoder
 
 _LONGEST_MEMORY = 32
 
@@ -26,14 +27,18 @@ class GRU(keras.layers.Layer):
         self.size = size
         self._columns = slice(slot * size, (slot + 1) * size)
 
-    def build(self, shapes: Sequence[Any]) -> None:
+    def build(self, shapes: Sequence[tuple[int, ...]]) -> None:
         size = self.size
         # The units start with memories from one step to many (Tallec and Ollivier 2018). A candidate's bias keeps the
         # state off zero, which marks the start of an episode.
         memory = np.geomspace(1, _LONGEST_MEMORY, size)
-        bias = np.concatenate([np.zeros(size), np.log(memory), np.resize([0.01, -0.01], size)])
+        reset_bias = np.zeros(size)
+        update_bias = np.log(memory)
+        candidate_bias = np.resize([0.01, -0.01], size)
+        bias = np.concatenate([reset_bias, update_bias, candidate_bias])
+        input_size = shapes[0][-1]
         spread = keras.initializers.VarianceScaling(1.0, "fan_in", "uniform")
-        self.kernel = self.add_weight((shapes[0][-1], 3 * size), spread, name="kernel")
+        self.kernel = self.add_weight((input_size, 3 * size), spread, name="kernel")
         self.recurrent_kernel = self.add_weight((size, 3 * size), "orthogonal", name="recurrent_kernel")
         self.bias = self.add_weight((3 * size,), lambda shape, dtype: tf.constant(bias, dtype), name="bias")
 
@@ -45,11 +50,25 @@ class GRU(keras.layers.Layer):
         count = state.shape[0]
         if count is None or values.shape[0] == count:
             return gru_step(projected, state, kernel)
+        # There are more rows than states, so the rows are sequences, as [time, sequence], and the states their first.
         projected = tf.reshape(projected, [-1, count, 3 * self.size])
-        return tf.reshape(gru_sequence(projected, state, tf.reshape(restart, [-1, count]), kernel), [-1, self.size])
+        restart = tf.reshape(restart, [-1, count])
+        states = gru_sequence(projected, state, restart, kernel)
+        return tf.reshape(states, [-1, self.size])
 
-    def compute_output_shape(self, shapes: Sequence[Any]) -> tuple[int | None, int]:
+    def compute_output_shape(self, shapes: Sequence[tuple[int, ...]]) -> tuple[int | None, int]:
         return shapes[0][0], self.size
+
+
+class _Stepper(NamedTuple):
+    """One network's way from an observation to its next state."""
+
+    encoder: Encoder
+    model: keras.Model  # As `with_state` gives it.
+
+    def next_state(self, observation: tuple[Tensor, ...]) -> Tensor:
+        _, state = self.model(self.encoder(observation), training=False)
+        return state
 
 
 class Recurrence:
@@ -57,25 +76,27 @@ class Recurrence:
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self._steppers: list[tuple[Any, keras.Model] | None] = [None]  # The first is the policy's.
+        self._policy: _Stepper | None = None
+        self._others: list[_Stepper] = []
 
     @property
     def slots(self) -> int:
-        """How many networks there are."""
-        return len(self._steppers)
+        """How many networks there are. The first slot is kept for the policy, which may be made last."""
+        return 1 + len(self._others)
 
-    def follow(self, encoder: Any, model: keras.Model, *, is_policy: bool) -> None:
+    def follow(self, encoder: Encoder, model: keras.Model, *, is_policy: bool) -> None:
         """Adds a model of the features of `encoder`."""
-        stepper = (encoder, with_state(model))
+        stepper = _Stepper(encoder, with_state(model))
         if is_policy:
-            self._steppers[0] = stepper
+            self._policy = stepper
         else:
-            self._steppers.append(stepper)
+            self._others.append(stepper)
 
     def step(self, observation: tuple[Tensor, ...]) -> Tensor:
         """The whole state after an observation, whose last leaf is the state before it."""
-        steppers = filter(None, self._steppers)
-        return tf.concat([model(encoder(observation), training=False)[1] for encoder, model in steppers], axis=1)
+        steppers = [self._policy, *self._others]
+        states = [stepper.next_state(observation) for stepper in steppers if stepper is not None]
+        return tf.concat(states, axis=1)
 
 
 def with_state(model: keras.Model) -> keras.Model:

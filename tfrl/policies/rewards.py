@@ -1,11 +1,12 @@
 """Standardising rewards without changing which policy is best."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl.core.devices.replicas import Distributed
 from tfrl.core.settings import Fraction, checked
 from tfrl.policies.normalizer import RunningNormalizer
 
@@ -13,6 +14,18 @@ from tfrl.policies.normalizer import RunningNormalizer
 _ROUNDING = 1e-12
 # Past so many deviations from zero, float32 would round away the differences between values.
 _LARGEST_OFFSET = 1e4
+
+
+class _Constants(NamedTuple):
+    """What the statistics say, in float64."""
+
+    mean_reward: Tensor
+    decay: Tensor  # The share of a constant value that an average step loses, to discounting and to termination.
+    scale: Tensor
+
+    def offset(self) -> Tensor:
+        """The constant value whose decay makes up for the mean reward."""
+        return tf.math.divide_no_nan(self.mean_reward, self.decay)
 
 
 class RewardNormalizer(keras.layers.Layer):
@@ -33,33 +46,39 @@ class RewardNormalizer(keras.layers.Layer):
         self._offset = self.add_weight((), "zeros", trainable=False, name="offset")
         self.built = True
 
-    def update(self, steps: Any) -> None:
-        """Adds a `Distributed` rollout to the statistics."""
+    def update(self, steps: Distributed) -> None:
+        """Adds a rollout to the statistics."""
         self._moments.absorb(steps.moments(_statistics))
-        mean, loss, scale = self._constants()
-        offset = tf.math.divide_no_nan(mean, loss)
-        self._scale.value.assign(tf.cast(scale, tf.float32))
-        self._offset.value.assign(tf.cast(tf.where(tf.abs(offset) < _LARGEST_OFFSET * scale, offset, 0), tf.float32))
+        constants = self._constants()
+        offset = constants.offset()
+        is_small = tf.abs(offset) < _LARGEST_OFFSET * constants.scale
+        kept_offset = tf.where(is_small, offset, 0)
+        self._scale.value.assign(tf.cast(constants.scale, tf.float32))
+        self._offset.value.assign(tf.cast(kept_offset, tf.float32))
 
-    def standardized(self, steps: Any) -> Any:
-        """Adds a `Distributed` rollout to the statistics, and returns it with standardised rewards."""
+    def standardized(self, steps: Distributed) -> Distributed:
+        """Adds a rollout to the statistics, and returns it with standardised rewards."""
         self.update(steps)
         return steps.map(lambda own: own._replace(reward=self.standardize(own.reward, own.terminated)))
 
     def standardize(self, reward: Tensor, terminated: Tensor, steps: Tensor | int = 1) -> Tensor:
         """Rewards of any shape. Each may be the discounted sum of so many `steps`."""
-        mean, loss, scale = self._constants()
+        mean_reward, decay, scale = self._constants()
         steps = tf.cast(steps, tf.float64)
-        lost = 1 - tf.cast(~terminated, tf.float64) * tf.constant(self.discount, tf.float64) ** steps
+        goes_on = tf.cast(~terminated, tf.float64)
+        discount = tf.constant(self.discount, tf.float64)
+        own_decay = 1 - goes_on * discount**steps
         # With no discount and no termination, the share is that of the limit.
-        share = tf.where(loss > 0, tf.math.divide_no_nan(lost, loss), steps)
-        centered = tf.cast(reward, tf.float64) - mean * share
-        return tf.cast(tf.where(tf.abs(centered) > _ROUNDING * tf.abs(mean), centered / scale, 0), tf.float32)
+        share = tf.where(decay > 0, tf.math.divide_no_nan(own_decay, decay), steps)
+        centered = tf.cast(reward, tf.float64) - mean_reward * share
+        exceeds_rounding = tf.abs(centered) > _ROUNDING * tf.abs(mean_reward)
+        standard = tf.where(exceeds_rounding, centered / scale, 0)
+        return tf.cast(standard, tf.float32)
 
     def omitted_offset(self) -> Tensor:
         """What the layer's output lacks of the task's units."""
-        mean, loss, _ = self._constants()
-        return tf.cast(tf.math.divide_no_nan(mean, loss), tf.float32) - self._offset.value
+        whole_offset = tf.cast(self._constants().offset(), tf.float32)
+        return whole_offset - self._offset.value
 
     def call(self, values: Tensor) -> Tensor:
         return values * self._scale.value + self._offset.value
@@ -67,22 +86,27 @@ class RewardNormalizer(keras.layers.Layer):
     def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
         return input_shape
 
-    def _constants(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The mean reward, the share of a constant value that an average step loses, and the scale."""
-        mean, endings, product = tf.unstack(self._moments.mean.value)
-        variance, ending_variance, _ = tf.unstack(self._moments.variance.value)
-        loss = 1 - self.discount * (1 - endings)
-        ending_cost = self.discount * tf.math.divide_no_nan(mean, loss)
-        limit = tf.sqrt(variance * ending_variance)  # It keeps rounding out of the covariance of a constant.
-        covariance = tf.clip_by_value(product - mean * endings, -limit, limit)
-        centered = variance - 2 * ending_cost * covariance + tf.square(ending_cost) * ending_variance
+    def _constants(self) -> _Constants:
+        mean_reward, ending_rate, mean_product = tf.unstack(self._moments.mean.value)
+        reward_variance, ending_variance, _ = tf.unstack(self._moments.variance.value)
+        decay = 1 - self.discount * (1 - ending_rate)
+
+        # But for a constant, a centred reward is the reward less `ending_cost` where the episode terminates.
+        ending_cost = self.discount * tf.math.divide_no_nan(mean_reward, decay)
+        limit = tf.sqrt(reward_variance * ending_variance)  # It keeps rounding out of the covariance of a constant.
+        covariance = tf.clip_by_value(mean_product - mean_reward * ending_rate, -limit, limit)
+        centered_square = reward_variance - 2 * ending_cost * covariance + tf.square(ending_cost) * ending_variance
+
         # Centring may shrink the scale but not raise it: a rare ending would dwarf a task's other rewards.
-        square = variance + tf.square(mean)
-        square = tf.where(centered > _ROUNDING**2 * square, tf.minimum(centered, square), square)
+        raw_square = reward_variance + tf.square(mean_reward)
+        exceeds_rounding = centered_square > _ROUNDING**2 * raw_square
+        square = tf.where(exceeds_rounding, tf.minimum(centered_square, raw_square), raw_square)
         scale = tf.where(square > 0, tf.sqrt(square), 1)
-        return mean, loss, scale
+        return _Constants(mean_reward, decay, scale)
 
 
 def _statistics(steps: Any) -> tuple[Tensor, Tensor]:
+    """The samples in one replica's steps, any record with `reward`, `terminated` and `valid`, and which count."""
     ended = tf.cast(steps.terminated, steps.reward.dtype)
-    return tf.stack([steps.reward, ended, steps.reward * ended], axis=-1), steps.valid
+    samples = tf.stack([steps.reward, ended, steps.reward * ended], axis=-1)
+    return samples, steps.valid

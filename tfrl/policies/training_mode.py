@@ -3,11 +3,13 @@
 import contextlib
 import inspect
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import keras
 import tensorflow as tf
 from tensorflow import Tensor
+
+from tfrl.policies.interface import as_model_inputs
 
 
 class _Call(NamedTuple):
@@ -20,13 +22,20 @@ def layer_with_training_mode(model: keras.Model, networks: Sequence[keras.layers
 
     It goes by the operations that a layer traces in each mode, so a user's own layers count too. Nothing is run.
     """
-    inner = {id(layer): layer for network in networks for layer in network._flatten_layers()}  # noqa: SLF001
-    layers = [layer for layer in inner.values() if "training" in inspect.signature(layer.call).parameters]
-    if not layers:
+    switchable = {}  # By identity, since networks may share a layer.
+    for network in networks:
+        for layer in network._flatten_layers():  # noqa: SLF001
+            if "training" in inspect.signature(layer.call).parameters:
+                switchable[id(layer)] = layer
+    if not switchable:
         return None
-    inference = _calls(model, layers, training=False)
-    training = _calls(model, layers, training=True)
-    return next((each.layer for each, other in zip(training, inference, strict=False) if each != other), None)
+    layers = list(switchable.values())
+    inference_calls = _calls(model, layers, training=False)
+    training_calls = _calls(model, layers, training=True)
+    for in_training, in_inference in zip(training_calls, inference_calls, strict=False):
+        if in_training != in_inference:
+            return in_training.layer
+    return None
 
 
 def _calls(model: keras.Model, layers: list[keras.layers.Layer], *, training: bool) -> list[_Call]:
@@ -34,11 +43,12 @@ def _calls(model: keras.Model, layers: list[keras.layers.Layer], *, training: bo
     calls: list[_Call] = []
 
     def forward(*inputs: Tensor) -> None:
-        model(list(inputs) if len(inputs) > 1 else inputs[0], training=False)
+        model(as_model_inputs(list(inputs)), training=False)
 
     with contextlib.ExitStack() as stack:
         for layer in layers:
-            stack.enter_context(_recorded(layer, calls, training=training and not _is_frozen(layer)))
+            trains = training and not _is_frozen(layer)
+            stack.enter_context(_recorded(layer, calls, training=trains))
         specs = [tf.TensorSpec([1, *each.shape[1:]], each.dtype) for each in model.inputs]
         tf.function(forward, autograph=False).get_concrete_function(*specs)
     return calls
@@ -49,11 +59,12 @@ def _recorded(layer: keras.layers.Layer, calls: list[_Call], *, training: bool) 
     """Puts `layer` in one mode, whatever its caller says, and adds its calls to `calls`."""
     original = layer.call
 
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: object, **kwargs: object) -> object:
         graph = tf.compat.v1.get_default_graph()
         earlier = len(graph.get_operations())
         outputs = original(*args, **kwargs | {"training": training})
-        calls.append(_Call(layer, [each.type for each in graph.get_operations()[earlier:]]))
+        added = graph.get_operations()[earlier:]
+        calls.append(_Call(layer, [operation.type for operation in added]))
         return outputs
 
     vars(layer)["call"] = call

@@ -32,7 +32,8 @@ def multi_worker_strategy(*, timeout: float = 120.0) -> tf.distribute.MultiWorke
         TimeoutError: If some worker has not made this same call in time.
     """
     timeout = checked("timeout", timeout, Positive)
-    _meet(*_read_config(), timeout)
+    addresses, own = _read_config()
+    _meet(addresses, own, timeout)
     # In case a worker dies just now. TensorFlow holds the GIL while it waits, so only a watchdog in C can end that.
     faulthandler.dump_traceback_later(timeout + _GRACE_SECONDS, exit=True, file=_STDERR)
     try:
@@ -49,7 +50,9 @@ def _read_config() -> tuple[list[Address], int]:
         cluster = config["cluster"]
         task = config["task"]
         names = [*cluster.get("chief", ()), *cluster.get("worker", ())]
-        own = names.index(dict(enumerate(cluster[task["type"]]))[task["index"]])
+        # As a dict, since a list would take a negative index.
+        names_by_index = dict(enumerate(cluster[task["type"]]))
+        own = names.index(names_by_index[task["index"]])
         if len(set(names)) < len(names):
             raise ValueError("two workers have one address")
         return [_address(name) for name in names], own
@@ -71,7 +74,9 @@ def _address(name: str) -> Address:
 
 def _in_words(address: Address) -> str:
     host, port = address
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    if ":" in host:
+        return f"[{host}]:{port}"
+    return f"{host}:{port}"
 
 
 def _listen(address: Address) -> socket.socket:
@@ -98,8 +103,10 @@ def _meet(addresses: list[Address], own: int, timeout: float) -> None:
     deadline = time.monotonic() + timeout
     if own == 0:
         absent = _receive(addresses, deadline)
-    else:
-        absent = [] if _report(addresses[0], own, deadline) else [each for each in addresses if each != addresses[own]]
+    elif _report(addresses[0], own, deadline):
+        absent = []
+    else:  # Only the chief knows who is missing.
+        absent = [each for each in addresses if each != addresses[own]]
     if absent:
         raise TimeoutError(
             f"Not all workers started within {timeout:g} s. Check {', '.join(map(_in_words, absent))}: each "
@@ -116,12 +123,14 @@ def _receive(addresses: list[Address], deadline: float) -> list[Address]:
             while awaited and (left := deadline - time.monotonic()) > 0:
                 with contextlib.suppress(OSError):
                     server.settimeout(left)
-                    guest = stack.enter_context(server.accept()[0])
+                    guest, _ = server.accept()
+                    stack.enter_context(guest)
                     guest.settimeout(min(left, 5))
                     if awaited.pop(guest.recv(64), None):
                         guests.append(guest)
-        for guest in () if awaited else guests:
-            guest.sendall(_greeting(0))
+        if not awaited:
+            for guest in guests:
+                guest.sendall(_greeting(0))
     return list(awaited.values())
 
 

@@ -61,9 +61,13 @@ def gpu_shares(count: int) -> list[dict[str, str]]:
     gpus = visible_gpus()
     if not gpus:
         return [growth] * count
-    each = max(1, len(gpus) // count)
-    starts = (index * each % len(gpus) for index in range(count))
-    return [growth | {"CUDA_VISIBLE_DEVICES": ",".join(gpus[start : start + each])} for start in starts]
+    share_size = max(1, len(gpus) // count)
+    shares = []
+    for process in range(count):
+        start = process * share_size % len(gpus)
+        own = gpus[start : start + share_size]
+        shares.append(growth | {"CUDA_VISIBLE_DEVICES": ",".join(own)})
+    return shares
 
 
 def gpu_advice() -> str:
@@ -81,7 +85,9 @@ def _by_index(entry: str) -> str | None:
         return None
     index = int(digits[0])
     installed = installed_gpus()
-    return None if installed and index >= len(installed) else str(index)
+    if installed and index >= len(installed):
+        return None
+    return str(index)
 
 
 def _by_uuid(entry: str) -> str | None:
@@ -92,4 +98,6 @@ def _by_uuid(entry: str) -> str | None:
         return entry
     # Any start of a UUID will do that only one GPU has.
     matches = [each for each in installed if each.startswith(entry)]
-    return matches[0] if len(matches) == 1 else None
+    if len(matches) != 1:
+        return None
+    return matches[0]

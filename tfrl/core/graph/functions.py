@@ -5,7 +5,7 @@ import functools
 import re
 import threading
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -21,18 +21,19 @@ _tracing = threading.local()
 
 
 def graph_function(
-    function: Callable[..., Any], *, xla: bool, inline: bool = True
+    function: Callable[..., object], *, xla: bool, inline: bool = True
 ) -> tf.types.experimental.PolymorphicFunction:
     """`function` as a `tf.function`, which `xla` compiles whole. Only with `inline` may it merge into its caller."""
 
     # TensorFlow warns of retracing when many functions share their code. A partial has none to share.
     traced = functools.partial(_trace, function, xla)
-    vars(traced)["__name__"] = re.sub(r"\W", "", getattr(function, "__name__", "function"))
+    name = getattr(function, "__name__", "function")
+    vars(traced)["__name__"] = re.sub(r"\W", "", name)  # A graph cannot be called <lambda>.
     attributes = None if inline else {"_noinline": True}
     return tf.function(traced, jit_compile=xla or None, autograph=False, experimental_attributes=attributes)
 
 
-def _trace(function: Callable[..., T], xla: bool, *args: Any) -> T:
+def _trace(function: Callable[..., T], xla: bool, *args: object) -> T:
     outer = getattr(_tracing, "xla", False)
     _tracing.xla = xla
     try:
@@ -41,7 +42,7 @@ def _trace(function: Callable[..., T], xla: bool, *args: Any) -> T:
         _tracing.xla = outer
 
 
-def compiled(function: Callable[..., T], *args: Any) -> T:
+def compiled(function: Callable[..., T], *args: object) -> T:
     """Calls `function` from a graph under XLA: as a program of its own, unless the caller is being compiled too."""
     if getattr(_tracing, "xla", False):
         return function(*args)
@@ -56,7 +57,8 @@ def on_arrays(graph: tf.types.experimental.ConcreteFunction) -> Callable[..., li
     def call(*arrays: np.ndarray) -> list[np.ndarray]:
         # An ordinary call matches its arguments and changes threads, which takes longer than a small network does.
         arguments = [*map(_as_tensor, arrays), *captured]
-        return [each.numpy() for each in tf.raw_ops.StatefulPartitionedCall(args=arguments, Tout=dtypes, f=graph)]
+        results = tf.raw_ops.StatefulPartitionedCall(args=arguments, Tout=dtypes, f=graph)
+        return [result.numpy() for result in results]
 
     return call
 
@@ -66,7 +68,8 @@ def _as_tensor(array: np.ndarray) -> tf.Tensor:
     if not array.size:
         return tf.constant(array)
     room = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
-    start = -ctypes.addressof(ctypes.c_char.from_buffer(room.data)) % _ALIGNMENT
+    address = ctypes.addressof(ctypes.c_char.from_buffer(room.data))
+    start = -address % _ALIGNMENT
     copy = np.ndarray(array.shape, array.dtype, room, start)
     copy[...] = array
     return tf.experimental.dlpack.from_dlpack(copy.__dlpack__())

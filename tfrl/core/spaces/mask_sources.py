@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Self
 
 import gymnasium
 import numpy as np
 from gymnasium import Space, spaces
 
 from tfrl.core.spaces.masked_cells import require_unmasked
-from tfrl.core.spaces.masks import flat_mask
-from tfrl.core.spaces.nests import map_parts
+from tfrl.core.spaces.masks import Mask, flat_mask, holds_flags
+from tfrl.core.spaces.nests import Nest, map_parts
 from tfrl.core.spaces.observations import MASK_KEY
 
 #: sb3-contrib's method, of an environment or of any of its wrappers.
@@ -21,15 +21,17 @@ MASK_KEYS = (MASK_KEY, MASK_METHOD, "legal_action_mask", "legal_actions_mask")
 _MOST_FORCED_STEPS = 100
 
 
-def mask_method(env: gymnasium.Env) -> Callable[[], Any] | None:
+def mask_method(env: gymnasium.Env) -> Callable[[], Mask] | None:
     """The outermost `action_masks` of an environment and its wrappers, or None."""
     if not env.has_wrapper_attr(MASK_METHOD):
         return None
 
-    def ask() -> Any:
+    def ask() -> Mask:
         # Looked up each time, since it may be a property.
         found = env.get_wrapper_attr(MASK_METHOD)
-        return found() if callable(found) else found
+        if callable(found):
+            return found()
+        return found
 
     return ask
 
@@ -55,7 +57,7 @@ class MaskReader:
         method: Gives the mask of the environment's present state, as `mask_method` does.
     """
 
-    def __init__(self, observation_space: Space, action_space: Space, method: Callable[[], Any] | None = None) -> None:
+    def __init__(self, observation_space: Space, action_space: Space, method: Callable[[], Mask] | None = None) -> None:
         self._action_space = action_space
         self._method = method
         keys = observed_mask_keys(observation_space, action_space)
@@ -71,8 +73,8 @@ class MaskReader:
 
     def read(
         self,
-        observation: Any,
-        info: Mapping[str, Any],
+        observation: Nest,
+        info: Mapping[str, object],
         batch_shape: tuple[int, ...] = (),
         *,
         final: bool | np.ndarray = False,
@@ -83,19 +85,14 @@ class MaskReader:
             observation: What the last `reset` or `step` gave, as is `info`. With a `batch_shape`, many of them.
             final: Where an episode has just ended. Nobody acts there, so environments are careless of those masks.
         """
-        if not (self._observes_dict or self._method) and info.keys().isdisjoint(MASK_KEYS):
+        may_have_mask = self._observes_dict or self._method or not info.keys().isdisjoint(MASK_KEYS)
+        if not may_have_mask:  # The quick way out, for most steps of most tasks.
             return None
         agreed = None
         for source, given in self._given(observation, info, final).items():
             if self._may_force_all and not np.all(final):
                 self._require_some_choice(source, given, batch_shape)
-            try:
-                mask = flat_mask(given, self._action_space, batch_shape)
-            except ValueError as error:
-                error.add_note(f"The mask is {source}.")
-                raise
-            if mask.shape[: len(batch_shape)] == batch_shape:
-                mask = mask.reshape(*batch_shape, mask.size // max(math.prod(batch_shape), 1))
+            mask = self._flat(source, given, batch_shape)
             if agreed is None:
                 agreed = mask
                 first_source = source
@@ -106,7 +103,18 @@ class MaskReader:
                 )
         return agreed
 
-    def _given(self, observation: Any, info: Mapping[str, Any], final: bool | np.ndarray) -> dict[str, Any]:
+    def _flat(self, source: str, given: Mask, batch_shape: tuple[int, ...]) -> np.ndarray:
+        try:
+            mask = flat_mask(given, self._action_space, batch_shape)
+        except ValueError as error:
+            error.add_note(f"The mask is {source}.")
+            raise
+        if mask.shape[: len(batch_shape)] != batch_shape:
+            return mask
+        rows = max(math.prod(batch_shape), 1)
+        return mask.reshape(*batch_shape, mask.size // rows)
+
+    def _given(self, observation: Nest, info: Mapping[str, object], final: bool | np.ndarray) -> dict[str, Mask]:
         """The masks that there are, as they were given, by where they came from."""
         given = {}
         for key, space in self._observed.items():
@@ -122,7 +130,7 @@ class MaskReader:
             given[f"{MASK_METHOD}()"] = ask_for_mask(self._method, final=bool(final))
         return {source: mask for source, mask in given.items() if mask is not None}
 
-    def _require_some_choice(self, source: str, given: Any, batch_shape: tuple[int, ...]) -> None:
+    def _require_some_choice(self, source: str, given: Mask, batch_shape: tuple[int, ...]) -> None:
         """One int8 mask without a 2 may well force every bit. If all do, their 1 was meant to allow a bit."""
         in_gymnasium_form = (
             isinstance(given, np.ndarray)
@@ -141,7 +149,7 @@ class MaskReader:
             )
 
 
-def ask_for_mask(method: Callable[[], Any], *, final: bool) -> Any:
+def ask_for_mask(method: Callable[[], Mask], *, final: bool) -> Mask:
     """What an `action_masks` method gives. sb3-contrib never calls it in a final state, so there it may fail."""
     try:
         return method()
@@ -152,7 +160,9 @@ def ask_for_mask(method: Callable[[], Any], *, final: bool) -> Any:
 
 
 def _differs(mask: np.ndarray, other: np.ndarray) -> np.ndarray | np.bool_:
-    return (mask != other).any(axis=-1) if mask.shape == other.shape else np.True_
+    if mask.shape != other.shape:
+        return np.True_
+    return (mask != other).any(axis=-1)
 
 
 def _is_binary(space: Space) -> bool:
@@ -163,16 +173,19 @@ def _is_binary(space: Space) -> bool:
     return isinstance(space, spaces.MultiBinary)
 
 
-def _as_declared(space: Space, mask: Any, action_space: Space) -> Any:
+def _as_declared(space: Space, mask: Mask, action_space: Space) -> Mask:
     """An observed mask, as bool wherever its space has no room for the 2 of Gymnasium's form for MultiBinary."""
 
-    def flags(part: Space, values: Any) -> Any:
+    def flags(part: Space, values: Mask) -> Mask:
         require_unmasked("The action mask", values)
         array = np.asarray(values)
-        holds_flags = _is_binary(part) and ((array == 0) | (array == 1)).all()
-        return array.astype(bool) if holds_flags else values
+        if _is_binary(part) and holds_flags(array):
+            return array.astype(bool)
+        return values
 
     if mask is None or isinstance(action_space, spaces.Discrete | spaces.MultiDiscrete):
         return mask
     is_nested_alike = space.shape is not None or isinstance(mask, Mapping | tuple)
-    return map_parts(flags, space, mask) if is_nested_alike else mask
+    if not is_nested_alike:
+        return mask
+    return map_parts(flags, space, mask)

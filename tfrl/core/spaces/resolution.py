@@ -25,7 +25,10 @@ _FEWEST_CASES = 8
 #: An entry that moves in fewer rows than this share mostly stands still, and is no clock.
 _RARE = 0.05
 
+# The first check comes after about so many rows, but within these numbers of steps.
 _FIRST_ROWS = 1024
+_EARLIEST_FIRST_CHECK = 8
+_LATEST_FIRST_CHECK = 64
 _CHECKS = 6
 _MOST_NUMBERS = 2**22
 
@@ -53,11 +56,14 @@ class ResolutionWatch:
         arrays = [np.array(each) for each in values]
         self._steps.append(arrays)
         self._numbers += sum(each.size for each in arrays)
-        first_check = min(max(_FIRST_ROWS // len(arrays[0]), 8), 64)
+        batch_size = len(arrays[0])
+        first_check = min(max(_FIRST_ROWS // batch_size, _EARLIEST_FIRST_CHECK), _LATEST_FIRST_CHECK)
+        is_due = len(self._steps) >= first_check * 2**self.checks
         is_full = self._numbers >= _MOST_NUMBERS
-        if len(self._steps) < first_check * 2**self.checks and not is_full:
+        if not (is_due or is_full):
             return
-        for name, series in zip(self._names, zip(*self._steps, strict=True), strict=True):
+        all_series = zip(*self._steps, strict=True)
+        for name, series in zip(self._names, all_series, strict=True):
             # One environment after the other, so that neighbouring rows are steps in a row.
             require_resolved(name, np.concatenate(np.stack(series, axis=1)))
         self.checks += 1
@@ -69,7 +75,8 @@ class ResolutionWatch:
 def float32_step(values: ArrayLike) -> np.ndarray:
     """The distance from each value to the next float32."""
     largest = np.finfo(np.float32).max / 2
-    return np.spacing(np.minimum(np.abs(values), largest).astype(np.float32)).astype(np.float64)
+    sizes = np.minimum(np.abs(values), largest).astype(np.float32)
+    return np.spacing(sizes).astype(np.float64)
 
 
 def is_wider_than_float32(dtype: np.dtype) -> bool:
@@ -93,11 +100,13 @@ def require_resolved(name: str, values: ArrayLike) -> None:
         column = column[np.abs(column) <= np.finfo(np.float32).max]  # The rest is refused as not finite.
         pair = _few_close_values(column) or _blurred_level(column) or _lost_move(column)
         if pair:
+            one, other = pair
+            step = float(float32_step(one))
             entry = "".join(f"[{each}]" for each in np.unravel_index(index, array.shape[1:]))
             raise ValueError(
-                f"{name}{entry} takes values such as {pair[0]:.15g} and {pair[1]:.15g}, but tfrl computes in float32, "
-                f"whose steps there are {float(float32_step(pair[0])):.3g} wide, so their differences would be lost. "
-                f"Subtract an offset, such as {pair[0]:.15g}, where the values are made. If the differences do not "
+                f"{name}{entry} takes values such as {one:.15g} and {other:.15g}, but tfrl computes in float32, "
+                f"whose steps there are {step:.3g} wide, so their differences would be lost. "
+                f"Subtract an offset, such as {one:.15g}, where the values are made. If the differences do not "
                 "matter, cast the values to float32 there."
             )
 
@@ -109,7 +118,9 @@ def _suspects(columns: np.ndarray) -> np.ndarray:
     step = float32_step(np.maximum(-low, high))
     with np.errstate(invalid="ignore"):
         narrow = high - low < step
-    return np.flatnonzero((high > low) & (narrow | (step > _SMALLEST_DIFFERENCE)))
+    large = step > _SMALLEST_DIFFERENCE
+    varies = high > low
+    return np.flatnonzero(varies & (narrow | large))
 
 
 def _few_close_values(column: np.ndarray) -> tuple[float, float] | None:
@@ -119,7 +130,10 @@ def _few_close_values(column: np.ndarray) -> tuple[float, float] | None:
         return None
     low = distinct[0]
     high = distinct[-1]
-    return (low, high) if _SMALLEST_SHARE_OF_FEW * abs(low) < high - low < float32_step(low) / 2 else None
+    noise = _SMALLEST_SHARE_OF_FEW * abs(low)
+    if noise < high - low < float32_step(low) / 2:
+        return low, high
+    return None
 
 
 def _blurred_level(column: np.ndarray) -> tuple[float, float] | None:
@@ -131,15 +145,18 @@ def _blurred_level(column: np.ndarray) -> tuple[float, float] | None:
     values = np.sort(column[column != 0])
     if not values.size:
         return None
-    starts = np.flatnonzero(np.diff(values, prepend=-np.inf) > np.abs(values) / 10)
+    gaps = np.diff(values, prepend=-np.inf)
+    starts = np.flatnonzero(gaps > np.abs(values) / 10)
     counts = np.diff(starts, append=len(values))
     low = values[starts]
     high = values[starts + counts - 1]
     errors = values - values.astype(np.float32)
     distortion = np.maximum.reduceat(errors, starts) - np.minimum.reduceat(errors, starts)
     noise = np.maximum(_SMALLEST_DIFFERENCE, _ROUNDING_NOISE * np.abs(low))
-    blurred = (high - low > noise) & (distortion > (high - low) / FEWEST_STEPS)
-    if counts[blurred].sum() < max(len(values) / 2, min(_FEWEST_CASES, len(column) / 2)):
+    width = high - low
+    blurred = (width > noise) & (distortion > width / FEWEST_STEPS)
+    fewest_cases = min(_FEWEST_CASES, len(column) / 2)
+    if counts[blurred].sum() < max(len(values) / 2, fewest_cases):
         return None
     fullest = np.argmax(counts * blurred)
     return low[fullest], high[fullest]
@@ -150,7 +167,9 @@ def _lost_move(column: np.ndarray) -> tuple[float, float] | None:
     moves = np.abs(np.diff(column))
     before = column[:-1]
     noise = np.maximum(_SMALLEST_MOVE, _ROUNDING_NOISE * np.abs(before))
-    lost = np.flatnonzero((moves >= noise) & (moves < float32_step(before) * 0.99))
+    below_step = moves < float32_step(before) * 0.99
+    lost = np.flatnonzero((moves >= noise) & below_step)
     if len(lost) <= max(np.count_nonzero(moves) / 2, _RARE * len(column)):
         return None
-    return column[lost[0]], column[lost[0] + 1]
+    row = lost[0]
+    return column[row], column[row + 1]

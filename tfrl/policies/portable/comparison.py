@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from gymnasium import spaces
 
 from tfrl.core.errors import NonFiniteError
 from tfrl.core.spaces.bounds import center_and_unit
@@ -43,7 +44,8 @@ class Expectation:
         outputs = decide(inputs)
         nudged = [decide(_nudged(inputs, generator)) for _ in range(_NUDGES)]
         # Where the policy itself overflows, it has no action to compare with.
-        valid = np.ones(len(outputs[interface.actions.names[0]]), bool)
+        rows = len(outputs[interface.actions.names[0]])
+        valid = np.ones(rows, bool)
         for each in [outputs, *nudged]:
             valid &= each.get("valid", True)
         if not valid.any():
@@ -56,11 +58,11 @@ class Expectation:
         self._outputs = valid_rows(outputs)
         others = list(map(valid_rows, nudged))
         units = _units(interface)
-        self._slack = {
-            name: _slack(values, [each[name] for each in others], units.get(name, 1.0))
-            for name, values in self._outputs.items()
-            if name != VALUES_KEY
-        }
+        self._slack = {}
+        for name, values in self._outputs.items():
+            if name != VALUES_KEY:  # A file does not give them. They only show which choices are tied.
+                nudged_values = [other[name] for other in others]
+                self._slack[name] = _slack(values, nudged_values, units.get(name, 1.0))
         self._excuse_choices(interface, drawn)
 
     def mismatch(self, outputs: Arrays) -> Mismatch | None:
@@ -68,9 +70,11 @@ class Expectation:
         for name in sorted(self._slack.keys() & outputs.keys()):
             found = _flat(outputs[name])
             expected = self._outputs[name][: len(found)]
-            off = ~(abs(found - expected) <= self._slack[name][: len(found)])
+            slack = self._slack[name][: len(found)]
+            off = ~(abs(found - expected) <= slack)  # Written so that a NaN is off.
             if off.any():
-                return Mismatch(name, np.flatnonzero(off.any(axis=1)), found[off][0], expected[off][0])
+                rows = np.flatnonzero(off.any(axis=1))
+                return Mismatch(name, rows, found[off][0], expected[off][0])
         return None
 
     def _excuse_choices(self, interface: Interface, drawn: bool) -> None:
@@ -79,9 +83,10 @@ class Expectation:
         if actions.branches:
             scores = self._outputs.get(VALUES_KEY, self._outputs["probabilities"])
             tied = _tied(interface, scores, self.inputs.get(MASK_KEY))
-            one_hot = [] if interface.stochastic else ["probabilities"]
-            for name in [*actions.branches.names, *one_hot]:
+            for name in actions.branches.names:
                 self._slack[name][tied] = np.inf
+            if not interface.stochastic:  # Its probabilities are the one-hot choice.
+                self._slack["probabilities"][tied] = np.inf
         if actions.continuous:
             for name, box in zip(actions.continuous.names, actions.continuous.parts.values(), strict=True):
                 if not np.issubdtype(box.dtype, np.floating):  # It may be rounded from either side of a half.
@@ -96,13 +101,17 @@ def first_faulty_operation(graph: FrozenGraph, converter: Converter, inputs: Arr
     tensors = {f"result_{number}": each for number, each in enumerate(graph.intermediates())}
     function = graph.function({name: each.name for name, each in tensors.items()})
     with tf.device("CPU"):
-        results = function.get_concrete_function()(*(tf.constant(inputs[spec.name]) for spec in graph.specs))
-    converted = converter.open(converter.convert(function))(inputs)
+        arguments = [tf.constant(inputs[spec.name]) for spec in graph.specs]
+        results = function.get_concrete_function()(*arguments)
+    run_file = converter.open(converter.convert(function))
+    converted = run_file(inputs)
     for name, tensor in tensors.items():
         expected = results[name].numpy().astype(np.float64)
         found = converted[name].astype(np.float64)
         size = abs(expected).max(where=abs(expected) < 1e30, initial=1)  # Masked logits are huge.
-        if found.shape != expected.shape or not np.allclose(found, expected, 1e-4, _ROUNDING * size, equal_nan=True):
+        if found.shape != expected.shape:
+            return tensor.op
+        if not np.allclose(found, expected, rtol=1e-4, atol=_ROUNDING * size, equal_nan=True):
             return tensor.op
     return None
 
@@ -112,23 +121,26 @@ def _flat(values: np.ndarray) -> np.ndarray:
 
 
 def _nudged(inputs: Arrays, generator: np.random.Generator) -> Arrays:
-    def nudge(values: np.ndarray) -> np.ndarray:
-        factors = 1 + _NUDGE * generator.choice([-1, 1], values.shape)
-        return np.clip(values * factors, tf.float32.min, tf.float32.max).astype(np.float32)
-
-    return {name: nudge(each) if each.dtype == np.float32 else each for name, each in inputs.items()}
+    """`inputs` with the last bits of each float changed."""
+    nudged = dict(inputs)
+    for name, values in inputs.items():
+        if values.dtype == np.float32:
+            factors = 1 + _NUDGE * generator.choice([-1, 1], values.shape)
+            nudged[name] = np.clip(values * factors, tf.float32.min, tf.float32.max).astype(np.float32)
+    return nudged
 
 
 def _units(interface: Interface) -> dict[str, np.ndarray]:
     """The size of each entry of the outputs that are in the task's units."""
     actions = interface.actions
-    units = {
-        name: center_and_unit(part)[1]
-        for name, part in zip(actions.names, actions.parts.values(), strict=True)
-        if hasattr(part, "low")
-    }
+    units = {}
+    for name, part in zip(actions.names, actions.parts.values(), strict=True):
+        if isinstance(part, spaces.Box):
+            _, units[name] = center_and_unit(part)
     if actions.continuous:
-        units["mean"] = units["std"] = np.concatenate([units[name] for name in actions.continuous.names])
+        joined = np.concatenate([units[name] for name in actions.continuous.names])
+        units["mean"] = joined
+        units["std"] = joined
     return units
 
 
@@ -138,7 +150,8 @@ def _slack(values: np.ndarray, nudged: list[np.ndarray], unit: np.ndarray | floa
     # Medians, so that a few huge rows excuse nothing in the others.
     moves = np.maximum(distance, np.median(distance, axis=0))
     sensitivity = abs(np.array(nudged) - values).max(axis=0)
-    return _ROUNDING * (abs(values) + unit) + _SHARE_OF_RANGE * moves + _SENSITIVITY * sensitivity
+    rounding = _ROUNDING * (abs(values) + unit)
+    return rounding + _SHARE_OF_RANGE * moves + _SENSITIVITY * sensitivity
 
 
 def _tied(interface: Interface, scores: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
@@ -146,7 +159,11 @@ def _tied(interface: Interface, scores: np.ndarray, mask: np.ndarray | None) -> 
     branches = interface.actions.branches
     assert branches
     padded = branches.pad(tf.constant(scores)).numpy()
-    legal = branches.legal(None if mask is None else tf.constant(mask)).numpy()
+    if mask is not None:
+        mask = tf.constant(mask)
+    legal = branches.legal(mask).numpy()
     best = np.where(legal, padded, -np.inf).max(axis=-1, keepdims=True)
-    near_best = legal & (best - padded <= _ROUNDING * abs(padded).max(axis=-1, keepdims=True))
-    return (near_best.sum(axis=-1) > 1).any(axis=-1)
+    rounding = _ROUNDING * abs(padded).max(axis=-1, keepdims=True)
+    near_best = legal & (best - padded <= rounding)
+    tied_branches = near_best.sum(axis=-1) > 1
+    return tied_branches.any(axis=-1)

@@ -74,7 +74,8 @@ class Onnx(Converter):
         logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
         specs = function.input_signature
         model, _ = tf2onnx.convert.from_function(function, specs, opset=_OPSET, custom_rewriter=[_keep_selections])
-        if unknown := {node.op_type for node in model.graph.node if not onnx.defs.has(node.op_type, node.domain)}:
+        unknown = {node.op_type for node in model.graph.node if not onnx.defs.has(node.op_type, node.domain)}
+        if unknown:
             raise ValueError(f"ONNX has no {', '.join(sorted(unknown))}. {REMEDY}")
         for node in model.graph.node:
             _unseed(node)

@@ -67,7 +67,8 @@ class FrozenGraph:
         drawn = set()
         found: list[Tensor] = []
         for operation in graph.get_operations():
-            if operation.type.startswith("Random") or any(each.op in drawn for each in operation.inputs):
+            follows_draw = any(each.op in drawn for each in operation.inputs)
+            if operation.type.startswith("Random") or follows_draw:
                 drawn.add(operation)
             elif operation.type not in ("Placeholder", "Identity"):
                 found += filter(_is_batch, operation.outputs)
@@ -80,8 +81,11 @@ def _is_batch(tensor: Tensor) -> bool:
 
 
 def _narrow(attribute: tf.compat.v1.AttrValue) -> None:
+    """Turns float64 into float32 in an attribute of a node: a list of types, a type or a constant."""
     if types := attribute.list.type:
-        types[:] = [_FLOAT32 if each == _FLOAT64 else each for each in types]
+        for index, dtype in enumerate(types):
+            if dtype == _FLOAT64:
+                types[index] = _FLOAT32
     elif attribute.type == _FLOAT64:
         attribute.type = _FLOAT32
     elif attribute.tensor.dtype == _FLOAT64:
@@ -95,6 +99,9 @@ def _substitute(graph: tf.compat.v1.GraphDef, node: tf.compat.v1.NodeDef, functi
         result = function(tf.compat.v1.placeholder(tf.float32))
     argument, *operations = scratch.as_graph_def().node
     for operation in operations:
-        operation.input[:] = [node.input[0] if each == argument.name else each for each in operation.input]
+        for index, source in enumerate(operation.input):
+            if source == argument.name:
+                operation.input[index] = node.input[0]
     graph.node.extend(operations)
-    node.CopyFrom(tf.compat.v1.NodeDef(name=node.name, op="Identity", input=[result.name], attr={"T": node.attr["T"]}))
+    identity = tf.compat.v1.NodeDef(name=node.name, op="Identity", input=[result.name], attr={"T": node.attr["T"]})
+    node.CopyFrom(identity)

@@ -66,8 +66,9 @@ def _onnx_graph(original: Original, converter: Converter) -> FrozenGraph:
         if uniform is not None:
             outputs["action"] = _drawn(outputs["probabilities"], uniform)
             outputs["valid"] = outputs.get("valid", True) & (uniform >= 0) & (uniform < 1)
-        # In ONNX, an input and an output of the same name are the same value.
-        return {_NEXT_STATE if name == STATE_KEY else name: value for name, value in outputs.items()}
+        if STATE_KEY in outputs:  # In ONNX, an input and an output of the same name are the same value.
+            outputs[_NEXT_STATE] = outputs.pop(STATE_KEY)
+        return outputs
 
     return FrozenGraph(serve, specs, converter.substitutes)
 
@@ -89,7 +90,8 @@ def _require_faithful(file: bytes, original: Original, graph: FrozenGraph, conve
         return {name: each.numpy() for name, each in outputs.items()}
 
     interface = original.interface
-    expectation = Expectation(interface, decide, probes(interface, original.variables), drawn=original.draws)
+    tried = probes(interface, original.variables)
+    expectation = Expectation(interface, decide, tried, drawn=original.draws)
     inputs = interface.as_export_inputs(expectation.inputs)
     rows = len(next(iter(inputs.values())))
     if any(spec is _UNIFORM for spec in graph.specs):
@@ -99,7 +101,8 @@ def _require_faithful(file: bytes, original: Original, graph: FrozenGraph, conve
     for count in (rows, 1):
         outputs = _run(file, converter, _rows(inputs, np.arange(count)))
         if mismatch := expectation.mismatch(outputs):
-            culprit = _culprit(graph, converter, _rows(inputs, mismatch.rows[:_ROWS_TO_BLAME_BY]))
+            failing_inputs = _rows(inputs, mismatch.rows[:_ROWS_TO_BLAME_BY])
+            culprit = _culprit(graph, converter, failing_inputs)
             raise ValueError(f"{_describe(mismatch, converter, count)} {culprit} {REMEDY}")
 
 
@@ -108,7 +111,9 @@ def _run(file: bytes, converter: Converter, inputs: Arrays) -> Arrays:
         outputs = converter.open(file)(inputs)
     except Exception as error:  # ONNX Runtime's errors have no other base.
         raise ValueError(f"The {converter.name} file does not run, so it is not kept: {error} {REMEDY}") from error
-    return {STATE_KEY if name == _NEXT_STATE else name: value for name, value in outputs.items()}
+    if _NEXT_STATE in outputs:
+        outputs[STATE_KEY] = outputs.pop(_NEXT_STATE)
+    return outputs
 
 
 def _rows(inputs: Arrays, rows: np.ndarray) -> Arrays:
