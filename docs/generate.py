@@ -14,7 +14,7 @@ import string
 from pathlib import Path
 
 import tfrl
-from tfrl.core.settings import Settings, meanings
+from tfrl.core.settings import Settings, annotations, meanings
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "benchmarks/results"
@@ -49,12 +49,12 @@ def settings_table(name: str) -> str:
     defaults = config_class()
     meaning = meanings(config_class)
     rows = []
-    for field in dataclasses.fields(config_class):
-        label = f"`{field.name}`"
-        if field.name in config_class.fixed_settings:
+    for setting in annotations(config_class):
+        label = f"`{setting}`"
+        if setting in config_class.fixed_settings:
             label += " †"
-        default = as_code(getattr(defaults, field.name))
-        rows.append({f"`{name}` field": label, "Default": f"`{default}`", "Meaning": meaning[field.name]})
+        default = as_code(getattr(defaults, setting))
+        rows.append({f"`{name}` field": label, "Default": f"`{default}`", "Meaning": meaning[setting]})
     return markdown_table(rows) + "\n\n† Shapes the stored state, and so cannot change when a run is resumed."
 
 

@@ -24,11 +24,11 @@ scalars = (
 @pytest.mark.parametrize("config", CONFIGS)
 @given(value=scalars | st.lists(scalars, max_size=2))
 def test_any_value_is_refused_by_name_or_survives_json(config, value):
-    for field in dataclasses.fields(config):
+    for name in config().to_dict():
         try:
-            made = config(**{field.name: value})
+            made = config(**{name: value})
         except (TypeError, ValueError) as error:
-            assert field.name in str(error)
+            assert name in str(error)
         else:
             assert config.from_dict(json.loads(json.dumps(made.to_dict(), allow_nan=False))) == made
 

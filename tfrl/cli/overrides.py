@@ -15,8 +15,8 @@ from tfrl.cli.loose_values import from_file, from_words, whole
 from tfrl.cli.scores import episode_count
 from tfrl.cli.settings_files import read_file, recorded_task_args, run_record
 from tfrl.core.errors import suggestion
-from tfrl.core.settings import Count, Natural, annotations, checked, completed
-from tfrl.extend.config import Config, GameConfig, presets
+from tfrl.core.settings import Count, Natural, annotations, checked
+from tfrl.extend.config import Config, GameConfig, layered, presets
 
 #: What a file or a flag may give each command besides the config, unless that has a field of the same name.
 _OPTIONS = {"train": ("task_args", "eval_every", "stop_at"), "tune": ("task_args", "search")}
@@ -130,7 +130,7 @@ def make_plan(arguments: argparse.Namespace, one_of_seeds: int | None = None) ->
         agent=arguments.agent,
         task=arguments.task,
         compiled=arguments.compiled,
-        config=config.from_dict(values),
+        config=layered(config, values, chosen={name: values[name] for name in values if name in typed}),
         chosen=frozenset(chosen),
         steps=steps,
         seed=seed,
@@ -174,7 +174,7 @@ def _start_as_run(run: Path, arguments: argparse.Namespace, options: dict[str, A
     options = recorded | options
     # The user may repeat some of the task's arguments, but the run has them all.
     options["task_args"] = record.get("task_args", {})
-    return _Start(run, completed(arguments.entry.config, settings), options, init_from, origin)
+    return _Start(run, arguments.entry.config.completed(settings), options, init_from, origin)
 
 
 def _start_from_weights(arguments: argparse.Namespace, options: dict[str, Any]) -> _Start:
@@ -183,7 +183,7 @@ def _start_from_weights(arguments: argparse.Namespace, options: dict[str, Any]) 
     task_args = recorded_task_args(source, arguments.task) | options["task_args"]
     return _Start(
         source=source,
-        settings=completed(arguments.entry.config, settings),
+        settings=arguments.entry.config.completed(settings),
         options=options | {"task_args": task_args},
         init_from=source,
         origin=f"the weights and settings of {arguments.init_from}",
@@ -287,7 +287,7 @@ def _has_trained(folder: Path) -> bool:
 
 def _require_like(plan: Plan, other: Path, agent: str) -> None:
     """Raises unless the plan's new seed would be trained as the run in `other` was."""
-    theirs = completed(type(plan.config), read_file(other / "settings.json", agent))
+    theirs = plan.config.completed(read_file(other / "settings.json", agent))
     theirs["task"] = run_record(other).get("task_name", plan.task)
     ours = {"task": plan.task} | json.loads(json.dumps(plan.config.to_dict()))
     for name, value in ours.items():

@@ -27,7 +27,8 @@ def find_policy(
     from tfrl.extend.runs.checkpoints import POLICY
     from tfrl.extend.runs.run_folder import open_checkpoint
 
-    folder, manifest = (source, {}) if stored_format(source) == "export" else open_checkpoint(source)
+    checkpoint = None if stored_format(source) == "export" else open_checkpoint(source)
+    folder, manifest = (checkpoint.folder, checkpoint.manifest) if checkpoint else (source, {})
     exported = folder / POLICY if manifest else folder
     whole = not manifest or any(name.startswith(f"{POLICY}/") for name in manifest["files"])
     if not whole and manifest["agent"] not in AGENTS:
@@ -38,7 +39,7 @@ def find_policy(
         warnings.warn(f"--task is not needed for {source}.", stacklevel=2)
     if network and (whole or not manifest["network"]):
         raise ValueError(f"{source} needs no --network. Leave it out.")
-    if entry is None:
+    if entry is None or checkpoint is None:
         return exported
     if manifest["network"] and not (network and is_reference(network)):
         raise ValueError(
@@ -48,7 +49,7 @@ def find_policy(
     problem = None
     if needs_task:
         problem = find_task(entry.config, task or _built_in(entry.config, manifest["task"]), task_args)
-    return rebuilt_policy(entry.load(), folder, manifest, problem, resolve(network) if network else None)
+    return rebuilt_policy(entry.load(), checkpoint, problem, resolve(network) if network else None)
 
 
 def _built_in(config: Any, name: str) -> str:

@@ -1,7 +1,5 @@
 """Carrying out a plan."""
 
-import functools
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -37,17 +35,10 @@ def new_agent(plan: Plan, strategy: Any = None) -> Any:
 
 def train(agent: Any, plan: Plan, callbacks: Sequence[Any] = (), *, progress: bool | None = None) -> None:
     """Trains or resumes in the plan's folder."""
-    callbacks = [functools.partial(_note_inherited, plan.config), *callbacks]
+    callbacks = list(callbacks)
     if plan.eval_every:
         options: dict[str, Any] = {"episodes": plan.episodes, "seed": _EVALUATION_SEED, "every": plan.eval_every}
         callbacks.append(tfrl.PeriodicEvaluation(plan.scored_task(), best_path=plan.run_dir / "best", **options))
     if plan.stop_at is not None:
         callbacks.append(tfrl.StopAtScore(plan.stop_at))
     agent.learn(plan.steps, run_dir=plan.run_dir, callbacks=callbacks, progress=progress)
-
-
-def _note_inherited(asked: Any, agent: Any, metrics: dict[str, float]) -> None:
-    """Says so if a flag asked for a default that the run is too old to take."""
-    if agent.config != asked:
-        kept = [f"{name}={value}" for name, value in vars(agent.config).items() if value != getattr(asked, name)]
-        warnings.warn(f"This run began before a setting existed, so it keeps {', '.join(kept)}.", stacklevel=2)

@@ -24,11 +24,16 @@ class Range:
     above: bool = False
 
     def __contains__(self, value: float) -> bool:
-        return (self.low < value if self.above else self.low <= value) and value <= self.high
+        if self.above and value == self.low:
+            return False
+        return self.low <= value <= self.high
 
     def __str__(self) -> str:
-        low = f"above {self.low:,}" if self.above else f"at least {self.low:,}"
-        return low if self.high == math.inf else f"{low} and at most {self.high:,}"
+        relation = "above" if self.above else "at least"
+        words = f"{relation} {self.low:,}"
+        if self.high < math.inf:
+            words += f" and at most {self.high:,}"
+        return words
 
 
 Fraction = Annotated[float, Range(0, 1)]
@@ -55,7 +60,7 @@ class Settings:
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as JSON data. Nested settings carry their class name as `kind`."""
-        return {name: _plain(getattr(self, name)) for name in annotations(type(self))}
+        return {name: as_json(getattr(self, name)) for name in annotations(type(self))}
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> Self:
@@ -67,29 +72,16 @@ class Settings:
 
 
 def annotations(settings: type) -> dict[str, Any]:
-    """The annotation of each field of a dataclass."""
+    """The annotation of each setting of a dataclass. A field whose name starts with an underscore is no setting."""
     hints = typing.get_type_hints(settings, include_extras=True)
-    return {field.name: hints[field.name] for field in dataclasses.fields(settings)}
+    names = [field.name for field in dataclasses.fields(settings)]
+    return {name: hints[name] for name in names if not name.startswith("_")}
 
 
 def meanings(settings: type) -> dict[str, str]:
     """What the docstrings of a class and its bases say of each attribute, on lines of the form `name: meaning`."""
     text = "\n".join(inspect.cleandoc(each.__doc__ or "") for each in reversed(settings.__mro__))
     return dict(re.findall(r"^ +(\w+): (.+)$", text, re.MULTILINE))
-
-
-def earlier_values(settings: type) -> dict[str, Any]:
-    """The values that fields had before they existed, as declared by `field(metadata={"before": value})`."""
-    return {each.name: each.metadata["before"] for each in dataclasses.fields(settings) if "before" in each.metadata}
-
-
-def completed(settings: type[Settings], stored: Mapping[str, Any]) -> dict[str, Any]:
-    """Stored settings as JSON data. A field that is newer than they are has its earlier value, or else its default."""
-    earlier = {name: _plain(value) for name, value in earlier_values(settings).items()}
-    hints = annotations(settings)
-    nested = {name: each for name, each in stored.items() if name in hints and isinstance(each, Mapping)}
-    whole = {name: _plain(checked(name, each, hints[name])) for name, each in nested.items()}
-    return settings().to_dict() | earlier | dict(stored) | whole
 
 
 def checked(name: str, value: Any, annotation: Any) -> Any:
@@ -128,6 +120,8 @@ def _brief(value: Any) -> str:
 
 
 class _Mismatch(Exception):
+    """A value that its annotation does not allow. `checked` turns it into an error of this `kind`, with the name."""
+
     def __init__(self, kind: type[Exception]) -> None:
         self.kind = kind
 
@@ -135,7 +129,7 @@ class _Mismatch(Exception):
 def _convert(value: Any, annotation: Any) -> Any:
     origin = typing.get_origin(annotation)
     arguments = typing.get_args(annotation)
-    if hasattr(value, "tolist"):
+    if hasattr(value, "tolist"):  # A NumPy number or array.
         value = value.tolist()
     if origin is Annotated:
         value = _convert(value, arguments[0])
@@ -149,11 +143,15 @@ def _convert(value: Any, annotation: Any) -> Any:
         return tuple(_convert(each, arguments[0]) for each in value)
     if annotation in (int, float):
         family = numbers.Integral if annotation is int else numbers.Real
-        _require(value, isinstance(value, family) and not isinstance(value, bool), TypeError)
-        return annotation(_require(value, abs(value) < 1e308, ValueError))
+        is_number = isinstance(value, family) and not isinstance(value, bool)
+        _require(value, is_number, TypeError)
+        is_finite = abs(value) < 1e308  # math.isfinite would overflow on a huge integer.
+        _require(value, is_finite, ValueError)
+        return annotation(value)
     if issubclass(annotation, Settings) and isinstance(value, str | Mapping):
         fields = {"kind": value} if isinstance(value, str) else dict(value)
-        _require(value, str(fields.pop("kind", "")).casefold() == annotation.__name__.casefold(), ValueError)
+        kind = str(fields.pop("kind", ""))
+        _require(value, kind.casefold() == annotation.__name__.casefold(), ValueError)
         return annotation.from_dict(fields)
     return _require(value, isinstance(value, annotation), TypeError)
 
@@ -174,7 +172,10 @@ def _require(value: Any, condition: bool, kind: type[Exception]) -> Any:
     return value
 
 
-def _plain(value: Any) -> Any:
+def as_json(value: Any) -> Any:
+    """A checked value as JSON data."""
     if isinstance(value, Settings):
         return {"kind": type(value).__name__, **value.to_dict()}
-    return [_plain(each) for each in value] if isinstance(value, tuple) else value
+    if isinstance(value, tuple):
+        return [as_json(each) for each in value]
+    return value

@@ -1,9 +1,8 @@
 """The one list of everything that an agent must remember."""
 
-import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import keras
@@ -37,18 +36,12 @@ class Local:
             else:
                 variable.assign(value)
 
-    @contextlib.contextmanager
-    def making_room(self) -> Iterator[None]:
-        """Frees its empty memories, for a block that makes the state anew. After an error they are as they were."""
-        empty = [each for each in self.own.values() if _all_zero(each)]
-        try:
-            for variable in empty:
-                _free(variable)
-            yield
-        except BaseException:
-            for variable in empty:
-                fill(variable, tf.zeros)
-            raise
+    def release(self) -> dict[str, tf.Variable]:
+        """Frees its empty memories, so that those of a successor have room. Returns the other variables."""
+        empty = [name for name, variable in self.own.items() if _all_zero(variable)]
+        for name in empty:
+            _free(self.own[name])
+        return {name: variable for name, variable in self.variables.items() if name not in empty}
 
 
 def overwrite(variable: tf.Variable, make_value: Callable[[], Tensor]) -> None:

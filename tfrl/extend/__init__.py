@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from tfrl.extend.bases.replay_agent import ReplayAgent
     from tfrl.extend.config import EnvConfig, GameConfig, ProblemConfig
     from tfrl.extend.rounds import Round
+    from tfrl.extend.runs.bundles import Bundle
     from tfrl.games.batches import GameBatch
     from tfrl.games.self_play import GameTransition
     from tfrl.math.schedules import Schedule
@@ -55,6 +56,7 @@ __all__ = [
     "AdjointSolver",
     "Agent",
     "BatchSize",
+    "Bundle",
     "Capacity",
     "CheckedGradient",
     "Count",
@@ -133,6 +135,7 @@ __getattr__ = lazy_attributes(
         "tfrl.extend.bases.replay_agent": ["ReplayAgent"],
         "tfrl.extend.config": ["EnvConfig", "GameConfig", "ProblemConfig"],
         "tfrl.extend.rounds": ["Round"],
+        "tfrl.extend.runs.bundles": ["Bundle"],
         "tfrl.games.batches": ["GameBatch"],
         "tfrl.games.self_play": ["GameTransition"],
         "tfrl.math.schedules": ["Schedule"],

@@ -4,7 +4,7 @@ import abc
 import contextlib
 import dataclasses
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -14,7 +14,6 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl.core.devices.replicas import Distributed, Replicas
-from tfrl.core.errors import CheckpointError
 from tfrl.core.graph.functions import Deferred
 from tfrl.core.reports import Iteration, Metrics, Report
 from tfrl.core.settings import Natural, NonNegative, checked
@@ -27,12 +26,14 @@ from tfrl.extend.config import Config
 from tfrl.extend.fine_tuning import Origin
 from tfrl.extend.rounds import Engine, Round, Update, first_seed
 from tfrl.extend.runs import loop
-from tfrl.extend.runs.checkpoints import Checkpointer
+from tfrl.extend.runs.blueprint import Blueprint, default_sizes
+from tfrl.extend.runs.bundles import Bundle
+from tfrl.extend.runs.checkpointer import Build, Checkpointer
 from tfrl.extend.runs.run_folder import open_checkpoint
+from tfrl.extend.stored_task import StoredKind
 from tfrl.policies.networks import Network, NetworkMaker, seeded_initializers
 from tfrl.policies.policy import Policy
 from tfrl.policies.task_spec import TaskSpec
-from tfrl.problems.record import problem_record
 
 ConfigT = TypeVar("ConfigT", bound=Config)
 
@@ -45,12 +46,10 @@ class Parts:
         policy: From `TaskSpec.policy`.
         state: All that training changes, by the names that checkpoints keep for good. A value is None, a variable,
             anything with `variables`, such as a model or a `Trainer`, or a dict, list or dataclass of such values.
-        added_later: The full names of variables that older checkpoints lack. Restoring one sets them to zero.
     """
 
     policy: Policy
     state: Mapping[str, Any]
-    added_later: tuple[str, ...] = ()
 
 
 class Agent(abc.ABC, Generic[ConfigT]):
@@ -84,49 +83,28 @@ class Agent(abc.ABC, Generic[ConfigT]):
     ) -> None:
         if not isinstance(config, self.config_class | None):
             raise TypeError(f"{type(self).__name__} takes a {self.config_class.__name__}, not {config!r}.")
-        self._config: Any = config or self.config_class()
-        seed = checked("seed", seed, Natural)
-        maker = None if network is None else NetworkMaker(network)
-        self._replicas = replicas = Replicas(strategy)
-        kind_class, task = choose_kind(self.task_kinds, task)
-        self.task_kind = kind = kind_class(task, self, replicas)
-        with contextlib.ExitStack() as resources:
-
-            def open_source(replica: int) -> Any:
-                if source := kind.open(first_seed(seed, replica)):
-                    resources.callback(source.close)
-                return source
-
-            sources = replicas.each(open_source, replicas.distribute(replicas.ids))
-            source = sources.values[0]
-            self._task_spec = dataclasses.replace(kind.describe(source), network=maker)
-            parts = self._build_shared(seed)
-            local = self._build_local(sources)
-            rounds = kind.rounds_per_iteration(source)
-            self._engine = Engine(replicas, seed, parts.state, local, self._collect, self.learn_round, rounds)
-            self._resources = resources.pop_all()
-        self._policy.writes_exports = replicas.is_chief
+        self._seed = checked("seed", seed, Natural)
+        self._network = network
+        self._replicas = Replicas(strategy)
+        if StoredKind.recognizes(task):
+            self._kind_class: type[TaskKind[Any, Any]] = StoredKind
+            self._task = task
+        else:
+            self._kind_class, self._task = choose_kind(self.task_kinds, task)
+        self._resources = contextlib.ExitStack()
         self._closed = False
-        name = next(each.__name__ for each in type(self).__mro__ if "config_class" in vars(each))
-        identity = {"agent": name, **self._policy.interface.to_dict(), "network": maker and maker.description}
-        task_name = source.name if source else type(kind.task).__name__
-        self._checkpointer = Checkpointer(
-            self._engine,
-            identity,
-            task_name,
-            self._config,
-            parts.added_later,
-            record=source.record if source else problem_record(kind.task),
-            policy=self._policy,
-            # The command line builds only tfrl's own networks, and only from spaces.
-            keeps_export=bool(maker) or source is None or not type(self).__module__.startswith("tfrl."),
-            adapted=self._adapted,
-            restored=self._restored,
-        )
+
+        blueprint = Blueprint(config or self.config_class(), default_sizes(type(self)))
+        build = self._set_up(blueprint)
+        # The command line builds only tfrl's own agents and networks, and only from spaces.
+        is_built_in = type(self).__module__.startswith("tfrl.") and network is None
+        has_source = build.engine.local.values[0].source is not None
+        keeps_export = not (is_built_in and has_source)
+        self._checkpointer = Checkpointer(blueprint, build, self._set_up, self._restored, self.migrate, keeps_export)
 
     @property
     def config(self) -> ConfigT:
-        """The settings. A restored run that is older than a setting keeps the value that it had then."""
+        """The settings. Those that the program left unset have the values of the run that was restored, if any."""
         return self._config
 
     @property
@@ -186,6 +164,7 @@ class Agent(abc.ABC, Generic[ConfigT]):
     def restore(self, path: PathLike, *, replay: bool | None = None) -> None:
         """Takes on the state in a checkpoint, or in a run folder's latest, its seed included.
 
+        Settings that the program left unset take the stored values.
         A checkpoint that is damaged or does not fit raises `CheckpointError`, and the agent stays as it was.
 
         Args:
@@ -194,7 +173,7 @@ class Agent(abc.ABC, Generic[ConfigT]):
                 name, or another number of replicas.
         """
         self._require_open()
-        self._checkpointer.restore(*open_checkpoint(path), checked("replay", replay, bool | None))
+        self._checkpointer.restore(open_checkpoint(path), checked("replay", replay, bool | None))
 
     def start_from(self, path: PathLike) -> None:
         """Gives a new agent the weights and normalisers of a run folder, a checkpoint or an export, to fine-tune them.
@@ -205,15 +184,16 @@ class Agent(abc.ABC, Generic[ConfigT]):
             raise ValueError(f"This agent has trained for {self.steps:,} steps. Call start_from on a new one.")
         origin = Origin(Path(path))
         checkpointer = self._checkpointer
-        inherited = checkpointer.inherited_from(origin.manifest)
-        config = dataclasses.replace(self.config, **inherited)
-        origin.require_fit(self._policy, config)
-        with self._adapted(origin.manifest, config):
-            origin.give(self._policy, self._shared_parts, checkpointer.added_later)
-            self.after_start_from()
-        self.task_kind.started_from(origin.manifest.get("deterministic", True))
-        checkpointer.inherited = inherited
-        checkpointer.label_policy()
+        blueprint = checkpointer.given.fine_tuning(origin.manifest)
+        origin.require_fit(self._policy, blueprint.config)
+        build_before = checkpointer.build
+        with checkpointer.built_for(blueprint, origin.manifest):
+            origin.give(self._policy, self._shared_parts, self.migrate)
+        if checkpointer.build is not build_before:
+            self._restored()  # Its memories are new, so any logs that it was given go into them again.
+        self.after_start_from()
+        self.task_kind.started_from(origin.manifest["deterministic"])
+        checkpointer.warn_of_kept_settings(origin.folder)
         checkpointer.started_from = Path(path).resolve()
 
     def close(self) -> None:
@@ -232,7 +212,10 @@ class Agent(abc.ABC, Generic[ConfigT]):
 
     @abc.abstractmethod
     def build(self, spec: TaskSpec) -> Parts:
-        """Makes the networks and trainers that all devices share. The constructor calls it."""
+        """Makes the networks and trainers that all devices share.
+
+        The constructor calls it. A restore calls it again if the stored run has other settings.
+        """
 
     @abc.abstractmethod
     def update(self, data: Distributed[Any], round: Round) -> Metrics:
@@ -246,6 +229,9 @@ class Agent(abc.ABC, Generic[ConfigT]):
 
     def after_restore(self) -> None:
         """Called after every restore, by hand or by `learn`, once the whole state is in place. Call the base's too."""
+
+    def migrate(self, stored: Bundle) -> None:
+        """Fits each bundle of a checkpoint from an earlier version of your agent to this one, before it is restored."""
 
     # What an algorithm may call.
 
@@ -283,64 +269,65 @@ class Agent(abc.ABC, Generic[ConfigT]):
         self.task_kind.restored()
         self.after_restore()
 
-    def _added_later(self) -> tuple[str, ...]:
-        """The full names of the kit's own variables that older checkpoints lack."""
-        return ()
+    def _set_up(self, blueprint: Blueprint) -> Build:
+        """Opens the task and builds everything, in place of all that an earlier call made.
 
-    def _build_shared(self, seed: int) -> Parts:
-        self._task_spec = self.configured_spec(self._task_spec)
-        with self._replicas.scope(), seeded_initializers(seed):
-            earlier = set(vars(self))
-            parts = self.build(self._task_spec)
-            built = {name: each for name, each in vars(self).items() if name not in earlier}
-            self._policy = parts.policy
-            kind_state = self.task_kind.build(self._task_spec, parts.policy)
-            own_way = named_variables({"own_way": kind_state.get("own_way")})
-            added_later = (*parts.added_later, *own_way, *self._added_later())
-            parts = dataclasses.replace(parts, state={**parts.state, **kind_state}, added_later=added_later)
-            if isinstance(self._task_spec.network, NetworkMaker):
-                self._task_spec.network.check_use(parts.policy.model, type(self).__name__)
-        _require_saved(parts, built)
-        self._shared_parts = parts.state
-        return parts
+        An agent meets its run folder only in `learn`, so it is set up again if the run there has another blueprint.
+        """
+        self._resources.close()
+        self._config: Any = blueprint.config
+        for name, size in blueprint.default_sizes.items():
+            setattr(self, name, size)
+        replicas = self._replicas
+        maker = None if self._network is None else NetworkMaker(self._network)
+        kind = self._kind_class(self._task, self, replicas)
+        self.task_kind = kind
 
-    def _build_local(self, sources: Distributed[Any]) -> Distributed[Local]:
-        return self._replicas.each(lambda source: Local(source, self.task_kind.build_local(source)), sources)
+        with contextlib.ExitStack() as resources:
 
-    @contextlib.contextmanager
-    def _adapted(self, manifest: dict[str, Any], config: ConfigT) -> Iterator[None]:
-        """Builds the agent anew if a checkpoint needs another config, or reads images otherwise. An error undoes it."""
-        own = self._task_spec.observations
-        stored = Observations(own.space, manifest.get("image_axes"))
-        if stored.image_axes == own.image_axes and config == self._config:
-            yield
-            return
-        if stored.image_axes != own.image_axes and getattr(config, "image_channels", None):
-            raise CheckpointError(
-                "The checkpoint has the channels of its images elsewhere. Leave image_channels unset."
+            def open_source(replica: int) -> Any:
+                if source := kind.open(first_seed(self._seed, replica)):
+                    resources.callback(source.close)
+                return source
+
+            sources = replicas.each(open_source, replicas.distribute(replicas.ids))
+            source = sources.values[0]
+            spec = dataclasses.replace(kind.describe(source), network=maker)
+            if blueprint.image_axes is not None:
+                observations = Observations(spec.observations.space, blueprint.image_axes)
+                spec = dataclasses.replace(spec, observations=observations)
+            self._task_spec = self.configured_spec(spec)
+            self._shared_parts = self._build_shared()
+            local = replicas.each(lambda source: Local(source, kind.build_local(source)), sources)
+            rounds = kind.rounds_per_iteration(source)
+            self._engine = Engine(
+                replicas, self._seed, self._shared_parts, local, self._collect, self.learn_round, rounds
             )
-        before = dict(vars(self))
-        kind_before = dict(vars(self.task_kind))
-        local = self._engine.local
-        try:
-            self._config = config
-            self._task_spec = dataclasses.replace(self._task_spec, observations=stored)
-            self._engine.share(self._build_shared(0).state)
-            with contextlib.ExitStack() as stack:
-                for each in local.values:
-                    stack.enter_context(each.making_room())
-                self._engine.local = self._build_local(self._replicas.distribute(each.source for each in local.values))
-                yield
-        except BaseException:
-            vars(self).update(before)
-            vars(self.task_kind).update(kind_before)
-            self._engine.share(self._shared_parts)
-            self._engine.local = local
-            raise
-        # The user may hold the policy already.
-        self._policy.writes_exports = before["_policy"].writes_exports
-        vars(before["_policy"]).update(vars(self._policy))
-        self._policy = before["_policy"]
+            self._resources = resources.pop_all()
+
+        # A subclass that only changes methods shares its base's checkpoints.
+        name = next(each.__name__ for each in type(self).__mro__ if "config_class" in vars(each))
+        identity = {"agent": name, **self._policy.interface.to_dict(), "network": maker and maker.description}
+        blueprint = dataclasses.replace(blueprint, image_axes=spec.observations.image_axes)
+        return Build(blueprint, self._engine, self._policy, identity, *kind.identify(source))
+
+    def _build_shared(self) -> dict[str, Any]:
+        """Makes the policy, and returns the state that all replicas share."""
+        spec = self._task_spec
+        with self._replicas.scope(), seeded_initializers(self._seed):
+            earlier = set(vars(self))
+            parts = self.build(spec)
+            built = {name: each for name, each in vars(self).items() if name not in earlier}
+            if "_policy" not in earlier:
+                self._policy = parts.policy
+            else:  # The user may hold it, and it must go on following the training.
+                self._policy.become(parts.policy)
+            self._policy.writes_exports = self._replicas.is_chief
+            state = {**parts.state, **self.task_kind.build(spec, self._policy)}
+            if isinstance(spec.network, NetworkMaker):
+                spec.network.check_use(parts.policy.model, type(self).__name__)
+        _require_saved(Parts(parts.policy, state), built)
+        return state
 
     def _iterate(self) -> dict[str, float]:
         """Runs one iteration, and returns its metrics or raises what went wrong in it."""

@@ -2,21 +2,38 @@
 
 import dataclasses
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from tfrl.core.errors import suggestion
-from tfrl.core.settings import Count, EnvCount, Natural, NonNegative, Positive, Range, Settings
+from tfrl.core.settings import (
+    Count,
+    EnvCount,
+    Natural,
+    NonNegative,
+    Positive,
+    Range,
+    Settings,
+    annotations,
+    as_json,
+    checked,
+)
+from tfrl.extend.runs.migration import ABSENT_SETTINGS
 from tfrl.problems.ode.methods import Interpolating, Method
 
 # The noise of a batch of start states far outweighs the error that these tolerances leave.
 _DEFAULT_METHOD = Interpolating(rtol=1e-4, atol=1e-4)
 _MAX_INFO_KEYS = 64
 
+ConfigT = TypeVar("ConfigT", bound="Config")
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(Settings):
     """An agent's settings. Each field has a default; its annotation gives its check and its command-line flag.
+
+    A config remembers which settings the program chose. The others take a stored run's values when it is restored.
 
     Attributes:
         fixed_settings: Those that shape the stored state, and so cannot change when a checkpoint is restored.
@@ -30,13 +47,55 @@ class Config(Settings):
     presets_path: ClassVar[Path | None] = None
     search_space: ClassVar[dict[str, Any]] = {}
 
+    # The settings that the program left unset, with the values that a default, a preset or a stored run gave them.
+    # It is a field so that `dataclasses.replace` hands it on. Whatever that changes no longer matches, and is chosen.
+    _unset: dict[str, Any] | None = dataclasses.field(default=None, repr=False, compare=False)
+
+    def __new__(cls, *positional: Any, **named: Any) -> Self:
+        # Only here can an argument be told from a default of the same value.
+        config = super().__new__(cls)
+        positional_names = [field.name for field in dataclasses.fields(cls) if not field.kw_only]
+        vars(config)["_given"] = {*positional_names[: len(positional)], *named}
+        return config
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        given = vars(self).pop("_given")
+        if self._unset is None:
+            vars(self)["_unset"] = {name: value for name, value in self.to_dict().items() if name not in given}
+
+    @classmethod
+    def completed(cls, stored: Mapping[str, Any]) -> dict[str, Any]:
+        """A stored run's settings as JSON data, with a value for each that is newer than the run.
+
+        tfrl's own settings get the values that give that run's behaviour, and any others their defaults. Where a new
+        setting of yours needs another, override this: `return super().completed({"depth": 1, **stored})`.
+        """
+        values = cls().to_dict() | _absent_settings(cls) | dict(stored)
+        for name, annotation in annotations(cls).items():
+            if isinstance(nested := values[name], Mapping):
+                nested_class = type(checked(name, nested, annotation))
+                values[name] = {**nested_class().to_dict(), **_absent_settings(nested_class), **nested}
+        return values
+
     @classmethod
     def preset(cls, name: str) -> Self:
         """The settings tuned for the task called `name`."""
         tables = presets(cls)
         if name not in tables:
             raise ValueError(f"{cls.__name__} has no preset {name!r}. {suggestion(str(name), tables)}")
-        return cls.from_dict({key: value for key, value in tables[name].items() if key != "steps"})
+        tuned = {key: value for key, value in tables[name].items() if key != "steps"}
+        return with_unset(cls(), tuned)
+
+    def require_unused(self, names: tuple[str, ...], reason: str) -> None:
+        """Raises if the program moved one of these settings from its default, though it has no effect.
+
+        A value that a stored run gave is let be: it may have been the default then.
+        """
+        chosen = chosen_settings(self)
+        for name in names:
+            if name in chosen and getattr(self, name) != getattr(type(self), name):
+                raise ValueError(f"{name} has no effect {reason}")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -58,7 +117,7 @@ class EnvConfig(Config):
     worker_timeout: Positive = 60.0
     rollout_length: Count | None = None
     image_channels: Literal["first", "last"] | None = None
-    observation_epsilon: NonNegative = dataclasses.field(default=0.0, metadata={"before": 1e-8})
+    observation_epsilon: NonNegative = 0.0
     info_keys: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
@@ -111,9 +170,8 @@ class ProblemConfig(Config):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name, default in [("hold_after", 0), ("hold_weight", 1)]:
-            if (value := getattr(self, name)) != default and not self.hold_time:
-                raise ValueError(f"{name}={value} has no effect without a hold_time. Set both, or neither.")
+        if not self.hold_time:
+            self.require_unused(("hold_after", "hold_weight"), "without a hold_time. Set both, or neither.")
         if bool(self.short_horizon) != bool(self.short_until):
             raise ValueError("short_horizon and short_until have no effect without each other. Set both, or neither.")
         if self.window and (self.short_horizon or self.hold_time):
@@ -124,6 +182,42 @@ class ProblemConfig(Config):
             )
 
 
+def chosen_settings(config: Config) -> set[str]:
+    """The names of the settings that the program gave the constructor, or changed by `dataclasses.replace`."""
+    unset = config._unset or {}  # noqa: SLF001
+    return {name for name, value in config.to_dict().items() if name not in unset or unset[name] != value}
+
+
+def changed_settings(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+    """The entries of `new` that have another value in `old`. Both are settings as JSON data."""
+    return {name: value for name, value in new.items() if old[name] != value}
+
+
+def with_unset(config: ConfigT, values: Mapping[str, Any]) -> ConfigT:
+    """`config` with other values, as JSON data, for settings that the program left unset. They stay unset."""
+    own = config.to_dict()
+    chosen = {name: own[name] for name in chosen_settings(config)}
+    return layered(type(config), own | dict(values), chosen)
+
+
+def layered(config_class: type[ConfigT], unset: Mapping[str, Any], chosen: Mapping[str, Any]) -> ConfigT:
+    """A config of `chosen` values over `unset` ones over the defaults. Only the first count as the program's."""
+    hints = annotations(config_class)
+    values = config_class().to_dict() | dict(unset) | dict(chosen)
+    for name in values.keys() - hints.keys():
+        raise ValueError(f"{config_class.__name__} has no setting {name!r}. {suggestion(name, hints)}")
+    left = {name: as_json(checked(name, values[name], hints[name])) for name in values if name not in chosen}
+    return config_class(**values, _unset=left)
+
+
+def _absent_settings(settings_class: type[Settings]) -> dict[str, Any]:
+    absent: dict[str, Any] = {}
+    for base in reversed(settings_class.__mro__):
+        if base.__module__.startswith("tfrl."):
+            absent |= ABSENT_SETTINGS.get(base.__name__, {})
+    return absent
+
+
 def check_info_keys(keys: tuple[str, ...]) -> None:
     """Raises unless each key can have a metric of its own."""
     if len(set(keys)) < len(keys) or len(keys) > _MAX_INFO_KEYS:
@@ -132,5 +226,11 @@ def check_info_keys(keys: tuple[str, ...]) -> None:
 
 def presets(config: type[Config]) -> dict[str, dict[str, Any]]:
     """The tables in a config's presets file. TOML has no None, so "none" stands for it."""
-    tables = tomllib.loads(config.presets_path.read_text(encoding="utf-8-sig")) if config.presets_path else {}
-    return {name: {key: None if each == "none" else each for key, each in own.items()} for name, own in tables.items()}
+    if config.presets_path is None:
+        return {}
+    tables = tomllib.loads(config.presets_path.read_text(encoding="utf-8-sig"))
+    for table in tables.values():
+        for name, value in table.items():
+            if value == "none":
+                table[name] = None
+    return tables

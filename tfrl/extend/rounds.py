@@ -169,10 +169,6 @@ class Engine:
         self._outcomes = _Outcomes()
         self._sources = [own.source for own in local.values if own.source]
         self.task_compiles = all(source.compiled for source in self._sources)
-        self.share(state)
-
-    def share(self, state: Mapping[str, Any]) -> None:
-        """Makes `state` the agent's shared state."""
         counters = {"seed": self._seed, "steps": self.steps, "rounds": self._rounds_done}
         if taken := counters.keys() & state.keys():
             raise ValueError(f"Checkpoints use the name {taken.pop()!r} for a counter. Give that state another name.")

@@ -44,6 +44,10 @@ class Policy:
         self.trained_by: dict[str, Any] = {}  # The agent, its network and its config, as JSON data.
         self.own_way: Callable[[], bool] = lambda: not interface.players  # Whether it is best played without draws.
 
+    def become(self, successor: "Policy") -> None:
+        """Takes the place of the policy that its agent has just built anew, for whoever holds this one."""
+        self.__dict__ = successor.__dict__
+
     @property
     def deterministic(self) -> bool:
         """Whether `act`, `step`, `evaluate` and exports take the most likely action, unless they are told otherwise."""

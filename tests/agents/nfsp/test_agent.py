@@ -199,7 +199,6 @@ def test_settings_that_cannot_work_are_refused(task, changes, message):
 
 def test_the_presets_are_valid():
     assert {name for name in presets(NFSPConfig) if NFSPConfig.preset(name) != NFSPConfig()} == {
-        "leduc_poker_fast",
         "phantom_ttt",
         "kuhn_poker",
         "leduc_poker",

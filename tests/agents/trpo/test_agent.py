@@ -1,4 +1,3 @@
-import dataclasses
 import gc
 import random
 import tracemalloc
@@ -183,7 +182,7 @@ def test_each_setting_changes_the_training():
     usual = outcome()
     assert [name for name, value in CHANGES.items() if outcome(**{name: value}) == usual] == []
     tested_elsewhere = {"num_workers", "worker_timeout", "adaptive_kl", "image_channels", "recurrent_size", "info_keys"}
-    assert {field.name for field in dataclasses.fields(tfrl.TRPOConfig)} == CHANGES.keys() | tested_elsewhere
+    assert tfrl.TRPOConfig().to_dict().keys() == CHANGES.keys() | tested_elsewhere
 
 
 def test_the_adaptive_bound_follows_the_returns_within_its_limits():

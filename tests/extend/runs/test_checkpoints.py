@@ -128,9 +128,9 @@ def test_resuming_falls_back_to_the_previous_checkpoint(tmp_path):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    with FolderFormat("checkpoint", 2).writing(tmp_path, {}):
+    with FolderFormat("checkpoint", 99).writing(tmp_path, {}):
         pass
-    with pytest.raises(tfrl.CheckpointError, match=r"version 2.*Upgrade"):
+    with pytest.raises(tfrl.CheckpointError, match=r"version 99.*Upgrade"):
         tiny_trpo(Counter).restore(tmp_path)
 
 

@@ -1,7 +1,6 @@
 """Only what the same run wrote, and has since superseded, is deleted or replaced."""
 
 import functools
-import json
 import shutil
 import warnings
 
@@ -17,6 +16,7 @@ from test_compatibility import stored_agent
 import tfrl
 from tfrl.cli.stored import open_policy
 from tfrl.core.storage.lineage import Lineage, exported_by
+from tfrl.extend.runs.checkpoints import read_manifest
 
 pytestmark = pytest.mark.usefixtures("eager")
 small_bdq = functools.partial(tiny_bdq, num_envs=64, rollout_length=2, updates_per_step=1 / 128)
@@ -195,7 +195,7 @@ def test_a_finished_run_keeps_the_settings_that_trained_it(tmp_path):
 
 def test_a_released_run_owns_its_checkpoints_and_its_best(tmp_path):
     run_dir = shutil.copytree(TESTS / "fixtures/run_v1/trpo", tmp_path / "run")
-    manifest = json.loads(max(run_dir.glob("checkpoints/*/tfrl.json")).read_text())
+    manifest = read_manifest(max(run_dir.glob("checkpoints/*")))
     agent = stored_agent("trpo")
     agent.restore(run_dir)
     with warnings.catch_warnings():

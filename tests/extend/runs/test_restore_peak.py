@@ -31,20 +31,20 @@ def test_a_memory_of_one_large_column(tmp_path):
     rows = tf.Variable(tf.zeros([BYTES // 4]))
     local = Local(None, {"rows": rows})
     rows.scatter_nd_update([[7]], [1.0])
-    assert growth(lambda: write_bundle(tmp_path / "replica-0", local.variables)) < 0.5
+    assert growth(lambda: write_bundle(tmp_path, "replica-0", local.variables)) < 0.5
     assert growth(local.clear) < 0.5
     rows.scatter_nd_update([[8]], [2.0])
-    assert growth(Bundle(tmp_path / "replica-0", tmp_path, local.variables, ()).assign) < 0.5
+    assert growth(lambda: Bundle.open(tmp_path, "replica-0").assign(local.variables)) < 0.5
     np.testing.assert_array_equal(rows[6:9], [0, 1, 0])
 
 
-def test_making_room_frees_only_empty_memories_and_gives_them_back_after_an_error():
+def test_releasing_frees_only_empty_memories():
     local = Local(None, {"empty": tf.Variable(tf.zeros([BYTES // 4])), "filled": tf.Variable([1.0, 2.0])})
+    kept = {}
 
-    def rebuild():
-        with pytest.raises(KeyError), local.making_room():
-            Local(None, tf.Variable(tf.zeros([BYTES // 4])))
-            raise KeyError
+    def set_up_again():
+        kept.update(local.release())
+        Local(None, tf.Variable(tf.zeros([BYTES // 4])))
 
-    assert growth(rebuild) < 0.5
-    assert local.own["empty"].numpy().shape == (BYTES // 4,) and local.own["filled"].numpy().tolist() == [1, 2]
+    assert growth(set_up_again) < 0.5
+    assert {name: variable.numpy().tolist() for name, variable in kept.items()} == {"filled": [1, 2]}

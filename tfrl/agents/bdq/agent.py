@@ -35,13 +35,6 @@ from tfrl.math.q_learning import greedy_value, td_target
 from tfrl.math.tensors import entries
 
 _IMITATION_RATE = 2e-3
-_ADDED_LATER = (
-    "experience/rows/extra_return_steps",
-    "experience/rows/demonstrated",
-    "experience/rows/action_mask",
-    "logged_steps",
-    "imitated_steps",
-)
 
 
 @dataclasses.dataclass
@@ -128,7 +121,7 @@ class BDQ(ReplayAgent[BDQConfig]):
         ranking = self._reward_normalizer(self._q.output) if self._reward_normalizer else self._q.output
         policy = spec.policy(keras.Model(self._q.input, ranking, name="q"), self._encoder, stochastic=False)
         policy.shown_model = with_values_mapped(policy.acting_model, self._ranking_in_task_units)
-        return Parts(policy, state, added_later=_ADDED_LATER)
+        return Parts(policy, state)
 
     def build_local(self, num_envs: int, rollout_length: int) -> _Local:
         config = self.config

@@ -130,7 +130,7 @@ class BDQConfig(EnvConfig):
     burn_in: Annotated[int, Range(0, 4_096)] = 8
 
     normalize_observations: bool = True
-    standardize_rewards: bool = dataclasses.field(default=True, metadata={"before": False})
+    standardize_rewards: bool = True
     normalize_rewards: bool = False
     reward_clip: Positive | None = None
 
@@ -162,12 +162,12 @@ class BDQConfig(EnvConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("priority_exponent", "importance_exponent", "importance_updates"):
-            if not self.prioritized and getattr(self, name) != getattr(BDQConfig, name):
-                raise ValueError(f"{name} has no effect on uniform replay. Set prioritized=True, or leave it out.")
-        for name in ("sequence_length", "burn_in"):
-            if not self.recurrent_size and getattr(self, name) != getattr(BDQConfig, name):
-                raise ValueError(f"{name} has no effect without recurrence. Set recurrent_size, or leave it out.")
+        if not self.prioritized:
+            of_priorities = ("priority_exponent", "importance_exponent", "importance_updates")
+            self.require_unused(of_priorities, "on uniform replay. Set prioritized=True, or leave it out.")
+        if not self.recurrent_size:
+            of_sequences = ("sequence_length", "burn_in")
+            self.require_unused(of_sequences, "without recurrence. Set recurrent_size, or leave it out.")
         if self.recurrent_size and self.return_steps > self.sequence_length:
             raise ValueError(f"return_steps={self.return_steps} does not fit in a sequence. Raise sequence_length.")
         if self.residual_trunk and not self.trunk_sizes:

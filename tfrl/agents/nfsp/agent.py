@@ -80,7 +80,7 @@ class NFSP(GameAgent[NFSPConfig]):
         policy = spec.policy(joint_network([each.network for each in self._averages]), stochastic=True)
         self._inherits = tf.Variable(0, dtype=tf.int64, trainable=False)  # 1 after start_from
         state = {"best_response": self._best_responses, "average_policy": self._averages, "inherits": self._inherits}
-        return Parts(policy, state, added_later=("inherits",))
+        return Parts(policy, state)
 
     def build_local(self, games: GameBatch) -> _Local:
         return _Local(games, [Memories(games.record_specs(), self.config) for _ in self._averages])

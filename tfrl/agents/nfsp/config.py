@@ -55,7 +55,7 @@ class NFSPConfig(GameConfig):
     target_period: Count = 8
     double_q: bool = False
     memory_capacity: Capacity | None = None
-    replay_growth: Positive | None = dataclasses.field(default=2.0, metadata={"before": None})
+    replay_growth: Positive | None = 2.0
 
     average_learning_rate: Positive = 5e-3
     average_learning_rate_decay_steps: Count | None = 1_000_000

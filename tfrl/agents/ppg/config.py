@@ -38,8 +38,8 @@ class PPGConfig(ProblemConfig):
     max_gradient_norm: Positive | None = 10.0
     hidden_sizes: Sizes = (64, 64)
     activation: Activation = "tanh"
-    optimizer: Literal["soap", "adam"] = dataclasses.field(default="soap", metadata={"before": "adam"})
-    normalize: bool = dataclasses.field(default=True, metadata={"before": False})
+    optimizer: Literal["soap", "adam"] = "soap"
+    normalize: bool = True
 
     fixed_settings = ("hidden_sizes", "activation", "optimizer", "observe_time", "normalize", "window")
     search_space: ClassVar = {

@@ -99,7 +99,7 @@ class ModelBasedPPG(ReplayAgent[ModelBasedPPGConfig]):
             "ensemble": self._ensemble,
             "ensemble_optimizer": self._model_trainer,
         }
-        return Parts(policy, state, added_later=self._price_names())
+        return Parts(policy, state)
 
     def build_local(self, num_envs: int, rollout_length: int) -> _Local:
         # With this sigma, the noise settles at a deviation of 1.
@@ -134,13 +134,6 @@ class ModelBasedPPG(ReplayAgent[ModelBasedPPGConfig]):
 
     def stored_observations(self, local: _Local) -> list[np.ndarray]:
         return [local.memory["state"]]
-
-    def _price_names(self) -> tuple[str, ...]:
-        """Those of the variables of the model's price of an ending, and of their two moments in Adam. All come last."""
-        price = self._ensemble.price
-        weights = range(len(self._ensemble.variables))[-len(price.variables) :]
-        moments = range(len(self._model_trainer.variables))[-2 * len(price.trainable_variables) :]
-        return (*(f"ensemble/{each}" for each in weights), *(f"ensemble_optimizer/{each}" for each in moments))
 
     def _remember(self, data: Distributed[Transition], round: Round) -> Metrics:
         """Adds real steps to the memory, and to all statistics."""

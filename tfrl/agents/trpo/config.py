@@ -63,9 +63,9 @@ class TRPOConfig(EnvConfig):
     normalize_observations: bool = True
     center_observations: bool = True
     observation_clip: Positive | None = 10.0
-    normalize_actions: bool = dataclasses.field(default=True, metadata={"before": False})
+    normalize_actions: bool = True
     scale_returns: bool = True
-    standardize_rewards: bool = dataclasses.field(default=True, metadata={"before": False})
+    standardize_rewards: bool = True
 
     fixed_settings = (
         "hidden_sizes",

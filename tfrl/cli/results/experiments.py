@@ -9,9 +9,8 @@ from typing import Any, TypeVar
 
 from tfrl.cli.catalog import AGENTS, find_agent
 from tfrl.core.errors import CheckpointError
-from tfrl.core.settings import completed
 from tfrl.envs.task_record import differences
-from tfrl.extend.runs.checkpoints import CHECKPOINT
+from tfrl.extend.runs.checkpoints import read_manifest
 from tfrl.extend.runs.run_folder import SETTINGS, checkpoints_in, read_settings
 
 T = TypeVar("T")
@@ -34,9 +33,9 @@ def described(run: Path) -> dict[str, Any]:
     settings = read_settings(run) or {}
     for latest in checkpoints_in(run)[:1]:
         with contextlib.suppress(CheckpointError):
-            settings = CHECKPOINT.manifest(latest) | settings
+            settings = read_manifest(latest) | settings
     if settings["agent"] in AGENTS:
-        settings["config"] = completed(find_agent(settings["agent"].lower()).config, settings["config"])
+        settings["config"] = find_agent(settings["agent"].lower()).config.completed(settings["config"])
     return settings
 
 

@@ -24,9 +24,8 @@ from optuna.trial import FrozenTrial, TrialState
 
 from tfrl.cli.overrides import Plan
 from tfrl.cli.studies.study_folder import DEFINITION, LOCKS, bind, find_study, storage_url
-from tfrl.core.settings import completed
 from tfrl.core.storage.files import atomic_file
-from tfrl.extend.config import Config
+from tfrl.extend.config import Config, layered
 
 _VERSION = 1
 _BEAT_SECONDS = 5
@@ -181,14 +180,14 @@ class Study:
             if name != "config" and stored.get(name) != value:
                 raise ValueError(f"The study in {self._folder} has another {name}. Give a new one its own --run-dir.")
         # As a run does, a study keeps its own settings, whatever the defaults and the presets have become.
-        own = completed(type(plan.config), stored["config"])
+        own = plan.config.completed(stored["config"])
         for name, asked in definition["config"].items():
             if name in plan.chosen and own[name] != asked:
                 raise ValueError(
                     f"The study in {self._folder} has another config: its {name} is {own[name]}, not {asked}. "
                     "Give a new one its own --run-dir."
                 )
-        return plan.config.from_dict(own)
+        return layered(type(plan.config), unset=own, chosen={})
 
     def _start_heartbeat(self, trial: optuna.Trial | FrozenTrial) -> None:
         self._storage.record_heartbeat(_id_of(trial))

@@ -41,11 +41,8 @@ class Lineage:
 
     @classmethod
     def of(cls, manifest: Mapping[str, Any]) -> Self:
-        """That of a checkpoint. Those that were written without one are told apart by what else they say."""
-        if "lineage" in manifest:
-            return cls(manifest["run_id"], **manifest["lineage"])
-        branch = _digest(manifest, ("agent", "task", "seed", "replicas", "task_parameters"))
-        return cls(_derived_id(manifest), branch, {branch: manifest["steps"]})
+        """That of a checkpoint."""
+        return cls(manifest["run_id"], **manifest["lineage"])
 
     @classmethod
     def restored_from(cls, manifest: Mapping[str, Any], *, with_memories: bool) -> Self:
@@ -82,7 +79,8 @@ class Lineage:
 def checkpoint_supersedes(new: Mapping[str, Any], old: Mapping[str, Any]) -> bool:
     """Whether the checkpoint with one manifest may take the place of that with another."""
     lineage = Lineage.of(new)
-    return _state_digest(old) in [_state_digest(new), *lineage.restored_states] or lineage.supersedes(Lineage.of(old))
+    known_states = [_state_digest(new), *lineage.restored_states]
+    return _state_digest(old) in known_states or lineage.supersedes(Lineage.of(old))
 
 
 def export_supersedes(new: Mapping[str, Any], old: Mapping[str, Any]) -> bool:
@@ -100,20 +98,22 @@ def exported_by(trained_by: Mapping[str, Any], notes: Mapping[str, Any]) -> bool
     if "run_id" in stored:
         return stored["run_id"] == run_id
     if "run" in notes:
-        return _derived_id(notes["run"]) == run_id
+        return derived_run_id(notes["run"]) == run_id
     # Neither it nor the run had an id, so their settings are all that there is to go by.
     return run_id.startswith(_DERIVED) and bool(stored) and stored["config"].items() <= trained_by["config"].items()
 
 
 def _state_digest(manifest: Mapping[str, Any]) -> str:
     """Of a checkpoint's bundles. The export in a folder beside them differs each time that it is written."""
-    return _digest(manifest["files"], sorted(name for name in manifest["files"] if "/" not in name))
+    return digest_of(manifest["files"], sorted(name for name in manifest["files"] if "/" not in name))
 
 
-def _derived_id(record: Mapping[str, Any]) -> str:
-    return _DERIVED + _digest(record, ("agent", "network", "task", "seed"))
+def derived_run_id(record: Mapping[str, Any]) -> str:
+    """The id of a run that was stored without one, from what else its checkpoint or its export says."""
+    return _DERIVED + digest_of(record, ("agent", "network", "task", "seed"))
 
 
-def _digest(record: Mapping[str, Any], names: Sequence[str]) -> str:
+def digest_of(record: Mapping[str, Any], names: Sequence[str]) -> str:
+    """A short hash of some entries of JSON data."""
     text = json.dumps([record.get(name) for name in names], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:32]

@@ -72,9 +72,6 @@ class ReplayAgent(EnvAgent[ConfigT]):
         offered = sum(map(_rows_offered, self.local_states)) // len(self.local_states)
         return max(offered - self.steps // self._replicas.count, 0)
 
-    def _added_later(self) -> tuple[str, ...]:
-        return (*super()._added_later(), "preloaded_rows")
-
     def after_restore(self) -> None:
         super().after_restore()
         self._unrecorded = None

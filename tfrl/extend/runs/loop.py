@@ -11,7 +11,7 @@ import numpy as np
 
 from tfrl.core.errors import CheckpointError
 from tfrl.core.storage.files import PathLike
-from tfrl.extend.runs.checkpoints import Checkpointer
+from tfrl.extend.runs.checkpointer import Checkpointer
 from tfrl.extend.runs.interruptions import deferred_signals, interruptible
 from tfrl.extend.runs.progress import Progress
 from tfrl.extend.runs.run_folder import RunFolder, open_run

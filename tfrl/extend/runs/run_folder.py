@@ -17,7 +17,8 @@ from tfrl.core.errors import CheckpointError
 from tfrl.core.storage.files import PathLike, atomic_file, unused_path
 from tfrl.core.storage.folders import DamagedFolder
 from tfrl.core.storage.lineage import Lineage
-from tfrl.extend.runs.checkpoints import CHECKPOINT, Checkpointer, task_differs
+from tfrl.extend.runs.checkpointer import Checkpointer
+from tfrl.extend.runs.checkpoints import CHECKPOINT, Checkpoint, read_checkpoint, read_manifest
 from tfrl.extend.runs.events import EventLog, event_files, read_curves
 
 SETTINGS = "settings.json"
@@ -49,7 +50,9 @@ class RunFolder:
             _set_aside(self._path)
         _tidy(self._path, self.saved_steps)
         run = self._checkpointer.describe()
-        run["first_step"] = _first_step(self._path) if self.saved_steps else run["steps"]
+        run["first_step"] = run["steps"]
+        if self.saved_steps:
+            run["first_step"] = _first_step(self._path)
         _write_settings(self._path, run, self._checkpointer.command)
         hparams = {name: run[name] for name in ("agent", "task", "seed")} | run["config"]
         self._events = EventLog(self._path, run["steps"], hparams)
@@ -65,13 +68,14 @@ class RunFolder:
 
     def save(self, steps: int) -> None:
         """Writes a checkpoint if there has been progress, and then removes the older ones that it supersedes."""
-        if steps > self.saved_steps:
-            self._checkpointer.save(self._path / "checkpoints" / f"step-{steps:012d}")
-            self.saved_steps = steps
-            self.saved_at = time.monotonic()
-            if self._checkpointer.replicas.is_chief:
-                for old in checkpoints_in(self._path)[_KEPT_CHECKPOINTS:]:
-                    _remove_if_superseded(old, self._checkpointer.lineage)
+        if steps <= self.saved_steps:
+            return
+        self._checkpointer.save(self._path / "checkpoints" / f"step-{steps:012d}")
+        self.saved_steps = steps
+        self.saved_at = time.monotonic()
+        if self._checkpointer.replicas.is_chief:
+            for old in checkpoints_in(self._path)[_KEPT_CHECKPOINTS:]:
+                _remove_if_superseded(old, self._checkpointer.lineage)
 
 
 @contextlib.contextmanager
@@ -79,12 +83,13 @@ def open_run(path: PathLike, checkpointer: Checkpointer) -> Iterator[RunFolder]:
     """Takes hold of a run folder. If its latest checkpoint is ahead of the agent, the agent is restored from it."""
     path = Path(path)
     replicas = checkpointer.replicas
-    if (origin := checkpointer.started_from) and origin.is_relative_to(path.resolve()):
+    origin = checkpointer.started_from
+    if origin and origin.is_relative_to(path.resolve()):
         raise CheckpointError(f"The weights came from {origin}, which must stay as it is. Choose another run folder.")
     with contextlib.ExitStack() as stack:
         if replicas.is_chief:
             stack.enter_context(_locked(path))
-        replicas.any(False)
+        replicas.any(False)  # The other workers wait until the chief holds the lock.
         settings = read_settings(path)
         if checkpoints_in(path):
             saved_steps = _catch_up(path, checkpointer)
@@ -92,17 +97,17 @@ def open_run(path: PathLike, checkpointer: Checkpointer) -> Iterator[RunFolder]:
         else:
             saved_steps = None
             holds_other = _has_curves_of_another(path, settings, checkpointer)
-        replicas.any(False)
+        replicas.any(False)  # The chief changes nothing until all have read the folder.
         run = RunFolder(path, checkpointer, saved_steps or 0, holds_other=holds_other)
         yield stack.enter_context(contextlib.closing(run))
 
 
-def open_checkpoint(path: PathLike) -> tuple[Path, dict[str, Any]]:
-    """A checkpoint and its manifest; for a run folder, the latest one that is whole."""
+def open_checkpoint(path: PathLike) -> Checkpoint:
+    """A checkpoint, or a run folder's latest one that is whole."""
     damage: list[DamagedFolder] = []
     for candidate in checkpoints_in(Path(path)) or [Path(path)]:
         try:
-            opened = CHECKPOINT.open(candidate)
+            opened = read_checkpoint(candidate)
         except DamagedFolder as error:
             damage.append(error)
             continue
@@ -135,8 +140,9 @@ def read_settings(path: Path) -> dict[str, Any] | None:
 
 def _catch_up(path: Path, checkpointer: Checkpointer) -> int | None:
     """The steps of the folder's latest checkpoint, or None if the agent has neither grown from it nor is behind it."""
-    folder, manifest = open_checkpoint(path)
-    checkpointer.require_fit(folder, manifest)
+    checkpoint = open_checkpoint(path)
+    manifest = checkpoint.manifest
+    checkpointer.require_fit(checkpoint)
     own = checkpointer.describe()
     for name in ("task", "seed"):
         if manifest[name] != own[name]:
@@ -158,14 +164,13 @@ def _catch_up(path: Path, checkpointer: Checkpointer) -> int | None:
             "Give each run a folder of its own. To go on with the one in that folder, use a new agent."
         )
     if manifest["steps"] > own["steps"]:
-        checkpointer.restore(folder, manifest)
+        checkpointer.restore(checkpoint)
         return manifest["steps"]
     if unrelated:
         return None
-    sure, possible = checkpointer.task_changes(manifest)
-    if changed := sure + possible:
-        warnings.warn(f"{path} holds an earlier run. {task_differs(changed)}.", stacklevel=2)
-    if checkpointer.replicas.is_chief and manifest.get("task_parameters") != own["task_parameters"]:
+    if difference := checkpointer.task_changes(manifest).sentence:
+        warnings.warn(f"{path} holds an earlier run. {difference}", stacklevel=2)
+    if chief and manifest["task_parameters"] != own["task_parameters"]:
         checkpointer.stop_metrics = None
     return manifest["steps"]
 
@@ -201,12 +206,14 @@ def _set_aside(path: Path) -> None:
 
 def _remove_if_superseded(checkpoint: Path, lineage: Lineage) -> None:
     try:
-        stored = Lineage.of(CHECKPOINT.manifest(checkpoint))
+        stored = Lineage.of(read_manifest(checkpoint))
     except (DamagedFolder, KeyError, TypeError):  # There is no telling whose it is.
         return
     if lineage.supersedes(stored) and CHECKPOINT.holds_only_own_files(checkpoint):
         # Renamed first, so that a kill cannot leave half of it under a checkpoint's name.
-        shutil.rmtree(checkpoint.rename(checkpoint.with_name(f".{checkpoint.name}.tfrl-old")))
+        hidden = checkpoint.with_name(f".{checkpoint.name}.tfrl-old")
+        checkpoint.rename(hidden)
+        shutil.rmtree(hidden)
 
 
 def _tidy(path: Path, saved_steps: int) -> None:

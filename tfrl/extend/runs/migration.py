@@ -1,0 +1,119 @@
+"""All that tfrl knows of how earlier releases stored their runs. docs/runs.md says how to add to it.
+
+- **A new setting** gets a line in `ABSENT_SETTINGS`.
+- **A new, renamed or reshaped variable**, or a new entry of the manifest, gets a new `VERSION` and a step in `_STEPS`.
+- **A changed default or preset** needs nothing: a checkpoint holds every setting.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from tfrl.core.storage.lineage import Lineage, derived_run_id, digest_of
+
+if TYPE_CHECKING:  # Configs import this module, and need no TensorFlow.
+    from tfrl.extend.runs.bundles import Bundle
+
+Manifest = dict[str, Any]
+
+#: That of the checkpoints which are written.
+VERSION = 2
+
+#: For each class of settings, the values which give the behaviour of a run that was stored before they existed.
+#: They are facts about the past, so they never change, whatever becomes of the defaults.
+ABSENT_SETTINGS: dict[str, dict[str, Any]] = {
+    "EnvConfig": {"image_channels": None, "observation_epsilon": 1e-8, "info_keys": []},
+    "ProblemConfig": {
+        "hold_weight": 1.0,
+        "short_horizon": None,
+        "short_until": 0,
+        "observe_time": False,
+        "window": None,
+    },
+    "TRPOConfig": {
+        "max_kl_half_life": None,
+        "recurrent_size": None,
+        "normalize_actions": False,
+        "standardize_rewards": False,
+    },
+    "BDQConfig": {
+        "bin_smoothing": None,
+        "return_steps": 1,
+        "learning_rate_half_life": None,
+        "shared_error": False,
+        "clipped_q": False,
+        "residual_trunk": False,
+        "recurrent_size": None,
+        "sequence_length": 24,
+        "burn_in": 8,
+        "standardize_rewards": False,
+        "reward_clip": None,
+    },
+    "NFSPConfig": {"replay_growth": None},
+    "PPGConfig": {"optimizer": "adam", "normalize": False},
+    "Adaptive": {"max_step": None},
+}
+
+
+def migrate(manifest: Manifest, bundles: Mapping[str, "Bundle"]) -> Manifest:
+    """A checkpoint's manifest as the current version has it. Its bundles, if any are given, are changed to match."""
+    while step := _STEPS.get(manifest["version"]):
+        manifest = step(manifest, bundles) | {"version": manifest["version"] + 1}
+    return manifest
+
+
+def _from_version_1(manifest: Manifest, bundles: Mapping[str, "Bundle"]) -> Manifest:
+    """Version 1 gained entries and variables over time, so a checkpoint may lack any of these."""
+    for bundle in bundles.values():
+        _complete_version_1_arrays(manifest, bundle)
+
+    # A checkpoint without a lineage is told from others by what else it says.
+    branch = digest_of(manifest, ("agent", "task", "seed", "replicas", "task_parameters"))
+    lineage = Lineage(derived_run_id(manifest), branch, saves={branch: manifest["steps"]})
+    absent = {
+        **lineage.to_dict(),
+        "default_sizes": _version_1_default_sizes(manifest["config"]),
+        "task_parameters": None,
+        "image_axes": {},  # Each image is read as its shape alone suggests.
+        "stop_metrics": None,
+        "trained_with": None,
+        "deterministic": not manifest["players"],
+    }
+    kept = {name: value for name, value in manifest.items() if name != "inherited"}
+    return absent | kept
+
+
+def _complete_version_1_arrays(manifest: Manifest, bundle: "Bundle") -> None:
+    patterns = [
+        "own_way/*",
+        "preloaded_rows",
+        # BDQ
+        "logged_steps",
+        "imitated_steps",
+        "experience/rows/extra_return_steps",
+        "experience/rows/demonstrated",
+        "experience/rows/action_mask",
+        # NFSP
+        "inherits",
+    ]
+    if "model_sizes" in manifest["config"]:
+        # ModelBasedPPG's price of an ending, and its moments in Adam. They are numbered after all the others.
+        patterns += ["ensemble/*", "ensemble_optimizer/*"]
+    for pattern in patterns:
+        bundle.zero_if_absent(pattern)
+
+
+def _version_1_default_sizes(config: Mapping[str, Any]) -> dict[str, int]:
+    """The agent is told by its settings, since a user's subclass of it has a name of its own."""
+    if "trunk_sizes" in config and "bins" in config:  # BDQ
+        return {"default_num_envs": 8, "default_rollout_steps": 128}
+    if "model_updates_per_step" in config:  # ModelBasedPPG
+        return {"default_num_envs": 1, "default_rollout_steps": 100}
+    if "rollout_length" in config:  # Any other EnvAgent
+        return {"default_num_envs": 16, "default_rollout_steps": 2048}
+    if "exploitability_period" in config:  # Any GameAgent
+        return {"default_num_envs": 256}
+    return {}
+
+
+#: For each version, the step to the next.
+_STEPS: dict[int, Callable[[Manifest, Mapping[str, "Bundle"]], Manifest]] = {1: _from_version_1}
