@@ -19,16 +19,26 @@ def _probe(problem: ControlProblem) -> dict[str, list[float]]:
     """A control problem's functions at a few fixed points."""
     count = 3
     starts = draw_states(problem, count, make_seed(0))
-    x = starts * (1 + 0.1 * tf.cast(normal(starts.shape, make_seed(1)), problem.dtype)) + 0.01
+    # Moved off the start states, where entries are often zero and would hide a parameter.
+    jitter = tf.cast(normal(starts.shape, make_seed(1)), problem.dtype)
+    x = starts * (1 + 0.1 * jitter) + 0.01
     u = tf.cast(normal([count, problem.action_size], make_seed(2)), problem.dtype)
     t = tf.constant([0.1, 0.5, 0.9], problem.dtype) * problem.horizon
     system = closed_system(problem, lambda t, x: u)
     t = system.jumps().beside(t, t, after=True)
     dynamics, cost = rates(problem, t, x, u)
     values = {"initial_states": starts, "dynamics": dynamics, "cost": cost, "terminal_cost": final_cost(problem, x)}
-    values |= {f"events[{index}].condition": each.condition(t, x) for index, each in enumerate(system.events)}
-    values |= {f"events[{index}].reset": each.reset(t, x) for index, each in enumerate(system.events) if each.reset}
-    values |= {"constraints": constraint_values(problem, t, x, u)} if problem.constraints else {}
-    # Sums over the states, with unequal weights, keep the record small.
-    weighted = {name: np.reshape(each, [count, -1]) for name, each in values.items()}
-    return {name: np.nan_to_num(each @ np.linspace(1, 2, each.shape[1])).tolist() for name, each in weighted.items()}
+    for index, event in enumerate(system.events):
+        values[f"events[{index}].condition"] = event.condition(t, x)
+        if event.reset is not None:
+            values[f"events[{index}].reset"] = event.reset(t, x)
+    if problem.constraints is not None:
+        values["constraints"] = constraint_values(problem, t, x, u)
+    return {name: _summary(value) for name, value in values.items()}
+
+
+def _summary(values: tf.Tensor) -> list[float]:
+    """One number for each point, to keep the record small: a sum with unequal weights, so that a swap shows."""
+    rows = np.reshape(values, [len(values), -1])
+    weights = np.linspace(1, 2, rows.shape[1])
+    return np.nan_to_num(rows @ weights).tolist()

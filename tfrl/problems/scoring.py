@@ -25,7 +25,7 @@ from tfrl.problems.ode.precision import full_precision
 from tfrl.problems.ode.solution import Status, epsilon
 from tfrl.problems.ode.steppers import MAX_BDF_STATES
 from tfrl.problems.problem import ControlProblem
-from tfrl.problems.system import closed_system
+from tfrl.problems.system import Feedback, closed_system
 
 _EXPLICIT = Quadrature(rtol=1e-6, atol=1e-6, max_steps=5_000)
 _STIFF = Quadrature(solver="bdf")
@@ -46,10 +46,14 @@ def problem_returns(
     if episodes > MAX_EPISODES:
         raise ValueError(f"episodes must be at most {MAX_EPISODES:,} on a problem, not {episodes:,}.")
     is_plain = not isinstance(policy, Policy)
-    act = _feedback_of_policy(policy, problem) if isinstance(policy, Policy) else _feedback_of_function(policy, problem)
+    if isinstance(policy, Policy):
+        act = _feedback_of_policy(policy, problem)
+    else:
+        act = _feedback_of_function(policy, problem)
     system = closed_system(problem, act)
 
     def play(x0: Tensor, method: Quadrature, capacity: int) -> tuple[_Episodes, Diagnostics]:
+        # A policy sees the state as float32, whatever the problem's dtype.
         path = solve(system, x0, method, capacity, input_epsilon=epsilon(tf.float32))
         state = path.solution.state
         cost = state[:, -1] + final_cost(problem, state[:, :-1])
@@ -60,8 +64,10 @@ def problem_returns(
         return _Episodes(cost, path.solution.steps, violation), path.diagnostics
 
     @functools.cache
-    def graph(spec: tf.TensorSpec, method: Quadrature, capacity: int) -> Any:
-        """XLA would take longer to compile Dormand-Prince than a plain graph takes to run it."""
+    def graph(
+        spec: tf.TensorSpec, method: Quadrature, capacity: int
+    ) -> Callable[[Tensor], tuple[_Episodes, Diagnostics]]:
+        # XLA would take longer to compile Dormand-Prince than a plain graph takes to run it.
         xla = method is _STIFF and compiles(system, problem.state_size, method)
         traced = tf.function(lambda x0: play(x0, method, capacity), autograph=False, jit_compile=xla)
         return traced.get_concrete_function(spec)
@@ -72,10 +78,13 @@ def problem_returns(
     method = _EXPLICIT
     needed = 0
     batches: list[_Episodes] = []
-    while (done := len(batches) * _LARGEST_BATCH) < episodes:
+    done = 0
+    while done < episodes:
         starts = x0[done : done + _LARGEST_BATCH]
         spec = tf.TensorSpec.from_tensor(starts)
-        capacity = 0 if problem.constraints is None else max(needed, first_capacity(spec, method, problem.horizon))
+        capacity = 0
+        if problem.constraints is not None:  # Only they are read from the dense output.
+            capacity = max(needed, first_capacity(spec, method, problem.horizon))
         with full_precision():
             played, diagnostics = graph(spec, method, capacity)(starts)
         if diagnostics.status == Status.FULL:
@@ -91,23 +100,27 @@ def problem_returns(
             raise SolverError(f"The terminal cost at t = {problem.horizon:g} is NaN or infinite. Check terminal_cost.")
         else:
             batches.append(played)
+            done += _LARGEST_BATCH
+
     cost, steps, violation = map(np.concatenate, zip(*batches, strict=True))
-    return -cost.astype(float), steps.astype(int), None if problem.constraints is None else violation.astype(float)
+    violations = None if problem.constraints is None else violation.astype(float)
+    return -cost.astype(float), steps.astype(int), violations
 
 
-def _feedback_of_policy(policy: Policy, problem: ControlProblem) -> Callable[[Tensor, Tensor], Tensor]:
+def _feedback_of_policy(policy: Policy, problem: ControlProblem) -> Feedback:
     _require_fit(policy, problem)
     decide = decision_graph(policy, "action", ["observation"])
     timed = policy.observation_space.shape != (problem.state_size,)
 
     def act(t: Tensor, x: Tensor) -> Tensor:
         observation = with_time(t, x) if timed else x
-        return tf.cast(decide(tf.cast(observation, tf.float32))[0], x.dtype)
+        action = decide(tf.cast(observation, tf.float32))[0]
+        return tf.cast(action, x.dtype)
 
     return act
 
 
-def _feedback_of_function(function: Callable[..., Any], problem: ControlProblem) -> Callable[[Tensor, Tensor], Tensor]:
+def _feedback_of_function(function: Callable[..., Any], problem: ControlProblem) -> Feedback:
     """The function sees one state at a time, in NumPy, as it would in `problem.as_env`."""
     states = gymnasium.spaces.Box(-np.inf, np.inf, (problem.state_size,), np.float32)
     actions = gymnasium.spaces.Box(-np.inf, np.inf, (problem.action_size,), np.float32)

@@ -103,23 +103,26 @@ class ClosedLoop:
 
     def gradient(self, x0: Tensor, method: Method, capacity: int) -> CheckedGradient:
         """The gradient of the mean cost."""
-        stores = self.needs_dense_output(method)
-        return self.mean_gradient(self.solve(x0, method, capacity if stores else 0), method, capacity)
+        forward_capacity = capacity if self.needs_dense_output(method) else 0
+        solved = self.solve(x0, method, forward_capacity)
+        return self.mean_gradient(solved, method, capacity)
 
     def mean_gradient(
         self, solved: Forward, method: Method, capacity: int, window: Window | None = None
     ) -> CheckedGradient:
         """The gradient of the mean cost of a solve, with the work of both passes."""
         x0 = solved.x0
-        mean = tf.fill(x0.shape[:1], tf.constant(1 / x0.shape[0], x0.dtype))
-        checked_gradient = self.pull(solved, at_the_end(mean, tf.zeros_like(x0)), method, capacity, window)
-        total = Evaluations(*map(tf.add, solved.evaluations, checked_gradient.result.evaluations))
-        return checked_gradient._replace(result=checked_gradient.result._replace(evaluations=total))
+        equal_weights = tf.fill(x0.shape[:1], tf.constant(1 / x0.shape[0], x0.dtype))
+        cotangents = at_the_end(equal_weights, tf.zeros_like(x0))
+        pulled = self.pull(solved, cotangents, method, capacity, window)
+        both_passes = Evaluations(*map(tf.add, solved.evaluations, pulled.result.evaluations))
+        return pulled._replace(result=pulled.result._replace(evaluations=both_passes))
 
     def solve(self, x0: Tensor, method: Method, capacity: int, window: Window | None = None) -> Forward:
-        """In a window the cost includes the penalty, since a value must."""
+        """The forward pass. In a window the cost includes the penalty, since a value must."""
         if window:
-            path = forward.solve(self._penalised, x0, method, capacity, between=window[:2], length=window.length)
+            between = (window.start, window.end)
+            path = forward.solve(self._penalised, x0, method, capacity, between=between, length=window.length)
         else:
             path = forward.solve(self.system, x0, method, capacity)
         solution = path.solution
@@ -128,19 +131,21 @@ class ClosedLoop:
         finite = all_finite(cost)
         worst = None
         if self.problem.constraints is not None:
-            worst = worst_values(
-                lambda t, x: constraint_values(self.problem, t, x, self._policy(t, x)), self.system, path
-            )
+            worst = worst_values(self._constraints, self.system, path)
             finite &= ~tf.reduce_any(tf.math.is_nan(worst))
-        terminal = Diagnostics.of(
-            Pass.FORWARD, first_status((~finite, Status.NON_FINITE)), tf.reduce_max(solution.time)
+
+        # The solver has seen neither the terminal cost nor the constraints.
+        status = first_status((~finite, Status.NON_FINITE))
+        diagnostics = path.diagnostics.then(Diagnostics.of(Pass.FORWARD, status, tf.reduce_max(solution.time)))
+        return Forward(
+            horizon=tf.constant(self.problem.horizon, x0.dtype),
+            x0=x0,
+            final_state=diagnostics.nan_if_failed(final_state),
+            cost=diagnostics.nan_if_failed(cost),
+            worst=worst,
+            path=path._replace(diagnostics=diagnostics),
+            evaluations=Evaluations(solution.evaluations, solution.jacobian_rows, tf.constant(0)),
         )
-        diagnostics = path.diagnostics.then(terminal)
-        evaluations = Evaluations(solution.evaluations, solution.jacobian_rows, tf.constant(0))
-        final_state, cost = map(diagnostics.nan_if_failed, (final_state, cost))
-        horizon = tf.constant(self.problem.horizon, x0.dtype)
-        path = path._replace(diagnostics=diagnostics)
-        return Forward(horizon, x0, final_state, cost, worst, path, evaluations)
 
     def pull(
         self, solved: Forward, cotangents: Cotangents, method: Method, capacity: int, window: Window | None = None
@@ -150,24 +155,32 @@ class ClosedLoop:
         weights = cotangents.cost, cotangents.final, cotangents.states
         scale = tf.reduce_max([tf.reduce_max(tf.abs(each)) for each in weights])
         weight, final, states = (tf.math.divide_no_nan(each, scale) for each in weights)
-        terminal = self.system.pull(lambda x: self._closing_cost(x, solved.path, window), [solved.final_state], weight)
-        spans = solved.path.solution.span
-        on_states = tf.abs(final) + tf.reduce_sum(tf.abs(states), axis=0) + tf.abs(terminal[0])
-        unit = tf.reduce_sum(tf.concat([on_states, tf.abs(weight)[:, None]], axis=1) * spans)
-        cotangents = Cotangents(weight, final + terminal[0], cotangents.times, states)
-        backward = adjoints.pull(self._penalised, solved.path, cotangents, unit, method, capacity)
 
-        gradient = scale * (backward.gradient + terminal[1])
-        finite = first_status((~(all_finite(gradient) & all_finite(backward.adjoint)), Status.NON_FINITE))
-        diagnostics = solved.diagnostics.then(backward.diagnostics).then(
-            Diagnostics.of(Pass.BACKWARD, finite, tf.zeros_like(scale))
-        )
+        def closing_cost(x: Tensor) -> Tensor:
+            return self._closing_cost(x, solved.path, window)
+
+        closing_by_state, closing_by_variables = self.system.pull(closing_cost, [solved.final_state], weight)
+        # The size of the sum that is differentiated: each weight times how far its entry moved.
+        spans = solved.path.solution.span
+        on_states = tf.abs(final) + tf.reduce_sum(tf.abs(states), axis=0) + tf.abs(closing_by_state)
+        on_entries = tf.concat([on_states, tf.abs(weight)[:, None]], axis=1)
+        unit = tf.reduce_sum(on_entries * spans)
+
+        scaled = Cotangents(weight, final + closing_by_state, cotangents.times, states)
+        backward = adjoints.pull(self._penalised, solved.path, scaled, unit, method, capacity)
+        gradient = scale * (backward.gradient + closing_by_variables)
+
+        finite = all_finite(gradient) & all_finite(backward.adjoint)
+        status = first_status((~finite, Status.NON_FINITE))
+        at_the_start = Diagnostics.of(Pass.BACKWARD, status, time=tf.zeros_like(scale))
+        diagnostics = solved.diagnostics.then(backward.diagnostics).then(at_the_start)
         error = None if backward.error is None else scale * backward.error
         trusted = None
         if isinstance(method, Backsolve):
             miss = tf.abs(backward.x0 - solved.x0)
             error = tf.reduce_max(miss)
-            trusted = tf.reduce_all(miss <= _allowed_miss(method) * tf.maximum(tf.abs(solved.x0), spans[:, :-1]))
+            sizes = tf.maximum(tf.abs(solved.x0), spans[:, :-1])
+            trusted = tf.reduce_all(miss <= _allowed_miss(method) * sizes)
         result = GradientResult(
             loss=tf.reduce_mean(solved.cost),
             gradients=self.system.separate(diagnostics.nan_if_failed(gradient)),
@@ -182,14 +195,22 @@ class ClosedLoop:
         """[batch]: whether a row's trajectory goes on after its window."""
         return ~path.ended & (path.solution.time < self.problem.horizon * (1 - 1e-6))
 
+    def _constraints(self, t: Tensor, x: Tensor) -> Tensor:
+        return constraint_values(self.problem, t, x, self._policy(t, x))
+
     def _closing_cost(self, x: Tensor, path: Path, window: Window | None) -> Tensor:
+        """The terminal cost, or the window's value for a row that goes on."""
         cost = final_cost(self.problem, x)
-        return tf.where(self.goes_on(path), window.value(path.solution.time, x), cost) if window else cost
+        if window is None:
+            return cost
+        return tf.where(self.goes_on(path), window.value(path.solution.time, x), cost)
 
 
 def at_the_end(cost: Tensor, final: Tensor) -> Cotangents:
     """Cotangents on the cost and the final state alone."""
-    return Cotangents(cost, final, tf.zeros([0], cost.dtype), tf.zeros([0, *final.shape], cost.dtype))
+    no_times = tf.zeros([0], cost.dtype)
+    no_states = tf.zeros([0, *final.shape], cost.dtype)
+    return Cotangents(cost, final, no_times, no_states)
 
 
 def require_support(problem: ControlProblem, method: Method, *, saved_times: bool = False) -> None:
@@ -204,4 +225,5 @@ def require_support(problem: ControlProblem, method: Method, *, saved_times: boo
 def _allowed_miss(method: Backsolve) -> float:
     """A hundred times the tolerance, kept between 1e-5 and 1e-2, as a share of an entry's size."""
     backward = backward_accuracy(method)
-    return float(np.clip(100 * (max(method.rtol, backward.rtol) + max(method.atol, backward.atol)), 1e-5, 1e-2))
+    tolerance = max(method.rtol, backward.rtol) + max(method.atol, backward.atol)
+    return float(np.clip(100 * tolerance, 1e-5, 1e-2))

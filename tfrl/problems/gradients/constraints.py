@@ -20,17 +20,27 @@ def worst_values(constraints: Callable[[Tensor, Tensor], Tensor], system: System
     jumps = system.jumps()
     fractions = tf.constant(_FRACTIONS, system.dtype)
 
-    def in_step(piece: Tensor | int) -> Tensor:
-        start, end = (tf.gather(dense.knots, piece + each) for each in (0, 1))
+    def worst_in_step(piece: Tensor) -> Tensor:
+        start = tf.gather(dense.knots, piece)
+        end = tf.gather(dense.knots, piece + 1)
         t = jumps.beside(start, start + fractions * (end - start), after=True)
         x = polynomial(tf.gather(dense.coefficients, piece), fractions)[..., :-1]
-        values = tf.reshape(constraints(tf.reshape(t, [-1]), tf.reshape(x, [-1, x.shape[-1]])), [*t.shape, -1])
+
+        # All points go through the function as one batch.
+        values = constraints(tf.reshape(t, [-1]), tf.reshape(x, [-1, x.shape[-1]]))
+        values = tf.reshape(values, [*t.shape, -1])
         # A sum keeps a NaN, which a maximum under XLA may drop.
-        worst = tf.where(~tf.math.is_nan(tf.reduce_sum(tf.abs(values), axis=0)), tf.reduce_max(values, axis=0), np.nan)
-        return tf.where(((end > start) | (piece == 0))[:, None], worst, -np.inf)
+        has_nan = tf.math.is_nan(tf.reduce_sum(tf.abs(values), axis=0))
+        worst = tf.where(~has_nan, tf.reduce_max(values, axis=0), np.nan)
+        # A rejected step has no length. The first counts even so, for the start state.
+        counts = (end > start) | (piece == 0)
+        return tf.where(counts[:, None], worst, -np.inf)
 
     def advance(piece: Tensor, worst: Tensor) -> tuple[Tensor, Tensor]:
-        values = in_step(piece)
-        return piece + 1, tf.where(tf.math.is_nan(values) | (values > worst), values, worst)
+        values = worst_in_step(piece)
+        is_worse = tf.math.is_nan(values) | (values > worst)
+        return piece + 1, tf.where(is_worse, values, worst)
 
-    return tf.while_loop(lambda piece, _: piece < dense.used, advance, (tf.constant(1), in_step(tf.constant(0))))[1]
+    first = (tf.constant(1), worst_in_step(tf.constant(0)))
+    _, worst = tf.while_loop(lambda piece, _: piece < dense.used, advance, first)
+    return worst

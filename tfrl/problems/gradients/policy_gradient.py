@@ -3,7 +3,7 @@
 import functools
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import keras
 import numpy as np
@@ -30,6 +30,8 @@ from tfrl.problems.problem import ControlProblem, require_problem
 
 
 class Pullback(Protocol):
+    """Differentiates solved trajectories. See `PolicyGradient.solve`."""
+
     def __call__(
         self, cost_cotangent: ArrayLike, state_cotangent: ArrayLike, method: Method | None = None
     ) -> GradientResult: ...
@@ -75,7 +77,8 @@ class PolicyGradient:
     def __call__(self, x0: ArrayLike) -> GradientResult:
         """The mean cost from the start states `x0` [batch, n], and its gradients."""
         x0 = self._start_states(x0)
-        return _result(self._run(self._loop.gradient, self._method, x0, x0))
+        checked_gradient = self._run(self._loop.gradient, self._method, x0, x0)
+        return _result(checked_gradient)
 
     def solve(self, x0: ArrayLike) -> tuple[Trajectory, Pullback]:
         """The trajectories from `x0` [batch, n], and a function that differentiates them without solving again.
@@ -100,27 +103,29 @@ class PolicyGradient:
     def _seen_by_tapes(self, x0: Tensor, times: Tensor) -> tuple[Tensor, Tensor]:
         if times.shape.rank != 1 or times.shape[0] is None:
             raise ValueError(f"times must be a vector of a known length, not of shape {times.shape}.")
-        forward, states = self._run(self._simulate, self._method, x0, x0, times)[:2]
+        forward, states, _ = self._run(self._simulate, self._method, x0, x0, times)
         if tf.executing_eagerly() and not np.isfinite(states).all():
             Trajectory(forward)(times)  # Names the time that is outside.
 
-        values = list(map(tf.convert_to_tensor, self._variables))
-        variables = [each.ref() for each in self._variables]  # One that is listed twice must not count twice.
+        values = [tf.convert_to_tensor(variable) for variable in self._variables]
 
+        def once_each(tensors: Sequence[Tensor]) -> list[Tensor]:
+            """A variable that is listed twice must not count twice."""
+            references = [variable.ref() for variable in self._variables]
+            return list(dict(zip(references, tensors, strict=True)).values())
+
+        def pull(on_cost: Tensor, on_states: Tensor) -> list[Tensor]:
+            self._require_unchanged(values, "Take the gradient before you change them")
+            cotangents = Cotangents(on_cost, tf.zeros_like(x0), times, tf.convert_to_tensor(on_states))
+            result = self._run(self._loop.pull, self._method, x0, forward, cotangents, saves=times.shape[0]).result
+            return [result.x0_gradient, *once_each(result.gradients)]
+
+        # The solve is done. This only tells a tape what its results depend on, and how.
         @tf.custom_gradient
-        def seen_through(*_: Tensor) -> Any:
-            def pull(on_cost: Tensor, on_states: Tensor) -> list[Tensor]:
-                self._require_unchanged(values, "Take the gradient before you change them")
-                cotangents = Cotangents(on_cost, tf.zeros_like(x0), times, tf.convert_to_tensor(on_states))
-                checked_gradient = self._run(
-                    self._loop.pull, self._method, x0, forward, cotangents, saves=times.shape[0]
-                )
-                result = checked_gradient.result
-                return [result.x0_gradient, *dict(zip(variables, result.gradients, strict=True)).values()]
-
+        def seen_through(*_: Tensor) -> tuple[tuple[Tensor, Tensor], Callable[..., list[Tensor]]]:
             return (tf.identity(forward.cost), tf.identity(states)), pull
 
-        return tuple(seen_through(x0, *dict(zip(variables, values, strict=True)).values()))
+        return tuple(seen_through(x0, *once_each(values)))
 
     def _simulate(self, x0: Tensor, times: Tensor, method: Method, capacity: int) -> _Simulated:
         forward = self._loop.solve(x0, method, capacity)
@@ -142,9 +147,10 @@ class PolicyGradient:
             )
         require_support(self._problem, method)
         self._require_unchanged(values, "Call solve again")
-        weight = _cotangent("cost_cotangent", cost_cotangent, forward.cost)
-        cotangent = _cotangent("state_cotangent", state_cotangent, forward.final_state)
-        return _result(self._run(self._loop.pull, method, forward.x0, forward, at_the_end(weight, cotangent)))
+        on_cost = _cotangent("cost_cotangent", cost_cotangent, forward.cost)
+        on_final_state = _cotangent("state_cotangent", state_cotangent, forward.final_state)
+        cotangents = at_the_end(on_cost, on_final_state)
+        return _result(self._run(self._loop.pull, method, forward.x0, forward, cotangents))
 
     def _require_unchanged(self, values: Sequence[Tensor], remedy: str) -> None:
         known = tf.executing_eagerly() and not any(map(tf.is_symbolic_tensor, values))
@@ -160,13 +166,15 @@ class PolicyGradient:
 
 
 def _result(checked_gradient: CheckedGradient) -> GradientResult:
+    """The result for the user. If Backsolve missed its start this warns, or in a graph makes the gradients NaN."""
     result = checked_gradient.result
-    if checked_gradient.trusted is not None and not tf.executing_eagerly():
-        nan_if_failed = lambda values: tf.where(checked_gradient.trusted, values, np.nan)  # noqa: E731
+    trusted = checked_gradient.trusted
+    if trusted is not None and not tf.executing_eagerly():
         return result._replace(
-            gradients=list(map(nan_if_failed, result.gradients)), x0_gradient=nan_if_failed(result.x0_gradient)
+            gradients=[tf.where(trusted, gradient, np.nan) for gradient in result.gradients],
+            x0_gradient=tf.where(trusted, result.x0_gradient, np.nan),
         )
-    if checked_gradient.trusted is not None and not checked_gradient.trusted:
+    if trusted is not None and not trusted:
         warn_of_miss(result.error_estimate)
     return result._replace(evaluations=as_integers(result.evaluations))
 
@@ -189,7 +197,7 @@ def _cotangent(name: str, value: ArrayLike, like: Tensor) -> Tensor:
     return cotangent
 
 
-def _tensor(name: str, value: Any, dtype: tf.DType) -> Tensor:
+def _tensor(name: str, value: ArrayLike, dtype: tf.DType) -> Tensor:
     try:
         tensor = tf.convert_to_tensor(value, dtype_hint=dtype)
     except (TypeError, ValueError):

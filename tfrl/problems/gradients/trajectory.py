@@ -29,7 +29,9 @@ class Trajectory:
         self._horizon = forward.horizon
         self._diagnostics = forward.diagnostics
         self.end_time: Tensor = solution.time
-        self.violation: Tensor | None = None if forward.worst is None else tf.reduce_max(forward.worst, axis=1)
+        self.violation: Tensor | None = None
+        if forward.worst is not None:
+            self.violation = tf.reduce_max(forward.worst, axis=1)
         self.cost: Tensor = forward.cost
         self.final_state: Tensor = forward.final_state
         self.evaluations = as_integers(forward.evaluations)
@@ -37,24 +39,32 @@ class Trajectory:
     @property
     def times(self) -> Tensor:
         """The ends of the solver's steps, from 0 on, for the trajectory that took the most."""
-        knots = tf.gather(self._dense.knots, tf.argmax(tf.cast(self._steps, tf.float32)), axis=1)
-        return tf.unique(knots[: self._dense.used + 1]).y
+        busiest = tf.argmax(tf.cast(self._steps, tf.float32))
+        knots = tf.gather(self._dense.knots, busiest, axis=1)
+        # A rejected step repeats its knot.
+        distinct, _ = tf.unique(knots[: self._dense.used + 1])
+        return distinct
 
     def __call__(self, time: ArrayLike) -> Tensor:
         """The states [batch, n] at one time, or [times, batch, n] at a vector of them. At an event, after its reset."""
         dtype = self.cost.dtype
         times = tf.cast(tf.convert_to_tensor(time, dtype_hint=dtype), dtype)
         # A time that was summed up, or rounded to float32, may be past the horizon by that much.
-        inside = (times >= 0) & (times <= self._horizon * (1 + 2 * epsilon(tf.float32)))
+        latest = self._horizon * (1 + 2 * epsilon(tf.float32))
+        inside = (times >= 0) & (times <= latest)
         if tf.executing_eagerly() and not np.all(inside):
-            raise ValueError(
-                f"The trajectory covers [0, {float(self._horizon):g}], not t = {times.numpy()[~inside][0]:g}."
-            )
-        each = tf.where(inside, times, 0)[..., None] + tf.zeros_like(self.end_time)
-        states = self._dense.at(each, self._dense.piece_after(each))[..., :-1]
-        return tf.where(inside[..., None, None] & self._diagnostics.ok, states, np.nan)
+            outside = times.numpy()[~inside]
+            raise ValueError(f"The trajectory covers [0, {float(self._horizon):g}], not t = {outside[0]:g}.")
+
+        row_times = tf.where(inside, times, 0)[..., None] + tf.zeros_like(self.end_time)
+        states = self._dense.at(row_times, self._dense.piece_after(row_times))[..., :-1]
+        # A graph cannot raise, so it gives NaN.
+        known = inside[..., None, None] & self._diagnostics.ok
+        return tf.where(known, states, np.nan)
 
 
 def as_integers(evaluations: Evaluations) -> Evaluations:
     """The counts as Python integers, unless a `tf.function` is being traced."""
-    return Evaluations(*map(int, evaluations)) if tf.executing_eagerly() else evaluations
+    if not tf.executing_eagerly():
+        return evaluations
+    return Evaluations(*map(int, evaluations))

@@ -1,21 +1,22 @@
-"""Several networks that each predict how a state changes and what that costs, and two for where episodes end, and at
-what price."""
+"""Networks that each predict how a state changes and what that costs, and two for where episodes end and its price."""
 
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import keras
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl.core.devices.replicas import Distributed
 from tfrl.policies.normalizer import RunningNormalizer
 
 # Errors past this share of an entry's deviation count in proportion, so that a rare jump does not bend all else.
 _ROBUST = 0.03
-_MARGIN = 0.05
-_FAR = 1e30
+_MARGIN = 0.05  # Around the range of the logged states, as a share of it.
+_FAR = 1e30  # Stands for infinity where a maximum has nothing to take.
+_PRIOR_LOG_ODDS = -3  # Of an ending, before any training: most steps are none.
 # The nodes and weights of explicit Runge-Kutta steps in which each stage starts from the one before.
 EULER = ((0.0, 1.0),)
 CLASSICAL = ((0.0, 1 / 6), (0.5, 1 / 3), (0.5, 1 / 3), (1.0, 1 / 6))
@@ -61,94 +62,118 @@ class Ensemble(keras.layers.Layer):
         self._rates = Members(members, [state_size + action_size, *sizes, state_size + 1])
         self._ending = Members(1, [state_size, 32, 1])
         self._action_size = action_size
-        self._range = self.add_weight(
-            (2, state_size), "zeros", trainable=False, name="range"
-        )  # Minus the least; the most.
+        # Minus the least state, and the greatest: so one maximum updates both, and their sum is the width.
+        self._range = self.add_weight((2, state_size), "zeros", trainable=False, name="range")
         self.price = EndingPrice(state_size)
         self.built = True
 
     @property
     def deviations(self) -> Tensor:
-        """[n + 1], those of a step's change and reward. An entry that never varies has 0, and is predicted exactly."""
+        """The deviations of a step's change and reward. An entry that never varies has 0, and is predicted exactly."""
         return tf.cast(tf.sqrt(self._outputs.variance.value[:-1]), tf.float32)
 
     @property
     def has_endings(self) -> Tensor:
         return self._outputs.mean.value[-1] > 0
 
-    def absorb(self, steps: Any, valid: Any) -> None:
-        """Adds `Distributed` steps to the statistics."""
+    def absorb(self, steps: Distributed, valid: Distributed) -> None:
+        """Adds the steps that are `valid` to the statistics."""
 
         def farthest(own: EnsembleSteps, valid: Tensor) -> Tensor:
             states = tf.stack([own.state, own.state + own.change[:, :-1]])
-            return tf.reduce_max(tf.where(valid[:, None], tf.stack([-states, states]), -_FAR), axis=[1, 2])
+            both_signs = tf.stack([-states, states])
+            return tf.reduce_max(tf.where(valid[:, None], both_signs, -_FAR), axis=[1, 2])
+
+        def inputs(own: EnsembleSteps, valid: Tensor) -> tuple[Tensor, Tensor]:
+            return tf.concat([own.state, own.action], axis=1), valid
 
         def outcomes(own: EnsembleSteps, valid: Tensor) -> tuple[Tensor, Tensor]:
             reward = self.price.without_mean(own.change[:, -1], own.terminated)
-            return tf.concat([own.change[:, :-1], tf.stack([reward, own.terminated], 1)], 1), valid
+            scalars = tf.stack([reward, own.terminated], axis=1)
+            return tf.concat([own.change[:, :-1], scalars], axis=1), valid
 
-        known = tf.where(self._inputs.count.value > 0, self._range.value, -_FAR)
-        self._range.value.assign(
-            tf.maximum(known, tf.reduce_max(steps.replicas.gather(farthest, steps, valid), axis=0))
-        )
-        self._inputs.absorb(steps.moments(lambda own, valid: (tf.concat(own[:2], 1), valid), valid))
-        self.price.absorb(steps, valid)
+        old_range = tf.where(self._inputs.count.value > 0, self._range.value, -_FAR)
+        new_range = tf.reduce_max(steps.replicas.gather(farthest, steps, valid), axis=0)
+        self._range.value.assign(tf.maximum(old_range, new_range))
+        self._inputs.absorb(steps.moments(inputs, valid))
+        self.price.absorb(steps, valid)  # Before the outcomes, which are taken without its mean.
         self._outputs.absorb(steps.moments(outcomes, valid))
 
     def predict(self, state: Tensor, action: Tensor) -> Prediction:
-        each = self._rates(self._inputs(tf.concat([state, action], axis=1))[None])
-        mean = tf.reduce_mean(each, axis=0)
-        spread = tf.reduce_mean(tf.square(each - mean), axis=0) * tf.cast(self.deviations > 0, tf.float32)
+        inputs = self._inputs(tf.concat([state, action], axis=1))
+        by_member = self._rates(inputs[None])
+        mean = tf.reduce_mean(by_member, axis=0)
         rates = self._in_units(mean)
-        outside = tf.math.divide_no_nan(state - self.within(state), tf.reduce_sum(self._range.value, axis=0) / 4)
-        doubt = tf.sqrt(tf.reduce_mean(spread, axis=1) + tf.reduce_sum(tf.square(outside), axis=1) + 1e-8)
-        return Prediction(rates[:, :-1], rates[:, -1], doubt)
+
+        varies = tf.cast(self.deviations > 0, tf.float32)
+        variance = tf.reduce_mean(tf.square(by_member - mean), axis=0) * varies
+        # A quarter of the range stands for a deviation.
+        outside = tf.math.divide_no_nan(state - self.within(state), self._width / 4)
+        squared_doubt = tf.reduce_mean(variance, axis=1) + tf.reduce_sum(tf.square(outside), axis=1)
+        doubt = tf.sqrt(squared_doubt + 1e-8)  # A root has no finite gradient at zero.
+        return Prediction(slope=rates[:, :-1], reward=rates[:, -1], doubt=doubt)
 
     def within(self, state: Tensor) -> Tensor:
         """The nearest state within the range of the log, and a margin."""
-        below, above = tf.unstack(self._range.value + _MARGIN * tf.reduce_sum(self._range.value, axis=0))
-        return tf.maximum(tf.minimum(state, above), -below)
+        minus_least, greatest = tf.unstack(self._range.value + _MARGIN * self._width)
+        return tf.maximum(tf.minimum(state, greatest), -minus_least)
 
     def change(self, state: Tensor, action: Tensor) -> Tensor:
-        """[batch, n + 1], what a whole step does to the state, and its reward if the episode goes on."""
-        return self._in_units(tf.reduce_mean(self._step(state[None], action[None]), axis=0))
+        """What a whole step does to the state, and last its reward if the episode goes on: [batch, n + 1]."""
+        by_member = self._step(state[None], action[None])
+        return self._in_units(tf.reduce_mean(by_member, axis=0))
 
     def ending(self, state: Tensor) -> Tensor:
-        """[batch], the log odds that an episode terminates on reaching `state`."""
-        return self._ending(self._standard(state)[None])[0, :, 0] - 3
+        """For each row, the log odds that an episode terminates on reaching `state`."""
+        return self._ending(self._standard(state)[None])[0, :, 0] + _PRIOR_LOG_ODDS
 
     def ending_reward(self, state: Tensor) -> Tensor:
-        """[batch], what terminating on reaching `state` adds to the reward of that step."""
+        """For each row, what terminating on reaching `state` adds to the reward of that step."""
         return self.price.mean + self.price(self._standard(state))
 
     def loss(self, steps: EnsembleSteps) -> tuple[Tensor, dict[str, Tensor]]:
-        """Each member learns from its own share of the rows."""
+        """A robust error of the changes and rewards, plus the cross-entropy of the endings."""
         reached = steps.state + steps.change[:, :-1]
-        reward = self.price.without_mean(steps.change[:, -1], steps.terminated)
-        reward -= steps.terminated * self.price(self._standard(reached))
-        running = steps._replace(change=tf.concat([steps.change[:, :-1], reward[:, None]], axis=1))
-        state, action, change, _ = (tf.reshape(each, [self.members, -1, *each.shape[1:]]) for each in running)
-        total = self._step(state, action)
-        wanted = tf.math.divide_no_nan(change - self._in_units(0.0), self.deviations)
-        squares = tf.square(total - wanted)
-        odds = self.ending(reached)
-        surprise = tf.reduce_mean(tf.nn.softplus(odds) - steps.terminated * odds)
-        loss = tf.reduce_mean(tf.sqrt(squares + _ROBUST**2)) + surprise
-        return loss, {"model_error": tf.sqrt(tf.reduce_mean(squares))}
+        running_reward = self.price.without_mean(steps.change[:, -1], steps.terminated)
+        running_reward -= steps.terminated * self.price(self._standard(reached))
+        change = tf.concat([steps.change[:, :-1], running_reward[:, None]], axis=1)
+
+        def shared_out(rows: Tensor) -> Tensor:
+            """Each member learns from its own share of the rows."""
+            return tf.reshape(rows, [self.members, -1, *rows.shape[1:]])
+
+        predicted = self._step(shared_out(steps.state), shared_out(steps.action))
+        mean_change = self._in_units(0.0)
+        target = tf.math.divide_no_nan(shared_out(change) - mean_change, self.deviations)
+        squares = tf.square(predicted - target)
+        robust_error = tf.reduce_mean(tf.sqrt(squares + _ROBUST**2))
+
+        log_odds = self.ending(reached)
+        cross_entropy = tf.reduce_mean(tf.nn.softplus(log_odds) - steps.terminated * log_odds)
+        return robust_error + cross_entropy, {"model_error": tf.sqrt(tf.reduce_mean(squares))}
+
+    @property
+    def _width(self) -> Tensor:
+        """The width of the range of the logged states."""
+        return tf.reduce_sum(self._range.value, axis=0)
 
     def _step(self, state: Tensor, action: Tensor) -> Tensor:
         """Each member's standardised change, from [members or 1, batch, ...]."""
         total = 0.0
-        reached = state
-        for (_, weight), (node, _) in zip(self._stages, [*self._stages[1:], (0, 0)], strict=True):
-            held = tf.broadcast_to(action, [*reached.shape[:-1], self._action_size])
-            rates = self._rates(self._inputs(tf.concat([reached, held], axis=-1)))
+        rates = None
+        for node, weight in self._stages:
+            stage = state
+            if rates is not None:
+                stage = state + node * self._in_units(rates)[..., :-1]
+            held = tf.broadcast_to(action, [*stage.shape[:-1], self._action_size])
+            rates = self._rates(self._inputs(tf.concat([stage, held], axis=-1)))
             total += weight * rates
-            reached = state + node * self._in_units(rates)[..., :-1]
         return total
 
     def _standard(self, state: Tensor) -> Tensor:
-        return self._inputs(tf.pad(state, [[0, 0], [0, self._action_size]]))[:, : state.shape[1]]
+        """The standardised state. Its statistics are kept together with the action's."""
+        with_action = tf.pad(state, [[0, 0], [0, self._action_size]])
+        return self._inputs(with_action)[:, : state.shape[1]]
 
     def _in_units(self, standard: Tensor | float) -> Tensor:
         return tf.cast(self._outputs.mean.value[:-1], tf.float32) + self.deviations * standard
@@ -173,10 +198,17 @@ class EndingPrice(keras.layers.Layer):
         last, others = self._means()
         return last - others
 
-    def absorb(self, steps: Any, valid: Any) -> None:
-        """Adds `Distributed` steps to the statistics."""
-        self._last.absorb(steps.moments(lambda own, valid: (own.change[:, -1], valid & (own.terminated > 0)), valid))
-        self._others.absorb(steps.moments(lambda own, valid: (own.change[:, -1], valid & (own.terminated == 0)), valid))
+    def absorb(self, steps: Distributed, valid: Distributed) -> None:
+        """Adds the steps that are `valid` to the statistics."""
+
+        def last_rewards(own: EnsembleSteps, valid: Tensor) -> tuple[Tensor, Tensor]:
+            return own.change[:, -1], valid & (own.terminated > 0)
+
+        def other_rewards(own: EnsembleSteps, valid: Tensor) -> tuple[Tensor, Tensor]:
+            return own.change[:, -1], valid & (own.terminated == 0)
+
+        self._last.absorb(steps.moments(last_rewards, valid))
+        self._others.absorb(steps.moments(other_rewards, valid))
 
     def without_mean(self, reward: Tensor, terminated: Tensor) -> Tensor:
         """Rewards less the mean price. In this order, constant ones come out exactly constant."""
@@ -203,7 +235,8 @@ class Members(keras.layers.Layer):
         super().__init__(dtype="float32")
 
         def kernel(rows: int, columns: int, gain: float) -> keras.Variable:
-            return self.add_weight((members, rows, columns), keras.initializers.RandomNormal(0, gain / math.sqrt(rows)))
+            initializer = keras.initializers.RandomNormal(0, gain / math.sqrt(rows))
+            return self.add_weight((members, rows, columns), initializer)
 
         gains = [1.0] * (len(sizes) - 2) + [0.3]
         self._kernels = [kernel(*shape, gain) for shape, gain in zip(itertools.pairwise(sizes), gains, strict=True)]
@@ -217,7 +250,9 @@ class Members(keras.layers.Layer):
     def call(self, inputs: Tensor) -> Tensor:
         values = inputs
         for depth, (kernel, bias) in enumerate(zip(self._kernels, self._biases, strict=True)):
-            values = (_smooth_ramp(values) if depth else values) @ kernel.value + bias.value
+            if depth > 0:
+                values = _smooth_ramp(values)
+            values = values @ kernel.value + bias.value
         return values + inputs @ self._linear.value
 
 

@@ -11,9 +11,10 @@ from tfrl.core.errors import missing_extra
 from tfrl.core.storage.files import PathLike, atomic_file
 from tfrl.problems.learned.ensemble import Ensemble, EnsembleSteps
 
-_SHARE = 0.1
+_SHARE = 0.1  # Of the log, to hold out.
 _MOST_STARTS = 2_000
 _MOST_PANELS = 12
+_PANELS_IN_A_ROW = 4
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -45,15 +46,17 @@ class ModelErrors:
         except ImportError as error:
             raise missing_extra("A plot", "plot") from error
         count = 1 + min(self.state.shape[1], _MOST_PANELS - 1)
-        rows = -(-count // 4)
-        figure = Figure((2.8 * min(count, 4), 2.4 * rows), layout="constrained")
-        first, *others = (figure.add_subplot(rows, min(count, 4), 1 + each) for each in range(count))
+        rows = math.ceil(count / _PANELS_IN_A_ROW)
+        columns = min(count, _PANELS_IN_A_ROW)
+        figure = Figure((2.8 * columns, 2.4 * rows), layout="constrained")
+        first, *others = (figure.add_subplot(rows, columns, 1 + index) for index in range(count))
+        logged, predicted = self._example
         times = self.step * np.arange(1, len(self.state) + 1)
         first.plot(times, 100 * self.relative)
         first.set(title="held-out error, % of deviation", xlabel="time ahead", ylim=0)
         for entry, axes in enumerate(others):
-            axes.plot(times, self._example[0, :, entry], "k.", label="logged")
-            axes.plot(times, self._example[1, :, entry], label="predicted")
+            axes.plot(times, logged[:, entry], "k.", label="logged")
+            axes.plot(times, predicted[:, entry], label="predicted")
             axes.set(title=f"state[{entry}]", xlabel="time ahead")
         others[0].legend()
         with atomic_file(path) as file:
@@ -66,23 +69,48 @@ def held_out_rows(ends: np.ndarray, seed: int) -> np.ndarray:
     count = episode[-1] + 1
     if count < 5:
         return np.arange(len(ends)) >= (1 - _SHARE) * len(ends)
-    return np.isin(episode, np.random.default_rng(seed).permutation(count)[: max(1, round(_SHARE * count))])
+    shuffled = np.random.default_rng(seed).permutation(count)
+    held_out_count = max(1, round(_SHARE * count))
+    return np.isin(episode, shuffled[:held_out_count])
 
 
 def model_errors(
     ensemble: Ensemble, log: EnsembleSteps, ends: np.ndarray, held_out: np.ndarray, steps: int, step: float
 ) -> ModelErrors:
     """The errors from the held-out rows, each for as far as its episode goes."""
-    last = np.flatnonzero(ends)
+    last_rows = np.flatnonzero(ends)
     starts = np.flatnonzero(held_out)
-    left = last[np.searchsorted(last, starts)] - starts + 1
-    steps = min(steps, left.max())
-    # The longest first, so that thinning them leaves one that goes all the way.
-    kept = np.argsort(-left, kind="stable")[:: math.ceil(len(starts) / _MOST_STARTS)]
-    ahead = np.arange(steps)[:, None]
-    is_logged = ahead < left[kept]
-    rows = starts[kept] + np.minimum(ahead, left[kept] - 1)
+    episode_end = last_rows[np.searchsorted(last_rows, starts)]
+    steps_left = episode_end - starts + 1
+    steps = min(steps, steps_left.max())
 
+    # The longest first, so that thinning them leaves one that goes all the way.
+    stride = math.ceil(len(starts) / _MOST_STARTS)
+    kept = np.argsort(-steps_left, kind="stable")[::stride]
+    ahead = np.arange(steps)[:, None]
+    is_logged = ahead < steps_left[kept]
+    rows = starts[kept] + np.minimum(ahead, steps_left[kept] - 1)  # Past its episode's end, a row repeats the last.
+
+    predicted = _rollout(ensemble, log, rows)
+    # The state after each step, and last its reward.
+    logged = log.change[rows] + np.pad(log.state[rows], [(0, 0), (0, 0), (0, 1)])
+    squares = np.square(predicted - logged, dtype=np.float64)
+    errors = np.sqrt(np.mean(squares, axis=1, where=is_logged[..., None]))
+
+    deviations = log.state.std(axis=0, dtype=np.float64)
+    shares = errors[:, :-1] / np.where(deviations > 0, deviations, 1)
+    return ModelErrors(
+        state=errors[:, :-1],
+        reward=errors[:, -1],
+        relative=np.sqrt(np.mean(np.square(shares), axis=1)),
+        step=step,
+        _example=np.stack([logged, predicted])[:, :, 0, :-1],
+        ending=_missed_endings(ensemble, log, held_out),
+    )
+
+
+def _rollout(ensemble: Ensemble, log: EnsembleSteps, rows: np.ndarray) -> np.ndarray:
+    """The model's states and rewards [steps, starts, n + 1], under the actions of the log's `rows` [steps, starts]."""
     state = tf.constant(log.state[rows[0]])
     predicted = []
     for action, terminated in zip(log.action[rows], log.terminated[rows], strict=True):
@@ -90,13 +118,7 @@ def model_errors(
         state += change[:, :-1]
         reward = change[:, -1] + tf.where(terminated > 0, ensemble.ending_reward(state), 0)
         predicted.append(np.column_stack([state, reward]))
-    logged = log.change[rows] + np.pad(log.state[rows], [(0, 0), (0, 0), (0, 1)])
-    squares = np.square(predicted - logged, dtype=np.float64)
-    errors = np.sqrt(np.mean(squares, axis=1, where=is_logged[..., None]))
-    deviations = log.state.std(axis=0, dtype=np.float64)
-    relative = np.sqrt(np.mean(np.square(errors[:, :-1] / np.where(deviations > 0, deviations, 1)), axis=1))
-    example = np.stack([logged, predicted])[:, :, 0, :-1]
-    return ModelErrors(errors[:, :-1], errors[:, -1], relative, step, example, _missed_endings(ensemble, log, held_out))
+    return np.stack(predicted)
 
 
 def _missed_endings(ensemble: Ensemble, log: EnsembleSteps, held_out: np.ndarray) -> float:

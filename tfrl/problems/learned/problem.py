@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 import keras
 import numpy as np
@@ -24,7 +24,7 @@ from tfrl.data.replay.memory import Memory
 from tfrl.math.seeds import fold, make_seed, random_rows
 from tfrl.policies.networks import seeded_initializers
 from tfrl.problems.functions import Bounds
-from tfrl.problems.learned.ensemble import CLASSICAL, Ensemble, EnsembleSteps
+from tfrl.problems.learned.ensemble import CLASSICAL, Ensemble, EnsembleSteps, Prediction
 from tfrl.problems.learned.held_out import ModelErrors, held_out_rows, model_errors
 from tfrl.problems.ode.events import Event
 from tfrl.problems.problem import ControlProblem
@@ -71,10 +71,10 @@ class LearnedProblem(ControlProblem):
         seed = checked("seed", seed, Natural)
         log, order = _continuous_log(memory)
         _require_episodes(log, order, memory["truncated"], horizon)
-        state, action, following = (
-            each[0].reshape(len(log.reward), -1).astype(np.float64)
-            for each in (log.observation, log.action, log.next_observation)
-        )
+
+        state = _flat_rows(log.observation[0])
+        action = _flat_rows(log.action[0])
+        following = _flat_rows(log.next_observation[0])
         change = np.column_stack([following - state, log.reward])
         self._steps = EnsembleSteps(*(each.astype(np.float32) for each in (state, action, change, log.terminated)))
         self._ends = log.terminated | log.truncated
@@ -98,17 +98,25 @@ class LearnedProblem(ControlProblem):
         self._seed = make_seed(seed)
         self._descend = graph_function(self._descent, xla=True)
         self._fits = 0
-        known = tf.nest.map_structure(tf.constant, [self._steps, ~self._held_out])
-        self._ensemble.absorb(*(self._replicas.distribute([each]) for each in known))
+        steps = self._replicas.distribute([tf.nest.map_structure(tf.constant, self._steps)])
+        is_for_fitting = self._replicas.distribute([tf.constant(~self._held_out)])
+        self._ensemble.absorb(steps, is_for_fitting)
+
+        if horizon is None:
+            episode_lengths = np.diff([*starts, len(state)])
+            horizon = float(self.step * episode_lengths.max())
+        if action_bounds is None:
+            action_bounds = (action.min(axis=0), action.max(axis=0))
+        has_endings = endings.size > 0
         super().__init__(
             dynamics=lambda t, x, u: self._predict(x, u).slope / self.step,
             cost=self._cost,
             initial_states=lambda count, seed: random_rows(self._starts, count, seed),
-            horizon=float(self.step * np.diff([*starts, len(state)]).max()) if horizon is None else horizon,
+            horizon=horizon,
             action_size=action.shape[1],
-            action_bounds=(action.min(axis=0), action.max(axis=0)) if action_bounds is None else action_bounds,
-            terminal_cost=self._ending_cost if log.terminated.any() else None,
-            events=[Event(self._terminates, None)] if log.terminated.any() else [],
+            action_bounds=action_bounds,
+            terminal_cost=self._ending_cost if has_endings else None,
+            events=[Event(self._terminates)] if has_endings else [],
         )
 
     def fit(self, updates: int = 2_000) -> ModelErrors:
@@ -125,20 +133,21 @@ class LearnedProblem(ControlProblem):
         return model_errors(self._ensemble, self._steps, self._ends, self._held_out, steps, self.step)
 
     def _descent(self, rows: EnsembleSteps, updates: Tensor, seed: Tensor) -> None:
-        def loss(rows: EnsembleSteps, seed: Tensor) -> Any:
+        def loss(rows: EnsembleSteps, seed: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
             return self._ensemble.loss(random_rows(rows, self._ensemble.members * _BATCH, seed))
 
         data = self._replicas.distribute([rows])
         self._trainer.fit(loss, data, updates=updates, seed=seed, learning_rate=_LEARNING_RATE, anneal=True)
 
-    def _predict(self, x: Any, u: Any) -> Any:
+    def _predict(self, x: Tensor, u: Tensor) -> Prediction:
         if not self._fits:
             warnings.warn("This LearnedProblem is random until you call its fit.", RuntimeWarning, stacklevel=2)
-        return self._ensemble.predict(*(tf.cast(each, tf.float32) for each in (x, u)))
+        return self._ensemble.predict(tf.cast(x, tf.float32), tf.cast(u, tf.float32))
 
     def _cost(self, t: Tensor, x: Tensor, u: Tensor) -> Tensor:
         _, reward, doubt = self._predict(x, u)
-        return (self._caution * self._reward_size * doubt - reward) / self.step
+        price_of_doubt = self._caution * self._reward_size * doubt
+        return (price_of_doubt - reward) / self.step
 
     def _ending_cost(self, x: Tensor) -> Tensor:
         state = tf.cast(x, tf.float32)
@@ -147,6 +156,10 @@ class LearnedProblem(ControlProblem):
 
     def _terminates(self, t: Tensor, x: Tensor) -> Tensor:
         return -self._ensemble.ending(x)
+
+
+def _flat_rows(values: np.ndarray) -> np.ndarray:
+    return values.reshape(len(values), -1).astype(np.float64)
 
 
 def _reward_size(log: Log) -> float:
