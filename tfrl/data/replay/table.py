@@ -26,7 +26,7 @@ def graphed(method: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(method)
     def call(self: "Table", *arguments: object) -> object:
-        if not tf.executing_eagerly():
+        if not tf.executing_eagerly() or tf.config.functions_run_eagerly():
             return method(self, *arguments)
         if method not in self._graphs:
             # A strong reference would make a cycle, which could keep gigabytes alive.
