@@ -3,8 +3,7 @@ import pytest
 import tensorflow as tf
 
 import tfrl
-from tfrl.problems import LQR, Pendulum
-from tfrl.problems import scoring as problem_evaluation
+from tfrl.problems import LQR, Pendulum, scoring as problem_evaluation
 
 
 def decay(rate=0.0, **more):

@@ -1,24 +1,6 @@
 """Optimal control problems with differentiable dynamics, known or learned."""
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from tfrl.core.lazy import lazy_attributes
-
-if TYPE_CHECKING:
-    from tfrl.problems.learned.problem import LearnedProblem
-    from tfrl.problems.lqr import LQR
-    from tfrl.problems.mechanical import CartPoleSwingUp, DifferentialDrive, Pendulum, Quadrotor
-    from tfrl.problems.problem import ControlProblem
-
-__all__ = ["LQR", "CartPoleSwingUp", "ControlProblem", "DifferentialDrive", "LearnedProblem", "Pendulum", "Quadrotor"]
-
-# Lazy, because a config names one of this package's ODE methods and has no need of TensorFlow.
-__getattr__ = lazy_attributes(
-    __name__,
-    {
-        "tfrl.problems.learned.problem": ["LearnedProblem"],
-        "tfrl.problems.lqr": ["LQR"],
-        "tfrl.problems.mechanical": ["CartPoleSwingUp", "DifferentialDrive", "Pendulum", "Quadrotor"],
-        "tfrl.problems.problem": ["ControlProblem"],
-    },
-)
+# The names are in __init__.pyi. They load on first use, since a config needs only the ODE methods, not TensorFlow.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -183,7 +183,8 @@ def test_the_export_returns_actions_not_bins(panel, tmp_path):
     )
     np.testing.assert_allclose(served["action"], [[-1, 0.075]], 1e-6)
     loaded = tfrl.load_policy(tmp_path / "export")
-    np.testing.assert_array_equal(loaded.act(observation), agent.policy.act(observation))
+    expected = agent.policy.act(observation, action_mask=env.mask)
+    np.testing.assert_array_equal(loaded.act(observation, action_mask=env.mask), expected)
 
 
 @pytest.mark.parametrize("reward", [np.nan, np.inf])

@@ -5,8 +5,7 @@ import gymnasium
 import numpy as np
 import pytest
 import tensorflow as tf
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from scipy import stats
 
 from tfrl.core.errors import NonFiniteError

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces, wrappers
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from support.agents import iterate, tiny_bdq, tiny_trpo
 from support.rollouts import collect, rollout_of
 from support.tasks import Counter, Lever

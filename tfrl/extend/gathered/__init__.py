@@ -1,0 +1,1 @@
+"""The kit's names that other packages define. They pass through here, since lazy-loader reads only submodules."""

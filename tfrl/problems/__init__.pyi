@@ -1,0 +1,9 @@
+from .learned.problem import LearnedProblem as LearnedProblem
+from .lqr import LQR as LQR
+from .mechanical import (
+    CartPoleSwingUp as CartPoleSwingUp,
+    DifferentialDrive as DifferentialDrive,
+    Pendulum as Pendulum,
+    Quadrotor as Quadrotor,
+)
+from .problem import ControlProblem as ControlProblem
