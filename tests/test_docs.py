@@ -55,7 +55,11 @@ CLAIMS = {
     ),
     "trpo": lambda page: np.allclose(page.fisher(page.natural_gradient), 1, atol=1e-4),
     "tutorial": lambda page: page.valid[0] and np.allclose(page.watts[0], page.agent.policy.act([20, 5]), rtol=1e-3),
-    "writing-an-agent": lambda page: page.history["updates"] == 1 and page.history["gradient_norm"] > 0,
+    "writing-an-agent": lambda page: (
+        page.history["updates"] == 1
+        and page.history["gradient_norm"] > 0
+        and len(page.learner.local_states[0].memory) == 500 + page.learner.steps
+    ),
 }
 
 
