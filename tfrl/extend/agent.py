@@ -83,14 +83,14 @@ class Agent(abc.ABC, Generic[ConfigT]):
     ) -> None:
         if not isinstance(config, self.config_class | None):
             raise TypeError(f"{type(self).__name__} takes a {self.config_class.__name__}, not {config!r}.")
-        self._seed = checked("seed", seed, Natural)
-        self._network = network
+        self._given_seed = checked("seed", seed, Natural)
+        self._given_network = network
         self._replicas = Replicas(strategy)
         if StoredKind.recognizes(task):
             self._kind_class: type[TaskKind[Any, Any]] = StoredKind
-            self._task = task
+            self._given_task = task
         else:
-            self._kind_class, self._task = choose_kind(self.task_kinds, task)
+            self._kind_class, self._given_task = choose_kind(self.task_kinds, task)
         self._resources = contextlib.ExitStack()
         self._closed = False
 
@@ -199,7 +199,8 @@ class Agent(abc.ABC, Generic[ConfigT]):
     def close(self) -> None:
         """Closes the environments and worker processes that the agent made. The policy stays usable."""
         self._closed = True
-        self._engine.episodes_lost |= not self._engine.task_compiles
+        if not self._engine.task_compiles:  # A compiled task's episodes are variables, which outlive this.
+            self._engine.episodes_lost = True
         self._resources.close()
 
     def __enter__(self) -> Self:
@@ -279,42 +280,49 @@ class Agent(abc.ABC, Generic[ConfigT]):
         for name, size in blueprint.default_sizes.items():
             setattr(self, name, size)
         replicas = self._replicas
-        maker = None if self._network is None else NetworkMaker(self._network)
-        kind = self._kind_class(self._task, self, replicas)
+        maker = None
+        if self._given_network is not None:
+            maker = NetworkMaker(self._given_network)
+        kind = self._kind_class(self._given_task, self, replicas)
         self.task_kind = kind
 
         with contextlib.ExitStack() as resources:
 
             def open_source(replica: int) -> Any:
-                if source := kind.open(first_seed(self._seed, replica)):
+                source = kind.open(first_seed(self._given_seed, replica))
+                if source is not None:
                     resources.callback(source.close)
                 return source
 
             sources = replicas.each(open_source, replicas.distribute(replicas.ids))
             source = sources.values[0]
+
             spec = dataclasses.replace(kind.describe(source), network=maker)
             if blueprint.image_axes is not None:
                 observations = Observations(spec.observations.space, blueprint.image_axes)
                 spec = dataclasses.replace(spec, observations=observations)
             self._task_spec = self.configured_spec(spec)
+
             self._shared_parts = self._build_shared()
             local = replicas.each(lambda source: Local(source, kind.build_local(source)), sources)
             rounds = kind.rounds_per_iteration(source)
             self._engine = Engine(
-                replicas, self._seed, self._shared_parts, local, self._collect, self.learn_round, rounds
+                replicas, self._given_seed, self._shared_parts, local, self._collect, self.learn_round, rounds
             )
+            # Nothing failed, so the sources stay open.
             self._resources = resources.pop_all()
 
-        # A subclass that only changes methods shares its base's checkpoints.
-        name = next(each.__name__ for each in type(self).__mro__ if "config_class" in vars(each))
-        identity = {"agent": name, **self._policy.interface.to_dict(), "network": maker and maker.description}
+        identity = {"agent": _stored_name(type(self)), **self._policy.interface.to_dict(), "network": None}
+        if maker is not None:
+            identity["network"] = maker.description
         blueprint = dataclasses.replace(blueprint, image_axes=spec.observations.image_axes)
-        return Build(blueprint, self._engine, self._policy, identity, *kind.identify(source))
+        task_name, task_record = kind.identify(source)
+        return Build(blueprint, self._engine, self._policy, identity, task_name, task_record)
 
     def _build_shared(self) -> dict[str, Any]:
         """Makes the policy, and returns the state that all replicas share."""
         spec = self._task_spec
-        with self._replicas.scope(), seeded_initializers(self._seed):
+        with self._replicas.scope(), seeded_initializers(self._given_seed):
             earlier = set(vars(self))
             parts = self.build(spec)
             built = {name: each for name, each in vars(self).items() if name not in earlier}
@@ -360,11 +368,21 @@ class Agent(abc.ABC, Generic[ConfigT]):
             raise ValueError("This agent is closed. Make a new one, and restore it from a checkpoint.")
 
 
+def _stored_name(agent_class: type) -> str:
+    """The agent's name in checkpoints. A subclass that only changes methods shares its base's."""
+    return next(base.__name__ for base in agent_class.__mro__ if "config_class" in vars(base))
+
+
 def _require_saved(parts: Parts, attributes: dict[str, Any]) -> None:
     """Raises if the state leaves out a model or a trainer, since a run would then resume with a fresh one."""
-    saved = set(map(id, named_variables(parts.state).values()))
-    named = {f"self.{name}": each for name, each in attributes.items()} | {"the policy's model": parts.policy.model}
+    saved = _variable_ids(parts.state)
+    named = {f"self.{name}": part for name, part in attributes.items()}
+    named["the policy's model"] = parts.policy.model
     for name, part in named.items():
         holds_state = isinstance(part, keras.Layer | Trainer | TargetNetwork | tf.Variable | keras.Variable)
-        if holds_state and not saved.issuperset(map(id, named_variables(part).values())):
+        if holds_state and not _variable_ids(part) <= saved:
             raise ValueError(f"Checkpoints would lack variables of {name}. Add it to the state of the Parts.")
+
+
+def _variable_ids(state: object) -> set[int]:
+    return {id(variable) for variable in named_variables(state).values()}

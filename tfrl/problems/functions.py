@@ -76,6 +76,14 @@ def with_time(t: Tensor, x: Tensor) -> Tensor:
     return tf.concat([x, t[:, None]], axis=1)
 
 
+def observes_time(problem: Problem, observation_shape: tuple[int, ...] | None) -> bool:
+    """Whether a policy from outside, such as an export or a bare model, takes the observation of `with_time`.
+
+    It has only its shape to say so. An agent's own policy goes by its config.
+    """
+    return observation_shape == (problem.state_size + 1,)
+
+
 def final_cost(problem: Problem, x: Tensor) -> Tensor:
     """The terminal cost [batch], which is zero if the problem has none."""
     if problem.terminal_cost is None:

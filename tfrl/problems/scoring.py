@@ -15,7 +15,7 @@ from tfrl.core.spaces.observations import Observations
 from tfrl.math.seeds import make_seed
 from tfrl.policies.plain_function import PlainFunction
 from tfrl.policies.policy import Policy, decision_graph
-from tfrl.problems.functions import constraint_values, draw_states, final_cost, with_time
+from tfrl.problems.functions import constraint_values, draw_states, final_cost, observes_time, with_time
 from tfrl.problems.gradients.constraints import worst_values
 from tfrl.problems.ode.capacity import capacity_for, first_capacity
 from tfrl.problems.ode.diagnostics import Diagnostics, solver_error
@@ -110,7 +110,7 @@ def problem_returns(
 def _feedback_of_policy(policy: Policy, problem: ControlProblem) -> Feedback:
     _require_fit(policy, problem)
     decide = decision_graph(policy, "action", ["observation"])
-    timed = policy.observation_space.shape != (problem.state_size,)
+    timed = observes_time(problem, policy.observation_space.shape)
 
     def act(t: Tensor, x: Tensor) -> Tensor:
         observation = with_time(t, x) if timed else x
@@ -143,7 +143,8 @@ def _feedback_of_function(function: Callable[..., Any], problem: ControlProblem)
 
 
 def _require_fit(policy: Policy, problem: ControlProblem) -> None:
-    observed = policy.observation_space.shape in [(problem.state_size,), (problem.state_size + 1,)]
+    shape = policy.observation_space.shape
+    observed = shape == (problem.state_size,) or observes_time(problem, shape)
     if not observed or policy.action_space.shape != (problem.action_size,):
         raise ValueError(
             f"The policy observes {policy.observation_space} and acts in {policy.action_space}, but this problem has "

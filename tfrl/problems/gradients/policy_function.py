@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl.problems.functions import with_time
+from tfrl.problems.functions import observes_time, with_time
 from tfrl.problems.problem import ControlProblem
 from tfrl.problems.system import Feedback
 
@@ -28,8 +28,8 @@ def policy_function(
 ) -> PolicyFunction:
     """Checks a Keras model of `x`, which is built if it has to be, or a function `(t, x) -> u`."""
     if isinstance(policy, keras.Layer):
-        # A bare model can say that it wants the time only by the width of its input.
-        observe_time = getattr(policy, "input_shape", None) == (None, problem.state_size + 1)
+        input_shape = getattr(policy, "input_shape", ())  # A layer has none.
+        observe_time = observes_time(problem, input_shape[1:])
         return model_function(problem, policy, variables, observe_time=observe_time)
     if not callable(policy):
         raise TypeError(f"policy must be a Keras model of x or a function (t, x) -> u, not {policy!r}.")
