@@ -19,6 +19,7 @@ from tfrl.core.reports import Iteration, Metrics, Report
 from tfrl.core.settings import Natural, NonNegative, checked
 from tfrl.core.spaces.observations import Observations
 from tfrl.core.state import Local, named_variables
+from tfrl.core.storage.bundles import Bundle
 from tfrl.core.storage.files import PathLike
 from tfrl.core.trainer import TargetNetwork, Trainer
 from tfrl.envs.task_kind import TaskKind, choose_kind
@@ -27,7 +28,6 @@ from tfrl.extend.fine_tuning import Origin
 from tfrl.extend.rounds import Engine, Round, Update, first_seed
 from tfrl.extend.runs import loop
 from tfrl.extend.runs.blueprint import Blueprint, default_sizes
-from tfrl.extend.runs.bundles import Bundle
 from tfrl.extend.runs.checkpointer import Build, Checkpointer
 from tfrl.extend.runs.run_folder import open_checkpoint
 from tfrl.extend.stored_task import StoredKind

@@ -19,7 +19,7 @@ from tfrl.core.settings import (
     as_json,
     checked,
 )
-from tfrl.extend.runs.migration import ABSENT_SETTINGS
+from tfrl.extend.migration import ABSENT_SETTINGS
 from tfrl.problems.ode.methods import Interpolating, Method
 
 # The noise of a batch of start states far outweighs the error that these tolerances leave.

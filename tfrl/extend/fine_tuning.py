@@ -9,11 +9,11 @@ import keras
 
 from tfrl.core.errors import CheckpointError
 from tfrl.core.state import named_variables
+from tfrl.core.storage.bundles import Bundle
 from tfrl.core.storage.folders import stored_format
 from tfrl.core.trainer import TargetNetwork
 from tfrl.extend.config import Config
 from tfrl.extend.runs.blueprint import settings_of_weights
-from tfrl.extend.runs.bundles import Bundle
 from tfrl.extend.runs.checkpoints import SHARED
 from tfrl.extend.runs.run_folder import open_checkpoint
 from tfrl.policies.interface import Interface

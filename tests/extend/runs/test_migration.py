@@ -7,9 +7,9 @@ import pytest
 from support.processes import TESTS
 
 import tfrl
-from tfrl.extend.runs.bundles import Bundle, write_bundle
+from tfrl.core.storage.bundles import Bundle, write_bundle
+from tfrl.extend.migration import ABSENT_SETTINGS, VERSION, migrate
 from tfrl.extend.runs.checkpoints import read_checkpoint
-from tfrl.extend.runs.migration import ABSENT_SETTINGS, VERSION, migrate
 
 MANIFESTS = sorted((TESTS / "fixtures").glob("**/step-*/tfrl.json"))
 

@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 from tfrl.core.state import Local
-from tfrl.extend.runs.bundles import Bundle, write_bundle
+from tfrl.core.storage.bundles import Bundle, write_bundle
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="It reads the peak from /proc.")
 BYTES = 2**27

@@ -13,17 +13,18 @@ import tensorflow as tf
 from tfrl.core.errors import CheckpointError
 from tfrl.core.spaces.observations import Observations
 from tfrl.core.state import Local
+from tfrl.core.storage.bundles import Bundle, Value, snapshot_values, write_bundle
 from tfrl.core.storage.files import PathLike
 from tfrl.core.storage.folders import staging_folder
 from tfrl.core.storage.lineage import Lineage
 from tfrl.core.version import __version__
+from tfrl.envs.source import Source
 from tfrl.envs.task_record import TaskRecord
 from tfrl.extend.config import changed_settings
+from tfrl.extend.migration import Manifest
 from tfrl.extend.rounds import Engine
 from tfrl.extend.runs.blueprint import Blueprint
-from tfrl.extend.runs.bundles import Bundle, Value, snapshot_values, write_bundle
 from tfrl.extend.runs.checkpoints import CHECKPOINT, POLICY, SHARED, Checkpoint, replica_bundle
-from tfrl.extend.runs.migration import Manifest
 from tfrl.policies.policy import Policy
 
 #: The parts of an agent's identity that no setting changes. The others, such as its bins, may follow a stored run.
@@ -294,7 +295,7 @@ class Checkpointer:
         # The environments go first, since only they can fail.
         engine.episodes_lost = True
         sources = {name: local.source for name, local in own_locals.items() if local.source}
-        resumed = takes_episodes and all(bundles[name].resume(source) for name, source in sources.items())
+        resumed = takes_episodes and all(_resume(source, bundles[name]) for name, source in sources.items())
         for name, variables in wanted.items():
             bundles[name].assign(variables)
         if not takes_replay:
@@ -365,6 +366,12 @@ class Checkpointer:
         except Exception as error:  # A layer that trains but does not export must not cost the run its checkpoints.
             self.keeps_export = False
             warnings.warn(f"The policy cannot be exported, so only Python can open this run: {error}", stacklevel=2)
+
+
+def _resume(source: Source, bundle: Bundle) -> bool:
+    """Puts a source into its stored state. Returns False if there is none, or it does not fit."""
+    snapshot = bundle.snapshot()
+    return snapshot is not None and source.resume(snapshot)
 
 
 def _require_same(folder: Path, name: str, stored: object, own: object) -> None:

@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tfrl.core.storage.bundles import Bundle
 from tfrl.core.storage.files import PathLike
 from tfrl.core.storage.folders import FolderFormat
 from tfrl.core.storage.lineage import checkpoint_supersedes
-from tfrl.extend.runs.bundles import Bundle
-from tfrl.extend.runs.migration import VERSION, Manifest, migrate
+from tfrl.extend.migration import VERSION, Manifest, migrate
 
 SHARED = "shared"
 POLICY = "policy"

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from tfrl.core.storage.lineage import Lineage, derived_run_id, digest_of
 
 if TYPE_CHECKING:  # Configs import this module, and need no TensorFlow.
-    from tfrl.extend.runs.bundles import Bundle
+    from tfrl.core.storage.bundles import Bundle
 
 Manifest = dict[str, Any]
 

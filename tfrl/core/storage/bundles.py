@@ -4,7 +4,7 @@ import fnmatch
 import functools
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -13,12 +13,11 @@ from tensorflow import Tensor
 from tfrl.core.errors import CheckpointError
 from tfrl.core.state import fill, overwrite, share_buffer
 from tfrl.core.storage.files import plain_path
-from tfrl.envs.source import Source
 
 _SNAPSHOT = "snapshot/"
 _RESUMABLE = "resumable"
 
-Value = tf.Variable | Tensor | np.ndarray
+Value: TypeAlias = tf.Variable | Tensor | np.ndarray
 
 
 def write_bundle(folder: Path, name: str, values: Mapping[str, Value]) -> None:
@@ -127,12 +126,12 @@ class Bundle:
             else:
                 overwrite(variable, self._entries[name].load)
 
-    def resume(self, source: Source) -> bool:
-        """Puts a source into its stored state. Returns False if there is none, or it does not fit."""
+    def snapshot(self) -> dict[str, np.ndarray] | None:
+        """The inverse of `snapshot_values`."""
         if not self.read(_RESUMABLE):
-            return False
+            return None
         names = [name for name in self._entries if name.startswith(_SNAPSHOT)]
-        return source.resume({name.removeprefix(_SNAPSHOT): self.read(name) for name in names})
+        return {name.removeprefix(_SNAPSHOT): self.read(name) for name in names}
 
     def _filler(self, name: str) -> Callable[..., Tensor] | None:
         for pattern, make in reversed(self._fillers):
