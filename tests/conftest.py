@@ -1,22 +1,30 @@
 import os
 import tempfile
 
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
-# Each core has a process of its own, whose idle threads would spin on the others.
-os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
-# Tests spend their time compiling. Plain kernels compile in a quarter of the time, and one cache serves all processes.
-os.environ.setdefault(
-    "XLA_FLAGS",
-    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes --xla_cpu_parallel_codegen_split_count=1 "
-    "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters",
-)
 _cache = tempfile.TemporaryDirectory(prefix="tfrl-tests-")
-os.environ.setdefault("TF_XLA_FLAGS", f"--tf_xla_persistent_cache_directory={_cache.name}")
+
+#: How TensorFlow differs from users' in all tests but those marked `optimized_xla`.
+SHORTCUTS = {
+    "TF_ENABLE_ONEDNN_OPTS": "0",
+    # Each core has a process of its own, whose idle threads would spin on the others.
+    "TF_NUM_INTRAOP_THREADS": "1",
+    # Plain kernels compile in a quarter of the time.
+    "XLA_FLAGS": (
+        "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes "
+        "--xla_cpu_parallel_codegen_split_count=1 --xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters"
+    ),
+    # A program that a test starts twice compiles once.
+    "TF_XLA_FLAGS": f"--tf_xla_persistent_cache_directory={_cache.name}",
+}
+TAKES_SHORTCUTS = "TFRL_TESTS_OPTIMIZED_XLA" not in os.environ
+if TAKES_SHORTCUTS:
+    for name, value in SHORTCUTS.items():
+        os.environ.setdefault(name, value)
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("XDG_CACHE_HOME", _cache.name)
 
 import pytest  # noqa: E402
-import support  # noqa: E402, F401
+import support.processes  # noqa: E402
 import tensorflow as tf  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
@@ -25,6 +33,18 @@ tf.config.set_logical_device_configuration(
 )
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    """Runs a test marked `optimized_xla` in a process of its own, since XLA reads its flags only once."""
+    if not (TAKES_SHORTCUTS and pyfuncitem.get_closest_marker("optimized_xla")):
+        return None
+    environment = dict.fromkeys(SHORTCUTS) | {"TFRL_TESTS_OPTIMIZED_XLA": "1"}
+    command = ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", pyfuncitem.nodeid]
+    process = support.processes.start(*command, environment=environment, cwd=pyfuncitem.config.rootpath)
+    support.processes.finish(process)
+    return True
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from tfrl.core.graph.functions import graph_function
 from tfrl.math.seeds import make_seed
 
 BUILT_IN = ("trpo", "bdq", "nfsp", "ppg")
-AGENTS = (*BUILT_IN, "ppo")
+AGENTS = (*BUILT_IN, "model_based_ppg", "ppo")
 TINY = {"rollout_length": 6, "hidden_sizes": (5,), "cg_iterations": 2, "value_epochs": 1}
 
 
@@ -107,6 +107,8 @@ def tiny_agent(name, *, seed=0, strategy=None, **settings):
         return tiny_trpo("CartPole-v1", seed=seed, strategy=strategy, adaptive_kl=True, **settings)
     if name == "ppo":
         return tiny_ppo("Pendulum-v1", seed=seed, strategy=strategy, **settings)
+    if name == "model_based_ppg":
+        return tiny_model_based("Pendulum-v1", seed=seed, strategy=strategy, **settings)
     if name == "bdq":
         sizes = {"num_envs": 2, "rollout_length": 70, "memory_capacity": 300, "trunk_sizes": (5,), "head_sizes": (3,)}
         rates = {"batch_size": 8, "learning_starts": 20, "updates_per_step": 0.05, "target_period": 4}

@@ -11,8 +11,9 @@ ROOT = TESTS.parent
 
 
 def start(*arguments, environment=None, **options):
-    """Starts Python, with `support` and this tree's tfrl importable."""
+    """Starts Python, with `support` and this tree's tfrl importable. None in `environment` unsets a variable."""
     variables = os.environ | {"PYTHONPATH": f"{TESTS}{os.pathsep}{ROOT}"} | (environment or {})
+    variables = {name: value for name, value in variables.items() if value is not None}
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     return subprocess.Popen([sys.executable, *map(str, arguments)], env=variables, text=True, **pipes | options)
 
@@ -23,7 +24,7 @@ def finish(process, expected_code=0):
         output, errors = process.communicate(timeout=400)
     finally:
         process.kill()
-    assert process.returncode == expected_code, errors[-3000:]
+    assert process.returncode == expected_code, f"{output}\n{errors}"[-5000:]
     return output, errors
 
 

@@ -68,6 +68,7 @@ def test_it_finds_the_optimal_q_and_policy_of_a_task_with_uneven_masked_branches
     assert tfrl.evaluate(policy, Menus(), episodes=2).mean == pytest.approx(3 + 10 / 3 + 3)
 
 
+@pytest.mark.optimized_xla
 def test_from_random_play_it_finds_the_q_of_every_choice():
     # A branch's Q is its own share of the reward, what the other branches earn on average, and the discounted future.
     menus = np.split(np.where(Menus.LEGAL, Menus.PRICES / 3, np.nan), [2, 6], axis=1)

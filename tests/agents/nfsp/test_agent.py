@@ -41,29 +41,19 @@ def same_weights(first, second):
     return all(map(np.array_equal, first, second))
 
 
-@pytest.fixture(scope="module")
-def kuhn(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("kuhn")
+@pytest.mark.optimized_xla
+def test_it_nears_an_equilibrium_of_kuhn_poker_logs_the_way_there_and_exports_it(tmp_path):
     agent = NFSP(KuhnPoker(), NFSPConfig.preset("kuhn_poker"), seed=0)
-    return agent, agent.learn(400_000, run_dir=folder), folder
-
-
-def test_it_nears_an_equilibrium_of_kuhn_poker(kuhn):
-    agent, _, _ = kuhn
+    history = agent.learn(400_000, run_dir=tmp_path / "run")
     assert tfrl.exploitability(agent.policy, "kuhn_poker") < 0.1
     assert tfrl.evaluate(agent.policy, "kuhn_poker", episodes=8_000, seed=0).confidence_interval[0] > 0.05
 
-
-def test_exploitability_goes_to_tensorboard(kuhn):
-    agent, history, folder = kuhn
-    curve = read_curves(folder)["exploitability"]
+    curve = read_curves(tmp_path / "run")["exploitability"]
     assert list(curve) == [agent.config.num_envs, *range(50_000, 400_001, 50_000)]
     assert curve[400_000] == pytest.approx(tfrl.exploitability(agent.policy, "kuhn_poker"))
     assert np.isfinite(history["exploitability"]).sum() == len(curve)
 
-
-def test_the_export_is_the_average_policy_with_masks(kuhn, tmp_path):
-    policy = kuhn[0].policy
+    policy = agent.policy
     policy.export(tmp_path / "export")
     loaded = tfrl.load_policy(tmp_path / "export")
     assert tfrl.exploitability(loaded, "kuhn_poker") == pytest.approx(tfrl.exploitability(policy, "kuhn_poker"))

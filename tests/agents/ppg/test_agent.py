@@ -11,7 +11,7 @@ from scipy.linalg import solve_continuous_are
 import tfrl
 from tfrl.extend.config import presets
 from tfrl.math.seeds import fold, make_seed
-from tfrl.ppg import Backsolve, Euler, Interpolating, Quadrature
+from tfrl.ppg import Backsolve, Euler, Interpolating, PolicyGradient, Quadrature
 from tfrl.problems import LQR, CartPoleSwingUp
 from tfrl.problems.registry import PROBLEMS
 
@@ -30,6 +30,7 @@ def weights(agent):
     return np.concatenate([each.ravel() for each in agent.policy.model.get_weights()])
 
 
+@pytest.mark.optimized_xla
 def test_it_comes_within_a_hundredth_of_riccati_and_exports(tmp_path):
     problem = LQR([[0, 1], [-1, 0]], [[0], [1]], np.diag([2, 1]), 0.5)
     config = tfrl.PPGConfig(hidden_sizes=(), learning_rate=0.1, learning_rate_half_life=60)
@@ -89,11 +90,18 @@ def test_a_failed_solve_raises_and_leaves_the_weights(eager):
 
 
 def test_backsolve_warns_and_logs_its_miss(eager):
-    agent = quick(from_ones(A=-8 * np.eye(2), horizon=2), method=Backsolve(rtol=0.1, atol=0.1), normalize=False)
+    problem = from_ones(A=-8 * np.eye(2), horizon=2)
+    method = Backsolve(rtol=0.1, atol=0.1)
+    agent = quick(problem, method=method, normalize=False)
+    # The size of the miss follows from the solver's every step, so it is compared with that of the same solve alone.
+    model = agent.policy.model
+    alone = PolicyGradient(problem, lambda t, x: model(x), model.trainable_variables, method)
+    with pytest.warns(RuntimeWarning, match="cannot be trusted"):
+        miss = float(alone(np.ones([4, 2])).error_estimate)
     with pytest.warns(RuntimeWarning, match="cannot be trusted"):
         history = agent.learn(1)
     assert history["trusted"] == 0
-    assert history["error_estimate"] > 0.1
+    assert history["error_estimate"] == pytest.approx(miss, rel=1e-3)
 
 
 def test_it_trains_on_a_stiff_float64_problem():

@@ -24,6 +24,7 @@ class Ledge(gymnasium.Env):
         return np.float32([[300 + 50 * self.x]]), 1.0, abs(self.x) > 1, self.count == 50, {}
 
 
+@pytest.mark.optimized_xla
 def test_from_a_log_alone_it_learns_to_put_off_the_end():
     agent = tiny_model_based(Ledge, window=8, batch_size=16, hidden_sizes=(16,), model_sizes=(16,))
     with pytest.raises(ValueError, match="preload"):

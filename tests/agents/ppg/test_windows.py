@@ -44,7 +44,7 @@ def test_windows_too_short_to_see_the_goal_reach_riccatis_cost_and_resume(tmp_pa
     config = tfrl.PPGConfig(window=0.5, method=Euler(step=0.05), hidden_sizes=(8,), **rates)
     agent = tfrl.PPG(problem, config)
     agent.learn(590, run_dir=tmp_path)
-    costs = agent.learn(600)["cost"]
+    agent.learn(600)
     value = solve_continuous_are(problem.A, problem.B, problem.Q, problem.R)
     x = starts = np.random.default_rng(0).normal(size=(200, 2))
     spent = 0
@@ -53,12 +53,26 @@ def test_windows_too_short_to_see_the_goal_reach_riccatis_cost_and_resume(tmp_pa
         spent += 0.01 * (np.sum(x**2) + np.sum(u**2))
         x = x + 0.01 * np.column_stack([x[:, 1], u])
     assert 1 < spent / np.einsum("bi,ij,bj", starts, value, starts) < 1.1
-    assert costs.mean() == pytest.approx(np.trace(value), rel=0.4)
 
     unbroken = whole_state(agent)
     agent.restore(tmp_path)
     agent.learn(600)
     assert_identical(whole_state(agent), unbroken)
+
+
+def test_the_logged_cost_is_that_of_whole_trajectories(eager):
+    # x = 1 + t whatever the policy does. Euler's four steps cost (1 + 1.25 + 1.5 + 1.75) / 4, and the end costs 20.
+    problem = tfrl.ControlProblem(
+        lambda t, x, u: 1 + 0 * u,
+        lambda t, x, u: x[:, 0],
+        lambda count, seed: tf.ones([count, 1]),
+        1.0,
+        1,
+        terminal_cost=lambda x: 10 * x[:, 0],
+    )
+    config = tfrl.PPGConfig(window=0.5, method=Euler(step=0.25), hidden_sizes=(), batch_size=2, optimizer="adam")
+    costs = tfrl.PPG(problem, config).learn(3)["cost"]
+    np.testing.assert_allclose(costs, [np.nan, 21.375, 21.375], rtol=1e-6)
 
 
 def test_a_window_must_fit_one_horizon():

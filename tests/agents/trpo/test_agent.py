@@ -38,6 +38,7 @@ print(total)
 """
 
 
+@pytest.mark.optimized_xla
 def test_the_preset_learns_a_compiled_pendulum_that_plays_without_tfrl(tmp_path):
     agent = tfrl.TRPO(tfrl.envs.Pendulum(), tfrl.TRPOConfig.preset("Pendulum-v1"))
     history = agent.learn(120_000)

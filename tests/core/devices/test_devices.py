@@ -71,12 +71,13 @@ CASES = {
     "bdq by single steps": lambda: tiny_bdq(pictures(spaces.Box(-1, 1)), rollout_length=1),
     "nfsp in python": lambda: tfrl.NFSP(ZooRelay, tiny_agent("nfsp").config),
     "ppg by quadrature": lambda: tiny_agent("ppg", method=tfrl.ppg.Quadrature()),
+    "ppg by windows": lambda: tiny_agent("ppg", window=1.0),
     "ppg by interpolating": lambda: tiny_agent("ppg", method=tfrl.ppg.Interpolating()),
     **{
         f"{name} on two devices": lambda name=name: tiny_agent(
             name, strategy=tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
         )
-        for name in ("trpo", "bdq", "nfsp", "ppg")
+        for name in AGENTS
     },
 }
 
@@ -85,7 +86,7 @@ CASES = {
 def test_every_operation_in_training_has_a_gpu_kernel(name):
     agent = CASES[name]()
     if isinstance(agent, tfrl.PPG):
-        agent._retrace_if_resized()
+        agent.task_kind._retrace_if_resized(agent._engine)
     with agent._engine.replicas.scope():
         assert lacking_kernels(agent._engine.program.get_concrete_function()) == set()
 

@@ -40,8 +40,12 @@ def test_replicas_collect_apart_stay_in_step_and_restore_anywhere(mirrored, tmp_
 
 
 def test_one_device_trains_as_no_strategy_does():
-    plain, placed = tiny_agent("ppg"), tiny_agent("ppg", strategy=tf.distribute.OneDeviceStrategy("CPU:1"))
-    np.testing.assert_allclose(placed.learn(3)["cost"], plain.learn(3)["cost"], rtol=1e-3)
+    # Under a strategy the optimiser runs outside XLA. There SOAP picks other eigenvectors of its singular matrices.
+    plain = tiny_agent("ppg", optimizer="adam")
+    placed = tiny_agent("ppg", optimizer="adam", strategy=tf.distribute.OneDeviceStrategy("CPU:1"))
+    np.testing.assert_allclose(placed.learn(3)["cost"], plain.learn(3)["cost"], rtol=1e-6)
+    for name, expected in shared_state(plain).items():
+        np.testing.assert_allclose(shared_state(placed)[name], expected, rtol=1e-5, atol=1e-6, err_msg=name)
     assert all(each.device.endswith("CPU:1") for each in placed._engine.shared.values())
 
 

@@ -100,7 +100,11 @@ def test_masked_mixed_actions_are_copied_and_survive_the_first_training(make):
         for name in (name for name in log.fields if name.startswith("action")):
             np.testing.assert_allclose(copied[name], log[name][:3], atol=0.4, err_msg=name)
         history = iterate(agent, 1)
-    assert history.get("epsilon", 0.05) == pytest.approx(0.05)
+    if make is tiny_bdq:
+        # Without imitation, it would still explore at nearly every step.
+        assert history["epsilon"] == pytest.approx(agent.config.exploration.end)
+    else:
+        assert history["kl"] > 0, "the policy must have moved"
 
 
 def test_imitation_fits_the_critic_and_fixes_the_features():

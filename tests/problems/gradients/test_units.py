@@ -114,10 +114,15 @@ def test_a_set_point_far_from_zero_costs_little_accuracy_and_few_steps_in_float3
     )
     gradient = gradient_of(problem, [k])
     near = gradient([[1.0, 0.0]])
-    goal.assign(350.0)
-    far = gradient([[351.0, 0.0]])
-    np.testing.assert_allclose([far.loss, far.gradients[0]], [1 / 8 + 2 / 5, -2 / 25], rtol=1e-3)
-    assert sum(far.evaluations) < 3 * sum(near.evaluations)
+    work = []
+    for set_point in (340.0, 345.0, 360.0, 355.0, 350.0):
+        goal.assign(set_point)
+        far = gradient([[set_point + 1, 0.0]])
+        np.testing.assert_allclose([far.loss, far.gradients[0]], [1 / 8 + 2 / 5, -2 / 25], rtol=3e-4)
+        assert far.evaluations.f < 1.5 * near.evaluations.f
+        work.append(sum(far.evaluations) / sum(near.evaluations))
+    # Rounding decides which backward steps are rejected, so one set point alone takes 1.6 to 2.3 times the work.
+    assert np.median(work) < 2.2
     assert sum(gradient([[350.001, 0.0]]).evaluations) < 10 * sum(near.evaluations), "Its motion is mostly rounding."
 
 
