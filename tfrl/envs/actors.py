@@ -64,7 +64,10 @@ class _FunctionActor:
 
     def act(self, observation: Any, mask: np.ndarray | None) -> Any:
         leaves = self._observations.split(observation)
-        masks = np.zeros((self._batch or 1, 0), bool) if mask is None else np.atleast_2d(mask)
+        if mask is None:
+            masks = np.zeros((self._batch or 1, 0), bool)
+        else:
+            masks = np.atleast_2d(mask)
         if self._batch:
             parts = self._function.act([np.asarray(leaf) for leaf in leaves], masks)
             return self._as_actions(parts, masks)
@@ -75,7 +78,8 @@ class _FunctionActor:
         actions = self._actions
         if masks.size:
             check_mask_width(masks.shape, actions.mask_sizes)
-            legal = actions.allows(masks, parts).reshape(len(masks), -1).all(axis=1)
+            allowed = actions.allows(masks, parts)
+            legal = allowed.reshape(len(masks), -1).all(axis=1)
             if not legal.all():
                 raise ValueError(
                     f"The function chose an action that the mask {masks[legal.argmin()].astype(int)} forbids. Give it "
@@ -89,4 +93,6 @@ def _within_bounds(space: Space, values: np.ndarray) -> np.ndarray:
     if not isinstance(space, spaces.Box):
         return values
     clipped = np.clip(values, space.low, space.high)
-    return clipped if np.issubdtype(space.dtype, np.floating) else np.round(clipped)
+    if np.issubdtype(space.dtype, np.floating):
+        return clipped
+    return np.round(clipped)

@@ -32,7 +32,7 @@ class BatchState(NamedTuple):
     observed: MaskedObservation
     first: Tensor  # [batch], true at the start of an episode
     clock: Tensor  # the steps that each environment has taken since `reset`
-    state: Any
+    state: Any  # the environments' own, where that is tensors
 
 
 class Decision(NamedTuple):
@@ -123,22 +123,28 @@ class CompiledBatch:
     def reset(self, seed: Tensor) -> BatchState:
         state = self._begin(seed)
         elapsed = tf.zeros([self.num_envs], tf.int64)
-        return BatchState(self._see(state), elapsed == 0, tf.zeros([], tf.int64), (state, elapsed))
+        first = tf.ones([self.num_envs], tf.bool)
+        clock = tf.zeros([], tf.int64)
+        return BatchState(self._see(state), first, clock, (state, elapsed))
 
     def step(self, current: BatchState, action: Sequence[Tensor], seed: Tensor) -> tuple[StepResult, BatchState]:
         state, elapsed = current.state
         step_seed, reset_seed = split(seed, 2)
-        state, reward, terminated = self._checked_step(
-            state, self._env.step(state, self.actions.join(action), step_seed)
-        )
-        truncated = elapsed + 1 >= (self._env.max_episode_steps or tf.int64.max)
-        ended = terminated | truncated
-        info = self._measures(state) if self.info_keys else ()
-        result = StepResult(self._see(state), reward, terminated, truncated, tf.ones_like(terminated), info)
+        step = self._env.step(state, self.actions.join(action), step_seed)
+        state, reward, terminated = self._checked_step(state, step)
+        elapsed += 1
+        time_limit = self._env.max_episode_steps or tf.int64.max
+        truncated = elapsed >= time_limit
+        result = StepResult(self._see(state), reward, terminated, truncated, valid=tf.ones_like(terminated))
+        if self.info_keys:
+            result = result._replace(info=self._measures(state))
         if self._rounds and not self._probed:
             self._probe()
+
+        # A batch cannot branch by row: all are reset, and those that go on keep their old state.
+        ended = terminated | truncated
         state = select(ended, self._begin(reset_seed), state)
-        elapsed = tf.where(ended, tf.zeros_like(elapsed), elapsed + 1)
+        elapsed = tf.where(ended, tf.zeros_like(elapsed), elapsed)
         return result, BatchState(self._see(state), ended, current.clock + 1, (state, elapsed))
 
     def play(
@@ -151,8 +157,9 @@ class CompiledBatch:
             return (current.observed, decision, result), (following, decision.state)
 
         play_seed = seed()
-        specs = (current.observed, _decision_specs(self, state), _result_specs(self, current.observed))
-        (seen, decisions, results), (end, _) = compiled(_record, advance, (current, state), specs, length)
+        row_specs = (current.observed, _decision_specs(self, state), _result_specs(self, current.observed))
+        rows, (end, _) = compiled(_record, advance, (current, state), row_specs, length)
+        seen, decisions, results = rows
         return lambda: Unroll(seen, decisions, results, end)
 
     def snapshot(self) -> Snapshot:
@@ -177,14 +184,15 @@ class CompiledBatch:
             self._probed = False
             raise
 
-    def _checked_step(self, before: Any, step: Any) -> Step:
+    def _checked_step(self, before: Any, step: object) -> Step:
         if not isinstance(step, tuple) or len(step) != len(Step._fields):
             raise TypeError(f"step() of {self.name} must return tfrl.envs.Step(state, reward, terminated).")
-        state = self._batch.next_state(before, step[0])
-        terminated = self._batch.shaped("terminated", step[2], ())
+        state, reward, terminated = step
+        state = self._batch.next_state(before, state)
+        terminated = self._batch.shaped("terminated", terminated, ())
         if terminated.dtype != tf.bool:
             raise TypeError(f"terminated of {self.name} must be bool, not {terminated.dtype.name}.")
-        reward = self._batch.shaped("The reward", step[1], ())
+        reward = self._batch.shaped("The reward", reward, ())
         self._rounds |= reward.dtype in (tf.float64, tf.int64, tf.int32)
         return Step(state, tf.cast(reward, tf.float32), terminated)
 
@@ -194,7 +202,8 @@ class CompiledBatch:
             if key not in info:
                 hint = suggestion(key, info) if info else "Define info(state), which returns a dict of [batch]."
                 raise ValueError(f"info_keys names {key!r}, but info() of {self.name} does not give it. {hint}")
-        return tf.stack([self._batch.shaped(f"info[{key!r}]", info[key], (), tf.float32) for key in self.info_keys], 1)
+        columns = [self._batch.shaped(f"info[{key!r}]", info[key], (), tf.float32) for key in self.info_keys]
+        return tf.stack(columns, axis=1)
 
     def _see(self, state: Any) -> MaskedObservation:
         observation = self._env.observe(state)
@@ -205,17 +214,25 @@ class CompiledBatch:
                 raise TypeError(f"{leaf.name} of {self.name} is {value.dtype.name}, but {leaf.space} holds integers.")
             self._rounds |= would_round(leaf, value.dtype)
             leaves.append(tf.cast(value, leaf.dtype))
-        given = [*(observation[key] for key in self._mask_keys), self._env.action_mask(state)]
+        return MaskedObservation(tuple(leaves), self._mask(state, observation))
+
+    def _mask(self, state: Any, observation: Any) -> Tensor:
+        """What all the masks allow: those in the observation, and that of `action_mask`."""
+        given = [observation[key] for key in self._mask_keys]
+        given.append(self._env.action_mask(state))
         masks = [self._flat_mask(each) for each in given if each is not None]
-        mask = functools.reduce(tf.logical_and, masks) if masks else tf.zeros([self.num_envs, 0], tf.bool)
-        return MaskedObservation(tuple(leaves), mask)
+        if not masks:
+            return tf.zeros([self.num_envs, 0], tf.bool)
+        return functools.reduce(tf.logical_and, masks)
 
     def _flat_mask(self, mask: Any) -> Tensor:
         if isinstance(mask, dict) and self.actions.space.shape is None:
             raise TypeError(f"The action mask of {self.name} must be flat: join its parts in the action space's order.")
-        flags = tf.concat([_flags(tf.convert_to_tensor(each)) for each in tf.nest.flatten(mask)], axis=-1)
+        parts = [_flags(tf.convert_to_tensor(part)) for part in tf.nest.flatten(mask)]
+        flags = tf.concat(parts, axis=-1)
         sizes = self.actions.mask_sizes
-        check_mask_width([flags.shape[-1] or sum(sizes)], sizes)
+        width = flags.shape[-1] or sum(sizes)  # Tracing may not know it.
+        check_mask_width([width], sizes)
         return self._batch.shaped("The action mask", flags, [sum(sizes)])
 
 
@@ -243,10 +260,17 @@ class PythonBatch:
 
     def reset(self, seed: Tensor) -> BatchState:
         self._take_over()
-        observed = self._playable(self._group.reset(python_seeds(seed.numpy(), self.num_envs)), clock=0)
-        self._specs = _result_specs(self, specs_of(observed)), specs_of(observed)
-        observed = tf.nest.map_structure(tf.constant, observed)
-        return BatchState(observed, tf.ones([self.num_envs], tf.bool), tf.zeros([], tf.int64), ())
+        seeds = python_seeds(seed.numpy(), self.num_envs)
+        observed = self._playable(self._group.reset(seeds), clock=0)
+        # Only now is it known whether there are masks.
+        observed_specs = specs_of(observed)
+        self._specs = (_result_specs(self, observed_specs), observed_specs)
+        return BatchState(
+            observed=tf.nest.map_structure(tf.constant, observed),
+            first=tf.ones([self.num_envs], tf.bool),
+            clock=tf.zeros([], tf.int64),
+            state=(),
+        )
 
     def step(self, current: BatchState, action: Sequence[Tensor], seed: Tensor) -> tuple[StepResult, BatchState]:
         clock = current.clock + 1
@@ -256,34 +280,35 @@ class PythonBatch:
         self, current: BatchState, state: Any, choose: Choose, length: int, seed: Deferred[Tensor]
     ) -> Deferred[Unroll]:
         """Each operation outside XLA costs the loop microseconds, so it carries and records only the packed results."""
+        if length == 1:  # Setting up the loop would cost more than the step.
+            return self._play_one_step(current, state, choose)
+
+        def choose_after(previous: Tensor, state: Any, time: Tensor) -> tuple[Decision, Sequence[Tensor]]:
+            _, arrived = self._arrive(previous, current.clock)
+            return choose(arrived, state, time)
 
         def advance(time: Tensor, carried: tuple[Tensor, Tensor, Any]) -> tuple[Any, Any]:
             previous, clock, state = carried
             clock += 1
-            decision, action = compiled(lambda: choose(self._arrive(previous, current.clock)[1], state, time))
+            decision, action = compiled(lambda: choose_after(previous, state, time))
             packed = self._packed_step(action, clock)
             return (decision, packed), (packed, clock, decision.state)
 
-        def unpacked(decisions: Decision, packed: Tensor) -> Unroll:
-            results, later = unpack(packed, self._specs)
-            seen = tf.nest.map_structure(lambda now, rest: tf.concat([[now], rest[:-1]], 0), current.observed, later)
-            return Unroll(seen, decisions, results, self._arrive(packed[-1], current.clock + length)[1])
-
-        if length == 1:  # Setting up the loop would cost more than the step.
-            decision, action = compiled(choose, current, state, 0)
-            packed = self._packed_step(action, current.clock + 1)
-            return lambda: unpacked(*tf.nest.map_structure(lambda each: each[None], (decision, packed)))
-        no = tf.zeros([self.num_envs], tf.bool)
-        info = tf.zeros([self.num_envs, len(self.info_keys)]) if self.info_keys else ()
-        start = pack((StepResult(current.observed, tf.zeros(no.shape), current.first, no, ~no, info), current.observed))
-        records, _ = _record(advance, (start, current.clock, state), (_decision_specs(self, state), start), length)
-        return lambda: unpacked(*records)
+        start = self._step_that_led_to(current)
+        row_specs = (_decision_specs(self, state), start)
+        (decisions, steps), _ = _record(advance, (start, current.clock, state), row_specs, length)
+        return lambda: self._unroll(current, decisions, steps, length)
 
     def snapshot(self) -> Snapshot | None:
-        states = [None] if self.disturbed else self._group.snapshot()
-        if any(state is None for state in states):
+        if self.disturbed:
             return None
-        return {f"{index}/{name}": array for index, state in enumerate(states) for name, array in (state or {}).items()}
+        snapshot = {}
+        for index, state in enumerate(self._group.snapshot()):
+            if state is None:
+                return None
+            for name, array in state.items():
+                snapshot[f"{index}/{name}"] = array
+        return snapshot
 
     def resume(self, snapshot: Snapshot) -> bool:
         states: dict[int, Snapshot] = {}
@@ -300,24 +325,57 @@ class PythonBatch:
         self._group.close()
 
     def _take_over(self) -> None:
+        """Tells any other batch that trains on the same objects that its episodes are lost."""
         for batch in sharing.holders(self.objects):
             batch.disturbed = True
         self.disturbed = False
+
+    def _play_one_step(self, current: BatchState, state: Any, choose: Choose) -> Deferred[Unroll]:
+        decision, action = compiled(choose, current, state, 0)
+        packed = self._packed_step(action, current.clock + 1)
+
+        def unroll() -> Unroll:
+            decisions = tf.nest.map_structure(lambda each: each[None], decision)
+            return self._unroll(current, decisions, packed[None], length=1)
+
+        return unroll
+
+    def _step_that_led_to(self, current: BatchState) -> Tensor:
+        """A made-up packed step, from which `_arrive` gives `current` back, so that the loop needs no first case."""
+        nowhere = tf.zeros([self.num_envs], tf.bool)
+        reward = tf.zeros([self.num_envs])
+        result = StepResult(current.observed, reward, terminated=current.first, truncated=nowhere, valid=~nowhere)
+        if self.info_keys:
+            result = result._replace(info=tf.zeros([self.num_envs, len(self.info_keys)]))
+        return pack((result, current.observed))
+
+    def _unroll(self, start: BatchState, decisions: Decision, packed_steps: Tensor, length: int) -> Unroll:
+        results, following = unpack(packed_steps, self._specs)
+
+        def acted_on(first: Tensor, later: Tensor) -> Tensor:
+            return tf.concat([[first], later[:-1]], axis=0)
+
+        seen = tf.nest.map_structure(acted_on, start.observed, following)
+        _, end = self._arrive(packed_steps[-1], start.clock + length)
+        return Unroll(seen, decisions, results, end)
 
     def _packed_step(self, action: Sequence[Tensor], clock: Tensor) -> Tensor:
         return self.bridge.call_packed(self._step, [clock, *action], self._specs)
 
     def _arrive(self, packed: Tensor, clock: Tensor) -> tuple[StepResult, BatchState]:
         result, observed = unpack(packed, self._specs)
-        return result, BatchState(observed, result.terminated | result.truncated | ~result.valid, clock, ())
+        # After a step that was spent on a reset, an episode starts too.
+        first = result.terminated | result.truncated | ~result.valid
+        return result, BatchState(observed, first, clock, state=())
 
     def _step(self, clock: int, *action: np.ndarray) -> tuple[np.ndarray, ...]:
         """The step's result and the next observation, flattened."""
-        result, observed = self._group.step(native_actions(self.actions.space, self.actions.join(action)))
+        actions = native_actions(self.actions.space, self.actions.join(action))
+        result, observed = self._group.step(actions)
         self._rewards.add([result.reward])
         reward = result.reward.astype(np.float32)
         require_finite(Flaw.REWARD, reward, clock)
-        if result.observed is observed:
+        if result.observed is observed:  # No environment was reset, so one check serves both.
             successor = observed = self._playable(observed, clock)
         else:
             successor = self._checked(result.observed, clock)
@@ -341,8 +399,10 @@ class PythonBatch:
 
     def _playable(self, observed: MaskedObservation, clock: int) -> MaskedObservation:
         observed = self._checked(observed, clock)
-        if self._mask_width and (stuck := without_legal_action(observed.action_mask, self.actions.mask_sizes)).any():
-            raise Flaw.MASK.error(int(stuck.argmax()), clock)
+        if self._mask_width:
+            stuck = without_legal_action(observed.action_mask, self.actions.mask_sizes)
+            if stuck.any():
+                raise Flaw.MASK.error(int(stuck.argmax()), clock)
         return observed
 
 
@@ -351,28 +411,37 @@ def _flags(mask: Tensor) -> Tensor:
     if mask.dtype == tf.bool:
         return mask
     allowed = tf.equal(mask, 1)
-    return allowed & tf.reduce_all(allowed | tf.equal(mask, 0), axis=-1, keepdims=True)
+    is_flag = allowed | tf.equal(mask, 0)
+    return allowed & tf.reduce_all(is_flag, axis=-1, keepdims=True)
 
 
 def _record(advance: Callable[..., Any], start: Any, specs: Any, length: int) -> tuple[Any, Any]:
     """Repeats `row, state = advance(time, state)`, and returns the stacked rows and the last state."""
 
-    def repeat(time: Tensor, records: Any, state: Any) -> tuple[Tensor, Any, Any]:
+    def new_array(spec: tf.TensorSpec) -> tf.TensorArray:
+        return tf.TensorArray(spec.dtype, length, element_shape=spec.shape)
+
+    def repeat(time: Tensor, arrays: Any, state: Any) -> tuple[Tensor, Any, Any]:
         row, state = advance(time, state)
         # Without `identity`, an eager loop that an error ends logs that its last write was never used.
-        return time + 1, tf.nest.map_structure(lambda to, each: to.write(time, each).identity(), records, row), state
+        arrays = tf.nest.map_structure(lambda array, value: array.write(time, value).identity(), arrays, row)
+        return time + 1, arrays, state
 
-    empty = tf.nest.map_structure(lambda spec: tf.TensorArray(spec.dtype, length, element_shape=spec.shape), specs)
-    _, records, last = tf.while_loop(lambda time, *_: time < length, repeat, (0, empty, start), parallel_iterations=1)
-    return tf.nest.map_structure(lambda each: each.stack(), records), last
+    empty = tf.nest.map_structure(new_array, specs)
+    _, arrays, last = tf.while_loop(lambda time, *_: time < length, repeat, (0, empty, start), parallel_iterations=1)
+    rows = tf.nest.map_structure(lambda array: array.stack(), arrays)
+    return rows, last
+
+
+def _result_specs(envs: EnvBatch, observed: MaskedObservation) -> StepResult:
+    reward = tf.TensorSpec([envs.num_envs])
+    flag = tf.TensorSpec([envs.num_envs], tf.bool)
+    specs = StepResult(observed, reward, terminated=flag, truncated=flag, valid=flag)
+    if not envs.info_keys:
+        return specs
+    return specs._replace(info=tf.TensorSpec([envs.num_envs, len(envs.info_keys)]))
 
 
 def _decision_specs(envs: EnvBatch, state: Any) -> Decision:
     row = envs.actions.choice_spec
     return Decision(tf.TensorSpec([envs.num_envs, *row.shape], row.dtype), specs_of(state))
-
-
-def _result_specs(envs: EnvBatch, observed: MaskedObservation) -> StepResult:
-    flag = tf.TensorSpec([envs.num_envs], tf.bool)
-    info = tf.TensorSpec([envs.num_envs, len(envs.info_keys)]) if envs.info_keys else ()
-    return StepResult(observed, tf.TensorSpec([envs.num_envs]), flag, flag, flag, info)

@@ -1,7 +1,5 @@
 """A conformance check for compiled environments."""
 
-from typing import Any
-
 import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
@@ -10,7 +8,7 @@ from tfrl.core.errors import Flaw
 from tfrl.core.graph.functions import graph_function
 from tfrl.core.spaces.actions import actions_of
 from tfrl.core.spaces.masks import without_legal_action
-from tfrl.envs.adapters.groups import MaskedObservation
+from tfrl.envs.adapters.groups import MaskedObservation, StepResult
 from tfrl.envs.batches import BatchState, CompiledBatch
 from tfrl.envs.compiled import CompiledEnv, advising
 from tfrl.math.seeds import fold, make_seed, split
@@ -35,7 +33,7 @@ def _play(env: CompiledEnv, steps: int, seed: int) -> None:
     actions = actions_of(env.action_space, normalized=True)
     root = make_seed(seed)
 
-    def play(current: BatchState, seed: Tensor) -> Any:
+    def play(current: BatchState, seed: Tensor) -> tuple[StepResult, BatchState]:
         action_seed, step_seed = split(seed, 2)
         choice = actions.random_choice(current.observed.action_mask, action_seed)
         return batch.step(current, actions.decode_parts(choice), step_seed)
@@ -55,12 +53,13 @@ def _play(env: CompiledEnv, steps: int, seed: int) -> None:
                 f"{type(env).__name__} runs eagerly but does not compile with XLA. Use only TensorFlow operations of "
                 "fixed shape, and tf.where in place of `if`."
             ) from error
-        if not np.isfinite(result.reward).all():
-            raise Flaw.REWARD.error(int(np.isfinite(result.reward).argmin()), step + 1)
+        finite = np.isfinite(result.reward)
+        if not finite.all():
+            raise Flaw.REWARD.error(int(finite.argmin()), step + 1)
         _check_observed(batch, result.observed, step + 1)
 
 
-def _require_same(first: Any, second: Any, method: str) -> None:
+def _require_same(first: object, second: object, method: str) -> None:
     pairs = zip(tf.nest.flatten(first), tf.nest.flatten(second), strict=True)
     if not all(np.array_equal(one, other, equal_nan=True) for one, other in pairs):
         raise ValueError(
@@ -71,7 +70,10 @@ def _require_same(first: Any, second: Any, method: str) -> None:
 
 def _check_mask(batch: CompiledBatch, observed: MaskedObservation, step: int) -> None:
     mask = observed.action_mask.numpy()
-    if mask.size and (stuck := without_legal_action(mask, batch.actions.mask_sizes)).any():
+    if not mask.size:
+        return
+    stuck = without_legal_action(mask, batch.actions.mask_sizes)
+    if stuck.any():
         raise Flaw.MASK.error(int(stuck.argmax()), step)
 
 

@@ -14,6 +14,7 @@ from tfrl.envs.compiled import CompiledEnv
 from tfrl.math.seeds import fold, make_seed, split
 
 _CHECKS = 2
+#: float32 holds every integer up to this one.
 _EXACT_INTEGERS = 2**24
 
 
@@ -22,7 +23,8 @@ def would_round(leaf: Leaf, dtype: tf.DType) -> bool:
     if not leaf.is_measurement:
         return False
     if dtype.is_integer:
-        return bool(np.abs(np.array([leaf.space.low, leaf.space.high], np.float64)).max() > _EXACT_INTEGERS)
+        bounds = np.array([leaf.space.low, leaf.space.high], np.float64)
+        return bool(np.abs(bounds).max() > _EXACT_INTEGERS)
     return dtype == tf.float64
 
 
@@ -33,7 +35,9 @@ def probe_resolution(batch: Any, env: CompiledEnv) -> None:
 
     def sample(current: Any, seed: Tensor) -> tuple[Tensor, list[Tensor], Any]:
         action_seed, step_seed = split(seed, 2)
-        action = actions.decode_parts(actions.random_choice(current.observed.action_mask, action_seed))
+        choice = actions.random_choice(current.observed.action_mask, action_seed)
+        action = actions.decode_parts(choice)
+        # The batch rounds what it gives, so the values are taken from the environment itself.
         state, _ = current.state
         _, reward, _ = env.step(state, actions.join(action), step_seed)
         _, following = batch.step(current, action, step_seed)

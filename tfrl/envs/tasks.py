@@ -75,15 +75,19 @@ def open_env(task: Any) -> tuple[Env, Callable[[], Any] | None]:
         env = make_by_id(task)
         require_env(env)
         return env, functools.partial(gymnasium.make, env.spec or task)
-    make = task if callable(task) and not isinstance(task, Env) else None
-    env = make() if make else task
+    if callable(task) and not isinstance(task, Env):
+        make = task
+        env = task()
+    else:
+        make = None
+        env = task
     if not isinstance(env, CompiledEnv):
         require_env(env)
     return env, make
 
 
 @contextlib.contextmanager
-def visiting(task: Any) -> Iterator[Env]:
+def visiting(task: Task) -> Iterator[Env]:
     """One environment of a task, to play for a while without disturbing an agent that trains on it."""
     with contextlib.ExitStack() as stack:
         env, make = open_env(task)
@@ -95,15 +99,19 @@ def visiting(task: Any) -> Iterator[Env]:
         yield env
 
 
-def is_single(env: Any) -> TypeGuard[gymnasium.Env]:
+def is_single(env: object) -> TypeGuard[gymnasium.Env]:
     """Whether `env` is one Gymnasium environment. An EnvPool pool is an `Env` and a `VectorEnv` at once."""
     return isinstance(env, gymnasium.Env) and not isinstance(env, VectorEnv)
 
 
-def env_name(env: Any) -> str:
+def env_name(env: object) -> str:
     """The id of an environment, or else the name of its class."""
-    spec = getattr(env, "spec", None) if isinstance(env, gymnasium.Env | VectorEnv) else None
-    return spec.id if isinstance(spec, EnvSpec) else type(getattr(env, "unwrapped", env)).__name__
+    if isinstance(env, gymnasium.Env | VectorEnv):
+        spec = getattr(env, "spec", None)
+        if isinstance(spec, EnvSpec):
+            return spec.id
+    core = getattr(env, "unwrapped", env)
+    return type(core).__name__
 
 
 def make_by_id(name: str, /, **arguments: Any) -> gymnasium.Env:
@@ -111,9 +119,9 @@ def make_by_id(name: str, /, **arguments: Any) -> gymnasium.Env:
     try:
         return gymnasium.make(name, **arguments)
     except gymnasium.error.DependencyNotInstalled as error:
-        extra = next((each for each in ("mujoco", "box2d") if each in str(error).lower()), None)
-        if extra is None:
-            raise
-        raise missing_extra(name, extra) from error
+        for extra in ("mujoco", "box2d"):
+            if extra in str(error).lower():
+                raise missing_extra(name, extra) from error
+        raise
     except (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv) as error:
         raise ValueError(f"Gymnasium has no environment {name!r}. {suggestion(name, gymnasium.registry)}") from error

@@ -99,22 +99,25 @@ class CompiledGameBatch(GameBatch):
         outcome = self.game.step(state, action, seed)
         if not isinstance(outcome, tuple) or len(outcome) != len(Outcome._fields):
             raise TypeError(f"step() of {self.name} must return tfrl.games.Outcome(state, rewards, terminated).")
+        next_state, rewards, terminated = outcome
         return Outcome(
-            self._batch.next_state(state, outcome[0]),
-            self._batch.shaped("rewards", outcome[1], [self.num_players], tf.float32),
-            self._batch.shaped("terminated", outcome[2], [], tf.bool),
+            self._batch.next_state(state, next_state),
+            self._batch.shaped("rewards", rewards, [self.num_players], tf.float32),
+            self._batch.shaped("terminated", terminated, [], tf.bool),
         )
 
     def record(self, state: Any) -> Any:
         turn = self.game.observe(state)
         if not isinstance(turn, tuple) or len(turn) != len(Turn._fields):
             raise TypeError(f"observe() of {self.name} must return tfrl.games.Turn(player, observation, action_mask).")
-        leaves = zip(self.observations.leaves, self.observations.split(turn[1]), strict=True)
-        return Turn(
-            self._batch.shaped("player", turn[0], [], tf.int32),
-            tuple(self._batch.shaped(leaf.name, value, leaf.shape, tf.as_dtype(leaf.dtype)) for leaf, value in leaves),
-            self._batch.shaped("action_mask", turn[2], [self.num_actions], tf.bool),
-        )
+        player, observation, mask = turn
+        values = self.observations.split(observation)
+        player = self._batch.shaped("player", player, [], tf.int32)
+        leaves = []
+        for leaf, value in zip(self.observations.leaves, values, strict=True):
+            leaves.append(self._batch.shaped(leaf.name, value, leaf.shape, tf.as_dtype(leaf.dtype)))
+        mask = self._batch.shaped("action_mask", mask, [self.num_actions], tf.bool)
+        return Turn(player, tuple(leaves), mask)
 
 
 class TreeGameBatch(CompiledGameBatch):

@@ -58,7 +58,8 @@ class Hands(abc.ABC):
         self.games = games
         count = games.num_envs
         leaves = tuple(np.zeros([count, *leaf.shape], leaf.dtype) for leaf in games.observations.leaves)
-        self.turn = Turn(np.zeros(count, np.int32), leaves, np.zeros([count, games.num_actions], bool))
+        masks = np.zeros([count, games.num_actions], bool)
+        self.turn = Turn(np.zeros(count, np.int32), leaves, masks)
         self.live = np.zeros(count, bool)
         self.returns = np.zeros([count, games.num_players])
         self.moves = np.zeros(count, int)
@@ -89,18 +90,25 @@ class Hands(abc.ABC):
     def _check(self) -> None:
         time = int(self.moves.max())
         require_finite(Flaw.REWARD, self.returns, time)
+        self._check_observations(time)
+        num_players = self.games.num_players
+        absent = (self.turn.player < 0) | (self.turn.player >= num_players)
+        if absent.any():
+            raise Flaw.PLAYER.error(int(absent.argmax()), time, players=num_players)
+        stuck = self.live & ~self.turn.action_mask.any(axis=-1)
+        if stuck.any():
+            raise Flaw.MASK.error(int(stuck.argmax()), time)
+
+    def _check_observations(self, time: int) -> None:
         for leaf, values in zip(self.games.observations.leaves, self.turn.observation, strict=True):
             require_finite(Flaw.OBSERVATION, values, time, leaf.name)
-            if leaf.limits is not None:
-                least, greatest = leaf.limits
-                outside = ((values < least) | (values > greatest)).reshape(len(values), -1).any(axis=1) & self.live
-                if outside.any():
-                    raise Flaw.OUTSIDE.error(int(outside.argmax()), time, leaf.name)
-        players = self.games.num_players
-        if (absent := (self.turn.player < 0) | (self.turn.player >= players)).any():
-            raise Flaw.PLAYER.error(int(absent.argmax()), time, players=players)
-        if (stuck := self.live & ~self.turn.action_mask.any(axis=-1)).any():
-            raise Flaw.MASK.error(int(stuck.argmax()), time)
+            if leaf.limits is None:
+                continue
+            least, greatest = leaf.limits
+            beyond = (values < least) | (values > greatest)
+            outside = self.live & beyond.reshape(len(values), -1).any(axis=1)
+            if outside.any():
+                raise Flaw.OUTSIDE.error(int(outside.argmax()), time, leaf.name)
 
 
 class PythonHands(Hands):
@@ -121,21 +129,33 @@ class PythonHands(Hands):
         self._read(rows)
 
     def _read(self, rows: np.ndarray) -> None:
-        """A NumPy call costs more than a move, so all but the observations are written for all rows at once."""
+        """Copies the turns at these tables into the arrays."""
         players, observation, masks = self.turn
-        found = []
+        live_rows = []
+        seats = []
+        legal_actions = []
         for row in rows.tolist():
-            if turn := self.tables[row].turn():
-                for values, value in zip(observation, turn[1], strict=True):
-                    values[row] = value
-                found.append((row, turn[0], turn[2]))
+            turn = self.tables[row].turn()
+            if turn is None:
+                continue
+            seat, leaves, legal = turn
+            # At once, since a game may reuse the array of its observation.
+            for batch, leaf in zip(observation, leaves, strict=True):
+                batch[row] = leaf
+            live_rows.append(row)
+            seats.append(seat)
+            legal_actions.append(legal)
+
+        # A NumPy call costs more than a move, so the rest is written for all rows together.
         self.live[rows] = False
         masks[rows] = False
-        if found:
-            going, seats, legal = map(list, zip(*found, strict=True))
-            self.live[going] = True
-            players[going] = seats
-            masks[np.repeat(going, list(map(len, legal))), np.fromiter(itertools.chain(*legal), int)] = True
+        if live_rows:
+            self.live[live_rows] = True
+            players[live_rows] = seats
+            counts = list(map(len, legal_actions))
+            mask_rows = np.repeat(live_rows, counts)
+            mask_columns = np.fromiter(itertools.chain(*legal_actions), int)
+            masks[mask_rows, mask_columns] = True
 
 
 class CompiledHands(Hands):
@@ -148,15 +168,21 @@ class CompiledHands(Hands):
         self._stepped = graph_function(self._next_hands, xla=False)
 
     def _deal(self, rows: np.ndarray, seed: np.ndarray) -> None:
-        self._state, turn = self._dealt(self._state, self._spread(rows, True), seed)
+        chosen = self._spread(rows, True)
+        self._state, turn = self._dealt(self._state, chosen, seed)
         self._keep(turn, rows)
 
     def _play(self, rows: np.ndarray, actions: np.ndarray, seed: np.ndarray) -> None:
-        actions = self._spread(rows, actions.astype(np.int32))
-        (self._state, rewards, terminated), turn = self._stepped(self._state, self._spread(rows, True), actions, seed)
-        self.returns[rows] += rewards.numpy()[rows]
-        self.live[rows] = ~terminated.numpy()[rows]
-        self._keep(turn, rows[self.live[rows] & (self.moves[rows] + 1 < self.games.max_turns)])
+        chosen = self._spread(rows, True)
+        all_actions = self._spread(rows, actions.astype(np.int32))
+        outcome, turn = self._stepped(self._state, chosen, all_actions, seed)
+        self._state = outcome.state
+        self.returns[rows] += outcome.rewards.numpy()[rows]
+        terminated = outcome.terminated.numpy()[rows]
+        self.live[rows] = ~terminated
+        # The turn of a finished hand may hold anything, and would fail the checks.
+        has_turns_left = self.moves[rows] + 1 < self.games.max_turns
+        self._keep(turn, rows[~terminated & has_turns_left])
 
     def _new_hands(self, state: Any, chosen: Tensor, seed: Tensor) -> tuple[Any, Turn]:
         fresh = self.games.deal(seed)
@@ -169,6 +195,7 @@ class CompiledHands(Hands):
         return outcome._replace(state=state), self.games.turn(self.games.record(state))
 
     def _spread(self, rows: np.ndarray, values: ArrayLike) -> Tensor:
+        """A batch with the values in these rows, and zeros in the others."""
         whole = np.zeros(self.games.num_envs, np.asarray(values).dtype)
         whole[rows] = values
         return tf.constant(whole)
@@ -184,7 +211,7 @@ class PythonGameBatch(GameBatch):
     compiled = False
     checked = True
 
-    def __init__(self, game: Any, tables: Sequence[PythonGame]) -> None:
+    def __init__(self, game: object, tables: Sequence[PythonGame]) -> None:
         self.num_envs = len(tables)
         first = tables[0]
         self.game = game
@@ -230,4 +257,6 @@ class PythonGameBatch(GameBatch):
 
 def hands_of(games: GameBatch) -> Hands:
     """A batch's hands, to be played from Python."""
-    return games.hands if isinstance(games, PythonGameBatch) else CompiledHands(games)
+    if isinstance(games, PythonGameBatch):
+        return games.hands
+    return CompiledHands(games)

@@ -5,7 +5,7 @@ import importlib.util
 import operator
 import random
 import sys
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import gymnasium
 import numpy as np
@@ -18,14 +18,19 @@ from tfrl.games.sizes import require_room
 from tfrl.games.trees.survey import NoTreeError
 from tfrl.games.trees.tree_game import TreeGame
 
+if TYPE_CHECKING:
+    import pyspiel
+
 _TensorSize = Annotated[int, Range(1, MAX_FEATURES)]
 
 
-def is_openspiel_game(task: Any) -> bool:
-    return isinstance(task, getattr(sys.modules.get("pyspiel"), "Game", ()))
+def is_openspiel_game(task: object) -> bool:
+    """Whether it is a `pyspiel.Game`. Whoever has one has imported OpenSpiel."""
+    module = sys.modules.get("pyspiel")
+    return module is not None and isinstance(task, module.Game)
 
 
-def is_simultaneous(game: Any) -> bool:
+def is_simultaneous(game: "pyspiel.Game") -> bool:
     return game.get_type().dynamics.name == "SIMULTANEOUS"
 
 
@@ -33,11 +38,14 @@ def has_game(name: str) -> bool:
     """Whether OpenSpiel is installed, and has a game called `name`, which may carry parameters."""
     if importlib.util.find_spec("pyspiel") is None:
         return False
-    return name.partition("(")[0] in importlib.import_module("pyspiel").registered_names()
+    import pyspiel
+
+    short_name, _, _ = name.partition("(")
+    return short_name in pyspiel.registered_names()
 
 
 @functools.lru_cache(maxsize=8)
-def load_game(name: str) -> Any:
+def load_game(name: str) -> "pyspiel.Game":
     """The game called `name`, which may carry parameters, as in "kuhn_poker(players=3)"."""
     try:
         import pyspiel
@@ -54,7 +62,7 @@ def load_game(name: str) -> Any:
         raise ValueError(f"OpenSpiel cannot load {name!r}: {' '.join(str(error).split())}") from error
 
 
-def playable(game: Any) -> Any:
+def playable(game: "pyspiel.Game") -> "pyspiel.Game":
     """`game`, with any simultaneous moves made in turn and unseen. Raises, with the reason, if tfrl cannot play it."""
     kind = game.get_type()
     name = kind.short_name
@@ -65,10 +73,12 @@ def playable(game: Any) -> Any:
     if not (kind.provides_information_state_tensor or kind.provides_observation_tensor):
         raise ValueError(f"{name} has neither an information-state nor an observation tensor for a network to read.")
     require_harmless(str(game))
-    return _in_turns(_Identity(game)) if is_simultaneous(game) else game
+    if is_simultaneous(game):
+        return _in_turns(_Identity(game))
+    return game
 
 
-def enumerated(game: Any) -> TreeGame:
+def enumerated(game: "pyspiel.Game") -> TreeGame:
     """`game` as arrays. Raises `NoTreeError` if it has none. The last few answers are kept."""
     result = _enumerate(_Identity(game))
     if isinstance(result, str):
@@ -79,7 +89,7 @@ def enumerated(game: Any) -> TreeGame:
 class OpenSpielGame:
     """Plays one hand of an OpenSpiel game at a time, and draws its chance. Its `game` and `state` have turns."""
 
-    def __init__(self, game: Any) -> None:
+    def __init__(self, game: "pyspiel.Game") -> None:
         from open_spiel.python import observation
 
         game = playable(game)
@@ -95,8 +105,12 @@ class OpenSpielGame:
         require_room(self, 1)
         # An observer fills an array, several times faster than a state makes its list. That of a game written in Python
         # may lay it out otherwise.
-        kind = observation.INFO_STATE_OBS_TYPE if features == "information_state" else None
-        self._observer = None if hasattr(game, "make_py_observer") else observation.make_observation(game, kind)
+        if hasattr(game, "make_py_observer"):
+            self._observer = None
+        elif features == "information_state":
+            self._observer = observation.make_observation(game, observation.INFO_STATE_OBS_TYPE)
+        else:
+            self._observer = observation.make_observation(game)
 
     def deal(self, seed: int) -> None:
         self._seed = seed
@@ -106,9 +120,12 @@ class OpenSpielGame:
 
     def turn(self) -> tuple[int, list[Any], list[int]] | None:
         player = self.state.current_player()
-        return None if player < 0 else (player, [self.read(self.state, player)], self.state.legal_actions())
+        if player < 0:  # Chance has been played, so the hand is over.
+            return None
+        observation = self.read(self.state, player)
+        return player, [observation], self.state.legal_actions()
 
-    def read(self, state: Any, player: int) -> Any:
+    def read(self, state: "pyspiel.State", player: int) -> Any:
         """A player's observation, which the next call may overwrite."""
         if self._observer is None:
             return getattr(state, self._tensor)(player)
@@ -128,8 +145,11 @@ class OpenSpielGame:
 
     def _play_chance(self) -> None:
         while self.state.is_chance_node():
-            self._random = self._random or random.Random(self._seed)  # Seeding takes as long as several moves.
-            self._apply(self._random.choices(*zip(*self.state.chance_outcomes(), strict=True))[0])
+            if self._random is None:  # Not before it is needed: seeding takes as long as several moves.
+                self._random = random.Random(self._seed)
+            outcomes, probabilities = zip(*self.state.chance_outcomes(), strict=True)
+            [outcome] = self._random.choices(outcomes, probabilities)
+            self._apply(outcome)
 
     def _apply(self, action: int) -> None:
         self.state.apply_action(action)
@@ -138,7 +158,7 @@ class OpenSpielGame:
 class _Identity:
     """A cache key. OpenSpiel's games have no hash, and different ones from .efg text compare as equal."""
 
-    def __init__(self, game: Any) -> None:
+    def __init__(self, game: "pyspiel.Game") -> None:
         self.game = game
 
     def __hash__(self) -> int:
@@ -149,7 +169,7 @@ class _Identity:
 
 
 @functools.lru_cache(maxsize=8)
-def _in_turns(key: _Identity) -> Any:
+def _in_turns(key: _Identity) -> "pyspiel.Game":
     return sys.modules["pyspiel"].convert_to_turn_based(key.game)
 
 
@@ -169,26 +189,31 @@ class _OpenSpielTree(TreeGame):
     # Users cannot mend OpenSpiel's keys, and training does not read them. Only exploitability is refused.
     _refuses_contradictions = False
 
-    def __init__(self, game: Any) -> None:
+    def __init__(self, game: "pyspiel.Game") -> None:
         kind = game.get_type()
         self.registered_name = _name(game)
         self._observe = operator.methodcaller(f"{_features(game)}_tensor")
         if not kind.provides_information_state_string:
-            perfect = kind.information.name == "PERFECT_INFORMATION"
-            self._identify = operator.methodcaller("history_str") if perfect else None
+            self._identify = None
+            if kind.information.name == "PERFECT_INFORMATION":
+                # The players know all that has happened.
+                self._identify = operator.methodcaller("history_str")
         super().__init__(
             game.new_initial_state(), num_players=game.num_players(), num_actions=game.num_distinct_actions()
         )
 
 
-def tensor_size(game: Any) -> int:
+def tensor_size(game: "pyspiel.Game") -> int:
     """The length of an observation."""
     return getattr(game, f"{_features(game)}_tensor_size")()
 
 
-def _name(game: Any) -> str:
+def _name(game: "pyspiel.Game") -> str:
     return str(game).removesuffix("()")
 
 
-def _features(game: Any) -> str:
-    return "information_state" if game.get_type().provides_information_state_tensor else "observation"
+def _features(game: "pyspiel.Game") -> str:
+    """OpenSpiel's word for the tensor that a network reads."""
+    if game.get_type().provides_information_state_tensor:
+        return "information_state"
+    return "observation"

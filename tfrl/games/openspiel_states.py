@@ -2,15 +2,18 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tfrl.games.openspiel import OpenSpielGame, is_simultaneous
+
+if TYPE_CHECKING:
+    import pyspiel
 
 
 class Move(NamedTuple):
     """What was played in a state. Where all move at once, `action` has an entry for each seat."""
 
-    state: Any
+    state: "pyspiel.State"
     action: int | list[int]
 
 
@@ -18,8 +21,8 @@ class Move(NamedTuple):
 class History:
     """One hand in one form of a game: its first state, its present one, and the moves between."""
 
-    start: Any
-    state: Any
+    start: "pyspiel.State"
+    state: "pyspiel.State"
     moves: list[Move] = dataclasses.field(default_factory=list)
 
 
@@ -31,7 +34,7 @@ class ShownGame(OpenSpielGame):
         listeners: Called after the deal and after every move. Without any, no moves are recorded.
     """
 
-    def __init__(self, game: Any) -> None:
+    def __init__(self, game: "pyspiel.Game") -> None:
         super().__init__(game)
         self.own_game = game
         self.listeners: list[Callable[[], None]] = []
@@ -44,13 +47,17 @@ class ShownGame(OpenSpielGame):
 
     def history(self, *, in_turns: bool) -> History:
         """The present hand, in the game's own form or `in_turns`."""
-        return self._in_turns if in_turns else self._own
+        if in_turns:
+            return self._in_turns
+        return self._own
 
     def _begin(self) -> None:
         super()._begin()
         self._in_turns = _new_history(self.state)
-        self._own = _new_history(self.own_game.new_initial_state()) if self._converted else self._in_turns
-        self._hidden: dict[int, int] = {}
+        self._own = self._in_turns
+        if self._converted:
+            self._own = _new_history(self.own_game.new_initial_state())
+        self._hidden: dict[int, int] = {}  # by seat, the parts of a simultaneous move that is not yet complete
         self._announce()
 
     def _apply(self, action: int) -> None:
@@ -69,8 +76,10 @@ class ShownGame(OpenSpielGame):
             return
         self._hidden[seat] = action
         seats = range(self.num_players)
-        if all(each in self._hidden or not state.legal_actions(each) for each in seats):
-            self._extend(self._own, [self._hidden.pop(each, pyspiel.INVALID_ACTION) for each in seats])
+        movers = [each for each in seats if state.legal_actions(each)]
+        if all(mover in self._hidden for mover in movers):
+            joint_action = [self._hidden.pop(each, pyspiel.INVALID_ACTION) for each in seats]
+            self._extend(self._own, joint_action)
 
     def _extend(self, history: History, action: int | list[int]) -> None:
         if self.listeners:
@@ -85,5 +94,5 @@ class ShownGame(OpenSpielGame):
             listener()
 
 
-def _new_history(state: Any) -> History:
+def _new_history(state: "pyspiel.State") -> History:
     return History(start=state.clone(), state=state)

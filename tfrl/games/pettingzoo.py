@@ -15,9 +15,10 @@ from tfrl.core.spaces.resolution import ResolutionWatch
 MAX_DECISIONS = 100_000
 
 
-def is_pettingzoo(env: Any, kinds: tuple[str, ...] = ("AECEnv", "ParallelEnv")) -> bool:
+def is_pettingzoo(env: object, kinds: tuple[str, ...] = ("AECEnv", "ParallelEnv")) -> bool:
     """Whether `env` derives from one of PettingZoo's classes with these names."""
-    return any(each.__name__ in kinds and each.__module__.startswith("pettingzoo.") for each in type(env).__mro__)
+    bases = [base for base in type(env).__mro__ if base.__module__.startswith("pettingzoo.")]
+    return any(base.__name__ in kinds for base in bases)
 
 
 class PettingZooGame(abc.ABC):
@@ -54,7 +55,8 @@ class PettingZooGame(abc.ABC):
         self._reset(seed)
 
     def turn(self) -> tuple[int, tuple[np.ndarray, ...], np.ndarray] | None:
-        if (decision := self._decision()) is None:
+        decision = self._decision()
+        if decision is None:
             return None
         agent, observation, info = decision
         if agent not in self._seats:
@@ -125,7 +127,11 @@ class _InTurns(PettingZooGame):
         """Takes the empty steps by which PettingZoo removes players who are out."""
         env = self.env
         for _ in range(len(self._seats) + 1):
-            if not env.agents or not (env.terminations[env.agent_selection] or env.truncations[env.agent_selection]):
+            if not env.agents:
+                return
+            agent = env.agent_selection
+            is_out = env.terminations[agent] or env.truncations[agent]
+            if not is_out:
                 return
             env.step(None)
         raise ValueError(f"{env} keeps players who are out in `agents`. Its step(None) must call _was_dead_step.")
@@ -156,14 +162,17 @@ class _AtOnce(PettingZooGame):
         self._chosen.append(action)
         if len(self._chosen) < len(self._movers):
             return
-        result = self.env.step(dict(zip(self._movers, self._chosen, strict=True)))
+        actions = dict(zip(self._movers, self._chosen, strict=True))
+        result = self.env.step(actions)
         if len(result) != 5:
             raise TypeError(
                 f"step() of {self.name} must return (observations, rewards, terminations, truncations, infos)."
             )
         observations, rewards, terminations, truncations, infos = result
         self._pay(rewards)
-        self._out.update(agent for agent in self._movers if terminations.get(agent) or truncations.get(agent))
+        for agent in self._movers:
+            if terminations.get(agent) or truncations.get(agent):
+                self._out.add(agent)
         self._open_round(observations, infos)
 
     def _open_round(self, observations: Mapping[Hashable, Any], infos: Mapping[Hashable, Any] | None) -> None:
@@ -175,5 +184,6 @@ class _AtOnce(PettingZooGame):
 
 def pettingzoo_game(env: Any, *, watched: bool = False) -> PettingZooGame:
     """An environment of either of PettingZoo's kinds as a game."""
-    kind = _AtOnce if is_pettingzoo(env, ("ParallelEnv",)) else _InTurns
-    return kind(env, watched)
+    if is_pettingzoo(env, ("ParallelEnv",)):
+        return _AtOnce(env, watched)
+    return _InTurns(env, watched)

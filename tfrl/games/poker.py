@@ -1,6 +1,7 @@
 """Kuhn and Leduc poker, with OpenSpiel's action numbers and information-state tensors."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Annotated, Self
 
 import numpy as np
@@ -10,6 +11,17 @@ from tfrl.games.trees.tree_game import TreeGame
 
 PASS, BET = range(2)
 FOLD, CALL, RAISE = range(3)
+
+_ANTE = 1
+_KUHN_BET = 1
+_LEDUC_SUITS = 2
+_LEDUC_RANKS = 3
+_LEDUC_DECK = _LEDUC_SUITS * _LEDUC_RANKS
+#: The size of a raise in each round.
+_LEDUC_RAISES = (2, 4)
+_MOST_RAISES = 2
+#: A check, two raises and a call.
+_LONGEST_ROUND = 4
 
 
 class KuhnPoker(TreeGame):
@@ -21,7 +33,9 @@ class KuhnPoker(TreeGame):
 
     def __init__(self, num_players: int = 2) -> None:
         num_players = checked("num_players", num_players, Annotated[int, Range(2, 5)])
-        self.registered_name = "kuhn_poker" if num_players == 2 else f"kuhn_poker(players={num_players})"
+        self.registered_name = "kuhn_poker"
+        if num_players != 2:
+            self.registered_name += f"(players={num_players})"
         super().__init__(KuhnState(num_players), num_players=num_players, num_actions=2)
 
 
@@ -42,13 +56,17 @@ class LeducPoker(TreeGame):
 
 @dataclasses.dataclass(frozen=True)
 class KuhnState:
+    """A position in Kuhn poker: the card of each seat, and the moves so far."""
+
     num_players: int
     cards: tuple[int, ...] = ()
     moves: tuple[int, ...] = ()
 
     def is_terminal(self) -> bool:
-        first_bet = self.moves.index(BET) if BET in self.moves else 0
-        return len(self.moves) == first_bet + self.num_players
+        if BET not in self.moves:
+            return len(self.moves) == self.num_players
+        # Each of the others answers the first bet once.
+        return len(self.moves) == self.moves.index(BET) + self.num_players
 
     def is_chance_node(self) -> bool:
         return len(self.cards) < self.num_players
@@ -64,9 +82,11 @@ class KuhnState:
 
     def information_state_tensor(self) -> np.ndarray:
         seat = self.current_player()
-        seats = self.num_players
-        moves = _one_hots(self.moves, rows=2 * seats - 1, size=2)
-        return np.concatenate([np.eye(seats)[seat], np.eye(seats + 1)[self.cards[seat]], moves])
+        most_moves = 2 * self.num_players - 1
+        seat_code = _one_hots([seat], rows=1, size=self.num_players)
+        card_code = _one_hots([self.cards[seat]], rows=1, size=self.num_players + 1)
+        move_codes = _one_hots(self.moves, rows=most_moves, size=2)
+        return np.concatenate([seat_code, card_code, move_codes])
 
     def information_state_string(self) -> str:
         return f"{self.cards[self.current_player()]} {self.moves}"
@@ -77,73 +97,134 @@ class KuhnState:
         return dataclasses.replace(self, moves=(*self.moves, action))
 
     def returns(self) -> list[float]:
-        seats = range(self.num_players)
         if not self.is_terminal():
-            return [0.0 for _ in seats]
-        stakes = [1 + (BET in self.moves[seat :: self.num_players]) for seat in seats]
+            return [0.0] * self.num_players
+        seats = range(self.num_players)
+        stakes = [self._stake(seat) for seat in seats]
+        # The highest card among those who have matched the highest stake takes the pot.
         winner = max(seats, key=lambda seat: (stakes[seat], self.cards[seat]))
-        return [sum(stakes) * (seat == winner) - stakes[seat] for seat in seats]
+        returns = [-float(stake) for stake in stakes]
+        returns[winner] += sum(stakes)
+        return returns
+
+    def _stake(self, seat: int) -> int:
+        own_moves = self.moves[seat :: self.num_players]
+        if BET in own_moves:
+            return _ANTE + _KUHN_BET
+        return _ANTE
 
 
 @dataclasses.dataclass(frozen=True)
 class LeducState:
+    """A position in Leduc poker."""
+
     cards: tuple[int, ...] = ()  # each player's, then the public one
-    rounds: tuple[tuple[int, ...], ...] = ((),)
-    stakes: tuple[int, ...] = (1, 1)
+    rounds: tuple[tuple[int, ...], ...] = ((),)  # the moves of each round that has begun
+    stakes: tuple[int, ...] = (_ANTE, _ANTE)
 
     def is_terminal(self) -> bool:
-        return FOLD in self.rounds[-1] or (len(self.rounds) == 2 and self._round_is_over())
+        if FOLD in self._moves:
+            return True
+        return len(self.rounds) == 2 and self._round_is_over()
 
     def is_chance_node(self) -> bool:
-        return len(self.cards) < 2 or (len(self.rounds) == 1 and self._round_is_over())
+        if len(self.cards) < 2:
+            return True
+        return len(self.rounds) == 1 and self._round_is_over()
 
     def chance_outcomes(self) -> list[tuple[int, float]]:
-        return _deal(6, self.cards)
+        return _deal(_LEDUC_DECK, self.cards)
 
     def current_player(self) -> int:
-        return len(self.rounds[-1]) % 2
+        return len(self._moves) % 2
 
     def legal_actions(self) -> list[int]:
-        raises = self.rounds[-1].count(RAISE)
-        return [FOLD] * (raises > 0) + [CALL] + [RAISE] * (raises < 2)
+        raises = self._moves.count(RAISE)
+        if raises == 0:
+            return [CALL, RAISE]
+        if raises < _MOST_RAISES:
+            return [FOLD, CALL, RAISE]
+        return [FOLD, CALL]
 
     def information_state_tensor(self) -> np.ndarray:
         seat = self.current_player()
-        cards = _one_hots((self.cards[seat], *self.cards[2:]), rows=2, size=6)
-        rounds = [_one_hots(tuple(move - CALL for move in each), rows=4, size=2) for each in (*self.rounds, ())[:2]]
-        return np.concatenate([np.eye(2)[seat], cards, *rounds])
+        seen_cards = [self.cards[seat], *self._public_cards]
+        seat_code = _one_hots([seat], rows=1, size=2)
+        card_codes = _one_hots(seen_cards, rows=2, size=_LEDUC_DECK)
+        round_codes = np.zeros((2, 2 * _LONGEST_ROUND))
+        for number, moves in enumerate(self.rounds):
+            # Nobody decides after a fold, so it needs no code.
+            columns = [move - CALL for move in moves]
+            round_codes[number] = _one_hots(columns, rows=_LONGEST_ROUND, size=2)
+        return np.concatenate([seat_code, card_codes, round_codes.ravel()])
 
     def information_state_string(self) -> str:
-        return f"{self.cards[self.current_player()]} {self.cards[2:]} {self.rounds}"
+        own_card = self.cards[self.current_player()]
+        return f"{own_card} {self._public_cards} {self.rounds}"
 
     def child(self, action: int) -> Self:
         if self.is_chance_node():
-            rounds = (*self.rounds, ()) if len(self.cards) == 2 else self.rounds
-            return dataclasses.replace(self, cards=(*self.cards, action), rounds=rounds)
+            return self._after_card(action)
         stakes = list(self.stakes)
-        if action != FOLD:
-            stakes[self.current_player()] = max(stakes) + 2 * len(self.rounds) * (action == RAISE)
-        return dataclasses.replace(self, rounds=(*self.rounds[:-1], (*self.rounds[-1], action)), stakes=tuple(stakes))
+        seat = self.current_player()
+        if action == CALL:
+            stakes[seat] = max(stakes)
+        elif action == RAISE:
+            stakes[seat] = max(stakes) + _LEDUC_RAISES[len(self.rounds) - 1]
+        moves = (*self._moves, action)
+        rounds = (*self.rounds[:-1], moves)
+        return dataclasses.replace(self, rounds=rounds, stakes=tuple(stakes))
 
     def returns(self) -> list[float]:
         if not self.is_terminal():
             return [0.0, 0.0]
-        first, second = self.stakes if FOLD in self.rounds[-1] else map(self._strength, self.cards[:2])
-        won = min(self.stakes) * ((first > second) - (first < second))
-        return [won, -won]
+        if FOLD in self._moves:
+            # Only the player who is behind can fold.
+            first, second = self.stakes
+        else:
+            first, second = map(self._strength, self.cards[:2])
+        matched = min(self.stakes)
+        if first > second:
+            return [matched, -matched]
+        if first < second:
+            return [-matched, matched]
+        return [0.0, 0.0]
+
+    @property
+    def _moves(self) -> tuple[int, ...]:
+        """Those of the current round."""
+        return self.rounds[-1]
+
+    @property
+    def _public_cards(self) -> tuple[int, ...]:
+        return self.cards[2:]
+
+    def _after_card(self, card: int) -> Self:
+        dealt = dataclasses.replace(self, cards=(*self.cards, card))
+        if len(self.cards) < 2:
+            return dealt
+        # The public card opens the second round.
+        return dataclasses.replace(dealt, rounds=(*self.rounds, ()))
 
     def _round_is_over(self) -> bool:
-        return len(self.rounds[-1]) >= 2 and self.rounds[-1][-1] == CALL
+        return len(self._moves) >= 2 and self._moves[-1] == CALL
 
     def _strength(self, card: int) -> int:
-        return 3 if card // 2 == self.cards[2] // 2 else card // 2
+        rank = card // _LEDUC_SUITS
+        public_rank = self._public_cards[0] // _LEDUC_SUITS
+        if rank == public_rank:
+            return _LEDUC_RANKS  # A pair is above every rank.
+        return rank
 
 
 def _deal(deck_size: int, dealt: tuple[int, ...]) -> list[tuple[int, float]]:
-    return [(card, 1 / (deck_size - len(dealt))) for card in range(deck_size) if card not in dealt]
+    """Each card that is left, with its probability."""
+    left = [card for card in range(deck_size) if card not in dealt]
+    probability = 1 / len(left)
+    return [(card, probability) for card in left]
 
 
-def _one_hots(values: tuple[int, ...], *, rows: int, size: int) -> np.ndarray:
+def _one_hots(values: Sequence[int], *, rows: int, size: int) -> np.ndarray:
     """The one-hot codes of `values`, end to end, padded with zeros to `rows` codes."""
     codes = np.zeros((rows, size))
     codes[range(len(values)), values] = 1

@@ -29,7 +29,9 @@ _ENOUGH_PYTHON_HANDS = 128
 
 def named_game(name: str) -> GameTask:
     """The built-in game called `name`, or else OpenSpiel's."""
-    return _built_in(name) if name in BUILT_IN else openspiel.load_game(name)
+    if name in BUILT_IN:
+        return _built_in(name)
+    return openspiel.load_game(name)
 
 
 def names_game(name: str) -> bool:
@@ -37,7 +39,7 @@ def names_game(name: str) -> bool:
     return name in BUILT_IN or openspiel.has_game(name)
 
 
-def is_game(task: Any) -> bool:
+def is_game(task: object) -> bool:
     """Whether `task` is a game object. A name or a function is not looked into."""
     return isinstance(task, Game) or openspiel.is_openspiel_game(task) or is_pettingzoo(task)
 
@@ -50,21 +52,16 @@ def open_games(task: GameTask, num_envs: int, *, at_most: bool = False) -> GameB
     task = named_task(task)
     game = _open(task)
     if is_pettingzoo(game):
-        if game is task:
-            raise TypeError("Pass a function that returns the PettingZoo environment: each hand of a batch needs one.")
-        tables = _tables(pettingzoo_game(game, watched=True), lambda: pettingzoo_game(task()), num_envs, at_most)
-        if len({id(each.env.unwrapped) for each in tables}) < len(tables):
-            raise ValueError("The task must return a new PettingZoo environment each time that it is called.")
-        return PythonGameBatch(game, tables)
+        return _pettingzoo_batch(task, game, num_envs, at_most)
     if openspiel.is_openspiel_game(game):
         try:
             game = openspiel.enumerated(game)
         except NoTreeError:
             return _openspiel_batch(openspiel.OpenSpielGame, game, num_envs, at_most)
-    batch: Callable[[Any, int], GameBatch] = TreeGameBatch if isinstance(game, TreeGame) else CompiledGameBatch
     if at_most:
-        num_envs = min(num_envs, most_hands(batch(game, 1)))
-    return batch(game, num_envs)
+        one_hand = _compiled_batch(game, 1)
+        num_envs = min(num_envs, most_hands(one_hand))
+    return _compiled_batch(game, num_envs)
 
 
 def open_states(task: GameTask, num_envs: int, *, at_most: bool = False) -> PythonGameBatch:
@@ -89,6 +86,23 @@ def open_tree(task: GameTask) -> TreeGame:
     return game
 
 
+def _compiled_batch(game: Game, num_envs: int) -> CompiledGameBatch:
+    if isinstance(game, TreeGame):
+        return TreeGameBatch(game, num_envs)
+    return CompiledGameBatch(game, num_envs)
+
+
+def _pettingzoo_batch(task: GameTask, env: object, num_envs: int, at_most: bool) -> PythonGameBatch:
+    if env is task:
+        raise TypeError("Pass a function that returns the PettingZoo environment: each hand of a batch needs one.")
+    first = pettingzoo_game(env, watched=True)
+    tables = _tables(first, lambda: pettingzoo_game(task()), num_envs, at_most)
+    distinct = {id(table.env.unwrapped) for table in tables}
+    if len(distinct) < len(tables):
+        raise ValueError("The task must return a new PettingZoo environment each time that it is called.")
+    return PythonGameBatch(env, tables)
+
+
 def _openspiel_batch(kind: type[openspiel.OpenSpielGame], game: Any, num_envs: int, at_most: bool) -> PythonGameBatch:
     first = kind(game)
     return PythonGameBatch(first.game, _tables(first, lambda: kind(game), num_envs, at_most))
@@ -109,9 +123,11 @@ def _built_in(name: str) -> Game:
 
 
 def _open(task: GameTask) -> Any:
-    task = named_task(task)
-    game = task() if callable(task) and not is_game(task) else task
-    game = named_game(game) if isinstance(game, str) else game
+    game = named_task(task)
+    if callable(game) and not is_game(game):
+        game = game()
+    if isinstance(game, str):
+        game = named_game(game)
     if not is_game(game):
         raise TypeError(
             "The task must be a tfrl.games.Game, an OpenSpiel game or its name, or a function that returns a "

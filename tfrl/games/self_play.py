@@ -48,11 +48,17 @@ class _Pending(NamedTuple):
 
 
 class _Progress(NamedTuple):
-    time: Tensor
+    """How far a batch of hands has been played."""
+
+    time: Tensor  # the moves in each hand that is still live
     live: Tensor  # [batch]
     pending: _Pending
-    decisions: Tensor
+    decisions: Tensor  # in all hands together
     fault: Fault
+
+    @property
+    def is_sound(self) -> Tensor:
+        return self.fault.code == 0
 
 
 class SelfPlay(Source):
@@ -69,20 +75,26 @@ class SelfPlay(Source):
         """Plays a batch of hands. Returns the number of decisions, and the fault that cut the play short."""
         games = self.games
 
-        def turn_seed(time: Tensor, purpose: int) -> Tensor:
-            return split(fold(seed, time + 1), 2)[purpose]
+        def decide(state: Any, progress: _Progress) -> tuple[Tensor, _Progress]:
+            action_seed, _ = _turn_seeds(seed, progress.time)
+            return self._decide(players, state, progress, action_seed)
 
         def advance(state: Any, progress: _Progress) -> tuple[Any, _Progress]:
-            time = progress.time
-            action, progress = compiled(lambda: self._decide(players, state, progress, turn_seed(time, 0)))
-            outcome = games.step(state, action, turn_seed(time, 1) if self.compiled else seed)
-            return outcome.state, compiled(_settle, progress, outcome)
+            action, decided = compiled(lambda: decide(state, progress))
+            if self.compiled:
+                _, chance_seed = _turn_seeds(seed, progress.time)
+            else:
+                # A game in Python takes its chance from the deal, and ignores this seed.
+                chance_seed = seed
+            outcome = games.step(state, action, chance_seed)
+            return outcome.state, compiled(_settle, decided, outcome)
 
-        def goes_on(_: Any, progress: _Progress) -> Tensor:
-            return tf.reduce_any(progress.live) & (progress.time < games.max_turns) & (progress.fault.code == 0)
+        def goes_on(state: Any, progress: _Progress) -> Tensor:
+            has_turns_left = progress.time < games.max_turns
+            return tf.reduce_any(progress.live) & has_turns_left & progress.is_sound
 
-        start = games.deal(fold(seed, 0)), self._start()
-        _, progress = tf.while_loop(goes_on, advance, start, parallel_iterations=1)
+        state = games.deal(fold(seed, 0))
+        _, progress = tf.while_loop(goes_on, advance, (state, self._start()), parallel_iterations=1)
         compiled(_finish, players.observe, progress)
         return progress.decisions, progress.fault
 
@@ -94,9 +106,15 @@ class SelfPlay(Source):
         record = tf.nest.map_structure(
             lambda spec: tf.zeros([*seats, *spec.shape], spec.dtype), self.games.record_specs()
         )
-        pending = _Pending(record, tf.zeros(seats, tf.int32), tf.zeros(seats), tf.zeros(seats, tf.bool))
+        pending = _Pending(
+            record=record,
+            action=tf.zeros(seats, tf.int32),
+            reward=tf.zeros(seats),
+            exists=tf.zeros(seats, tf.bool),
+        )
+        live = tf.ones([self.games.num_envs], tf.bool)
         no_fault = Fault.when(False, 0, {"environment": 0, "step": 0, "players": 0})
-        return _Progress(tf.constant(0), tf.ones(seats[:1], tf.bool), pending, tf.constant(0), no_fault)
+        return _Progress(time=tf.constant(0), live=live, pending=pending, decisions=tf.constant(0), fault=no_fault)
 
     def _decide(self, players: Players, state: Any, progress: _Progress, seed: Tensor) -> tuple[Tensor, _Progress]:
         """Closes the last transition of each player who is to move, and opens its next."""
@@ -104,26 +122,35 @@ class SelfPlay(Source):
         turn = self.games.turn(record)
         if not self.games.checked:
             progress = _check_turn(progress, turn, self.games)
-        live = progress.live & (progress.fault.code == 0)
+        live = progress.live & progress.is_sound
+        # A finished or faulty hand may name any player.
         seat = tf.clip_by_value(turn.player, 0, self.games.num_players - 1)
 
         last = tf.nest.map_structure(lambda each: tf.gather(each, seat, batch_dims=1), progress.pending)
-        transitions = GameTransition(last.record, last.action, last.reward, record, tf.zeros_like(live))
+        transitions = GameTransition(last.record, last.action, last.reward, record, terminated=tf.zeros_like(live))
         players.observe(transitions, seat, live & last.exists)
 
         action = players.act(record, turn._replace(player=seat), live, seed)
-        opened = tf.nest.map_structure(
-            lambda each: each[:, None], _Pending(record, action, tf.zeros_like(last.reward), live)
-        )
-        moved = tf.one_hot(seat, self.games.num_players, True, False) & live[:, None]
+        opened = _Pending(record, action, reward=tf.zeros_like(last.reward), exists=live)
+        for_any_seat = tf.nest.map_structure(lambda each: each[:, None], opened)
+        is_mover = tf.one_hot(seat, self.games.num_players, on_value=True, off_value=False)
+        pending = select(is_mover & live[:, None], for_any_seat, progress.pending)
         decisions = progress.decisions + tf.reduce_sum(tf.cast(live, tf.int32))
-        return action, progress._replace(pending=select(moved, opened, progress.pending), decisions=decisions)
+        return action, progress._replace(pending=pending, decisions=decisions)
+
+
+def _turn_seeds(seed: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
+    """The seeds of a turn's action and of the chance that follows it. The deal has number 0."""
+    action_seed, chance_seed = split(fold(seed, time + 1), 2)
+    return action_seed, chance_seed
 
 
 def _settle(progress: _Progress, outcome: Outcome) -> _Progress:
     """Credits a move's rewards to every player's last decision."""
-    reward = progress.pending.reward + tf.where(progress.live[:, None], outcome.rewards, 0.0)
-    progress = progress._replace(time=progress.time + 1, pending=progress.pending._replace(reward=reward))
+    paid = tf.where(progress.live[:, None], outcome.rewards, 0.0)
+    reward = progress.pending.reward + paid
+    pending = progress.pending._replace(reward=reward)
+    progress = progress._replace(time=progress.time + 1, pending=pending)
     progress = _note(progress, Flaw.REWARD, non_finite([reward]))
     return progress._replace(live=progress.live & ~outcome.terminated)
 
@@ -132,18 +159,19 @@ def _finish(observe: Callable[[GameTransition, Tensor, Tensor], None], progress:
     """Gives every player who has moved its final transition."""
     record, action, reward, exists = progress.pending
     seats = tf.broadcast_to(tf.range(action.shape[1]), action.shape)
-    observe(
-        GameTransition(record, action, reward, record, tf.ones_like(exists)), seats, exists & (progress.fault.code == 0)
-    )
+    transitions = GameTransition(record, action, reward, next_record=record, terminated=tf.ones_like(exists))
+    observe(transitions, seats, exists & progress.is_sound)
     return progress.time
 
 
 def _check_turn(progress: _Progress, turn: Turn, games: GameBatch) -> _Progress:
     num_players = games.num_players
-    progress = _note(progress, Flaw.PLAYER, (turn.player < 0) | (turn.player >= num_players), num_players)
+    absent = (turn.player < 0) | (turn.player >= num_players)
+    stuck = ~tf.reduce_any(turn.action_mask, axis=-1)
+    progress = _note(progress, Flaw.PLAYER, absent, num_players)
     progress = _note(progress, Flaw.OBSERVATION, non_finite(turn.observation))
     progress = _note(progress, Flaw.OUTSIDE, outside_space(games.observations, turn.observation))
-    return _note(progress, Flaw.MASK, ~tf.reduce_any(turn.action_mask, axis=-1))
+    return _note(progress, Flaw.MASK, stuck)
 
 
 def _note(progress: _Progress, flaw: Flaw, found: Tensor, players: int = 0) -> _Progress:
@@ -151,4 +179,4 @@ def _note(progress: _Progress, flaw: Flaw, found: Tensor, players: int = 0) -> _
     found &= progress.live
     details = {"environment": tf.argmax(tf.cast(found, tf.int32)), "step": progress.time, "players": players}
     fault = Fault.when(tf.reduce_any(found), int(flaw), details)
-    return progress._replace(fault=select(progress.fault.code == 0, fault, progress.fault))
+    return progress._replace(fault=select(progress.is_sound, fault, progress.fault))

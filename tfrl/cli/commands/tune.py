@@ -56,7 +56,8 @@ def run(arguments: argparse.Namespace) -> int:
         with open_study(plan, arguments.entry.name, arguments.storage) as study:
             plan = dataclasses.replace(plan, config=study.config)
             space = SearchSpace(plan.search, plan.config)
-            print(f"Tuning {', '.join(plan.search)} in {arguments.trials} trials of {plan.steps:,} steps.", flush=True)
+            names = ", ".join(space.distributions)
+            print(f"Tuning {names} in {arguments.trials} trials of {plan.steps:,} steps.", flush=True)
             _search(study, space, jobs, plan, arguments.trials)
             if not jobs.interruption_code:
                 _conclude(study, space, jobs, plan, arguments.check_seeds)

@@ -1,7 +1,6 @@
 """Saying why an object is no Gymnasium environment. Nothing here needs TensorFlow."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import gymnasium
 from gymnasium.vector import VectorEnv
@@ -14,7 +13,7 @@ _SPACES = ("observation_space", "action_space")
 _METHODS = ("reset", "step")
 
 
-def require_env(env: Any) -> None:
+def require_env(env: object) -> None:
     """Raises, with the cause, unless `env` is a Gymnasium environment or vector environment that can be played."""
     if not isinstance(env, gymnasium.Env | VectorEnv):
         raise TypeError(
@@ -29,13 +28,16 @@ def require_env(env: Any) -> None:
             raise TypeError(f"The {prefix}{attribute} of {name} must be one of gymnasium.spaces, not {type(space)}.")
         require_small_nest(space, attribute.replace("_", " "))
     # A wrapper of the user's may supply what the environment inside it lacks.
-    if all(type(each).__module__.startswith("gymnasium.") for each in wrappers_of(env)):
-        for method in _METHODS:
-            if getattr(getattr(env.unwrapped, method), "__func__", None) is getattr(gymnasium.Env, method):
-                raise TypeError(f"{name} has no {method}() of its own. Define it, as gymnasium.Env describes.")
+    modules = [type(wrapper).__module__ for wrapper in wrappers_of(env)]
+    if not all(module.startswith("gymnasium.") for module in modules):
+        return
+    for method in _METHODS:
+        bound = getattr(env.unwrapped, method)
+        if getattr(bound, "__func__", None) is getattr(gymnasium.Env, method):
+            raise TypeError(f"{name} has no {method}() of its own. Define it, as gymnasium.Env describes.")
 
 
-def require_reset_result(result: Any) -> None:
+def require_reset_result(result: object) -> None:
     """Raises unless this is what `reset` must return."""
     if result is None:
         raise TypeError("reset() returned None. It must return an observation and an info dict.")
@@ -43,22 +45,30 @@ def require_reset_result(result: Any) -> None:
         raise TypeError(f"reset() must return an observation and an info dict. {_OLD_GYM}")
 
 
-def require_step_result(result: Any) -> None:
+def require_step_result(result: object) -> None:
     """Raises unless this is what `step` must return."""
-    count = len(result) if isinstance(result, (tuple, list)) else 0
-    if count != 5:
-        advice = _OLD_GYM if count == 4 else f"It returned {count or type(result).__name__}."
+    if not (isinstance(result, (tuple, list)) and len(result) == 5):
         raise TypeError(
-            f"step() must return five values: observation, reward, terminated, truncated and info. {advice}"
+            "step() must return five values: observation, reward, terminated, truncated and info. "
+            + _step_advice(result)
         )
-    if not isinstance(result[4], (dict, Mapping)):
-        raise TypeError(
-            f"The info that step() returns must be a dict, not {type(result[4]).__name__}. It may be empty."
-        )
+    info = result[4]
+    # This runs at every step, and the test for a dict is much quicker than that for a Mapping.
+    if not isinstance(info, (dict, Mapping)):
+        raise TypeError(f"The info that step() returns must be a dict, not {type(info).__name__}. It may be empty.")
 
 
-def _advice(env: Any) -> str:
-    if any(each.__module__.partition(".")[0] == "gym" for each in type(env).__mro__):
+def _step_advice(result: object) -> str:
+    if not (isinstance(result, tuple | list) and result):
+        return f"It returned {type(result).__name__}."
+    if len(result) == 4:
+        return _OLD_GYM
+    return f"It returned {len(result)}."
+
+
+def _advice(env: object) -> str:
+    packages = {base.__module__.partition(".")[0] for base in type(env).__mro__}
+    if "gym" in packages:
         return _OLD_GYM
     if hasattr(env, "possible_agents"):
         return "It has several agents. Give it to NFSP, or wrap it so that one agent plays it."

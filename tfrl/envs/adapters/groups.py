@@ -91,8 +91,9 @@ class EnvList:
         self._watch = ObservationWatch(self.observations)
         if len({id(env.unwrapped) for env in envs}) < len(envs):
             raise ValueError("The task function returned one environment twice. It must make a new one for each call.")
+        spaces = (envs[0].observation_space, self.action_space)
         for env in envs[1:]:
-            if (env.observation_space, env.action_space) != (envs[0].observation_space, self.action_space):
+            if (env.observation_space, env.action_space) != spaces:
                 raise ValueError("The task function returned environments with different spaces. All must agree.")
 
     def reset(self, seeds: Sequence[int]) -> MaskedObservation:
@@ -103,14 +104,18 @@ class EnvList:
         ended = np.flatnonzero(result.terminated | result.truncated)
         if not ended.size:
             return result, result.observed
-        return result, replace_rows(result.observed, ended, self._reset(dict.fromkeys(ended.tolist())))
+        # Without a seed, each goes on with its own generator.
+        restarted = self._reset(dict.fromkeys(ended.tolist(), None))
+        return result, replace_rows(result.observed, ended, restarted)
 
     def step_without_reset(self, actions: Any) -> StepResult:
         """Steps each environment and leaves it where it ends up."""
         results = []
         # Plain indexing is quickest, but it would make a scalar of a Box without axes.
-        plain = isinstance(self.action_space, gymnasium.spaces.Discrete) or self.action_space.shape
-        rows = actions if plain else [row_of(self.action_space, actions, index) for index in range(self.num_envs)]
+        if isinstance(self.action_space, gymnasium.spaces.Discrete) or self.action_space.shape:
+            rows = actions
+        else:
+            rows = [row_of(self.action_space, actions, index) for index in range(self.num_envs)]
         try:
             for index, env in enumerate(self.envs):
                 results.append(env.step(rows[index]))
@@ -137,8 +142,9 @@ class EnvList:
         return [snapshots.apply(env, state) for env, state in zip(self.envs, states, strict=True)]
 
     def close(self) -> None:
-        for env in self.envs if self._owned else ():
-            env.close()
+        if self._owned:
+            for env in self.envs:
+                env.close()
 
     def _reset(self, seeds: Mapping[int, int | None]) -> MaskedObservation:
         """Begins new episodes in the environments with these indices."""
@@ -156,6 +162,7 @@ class EnvList:
         try:
             leaves = stack_observations(self.observations, observations)
         except (ValueError, TypeError):
+            # Again one by one, to find the environment that is to blame.
             for index, observation in zip(indices, observations, strict=True):
                 with self._blaming(index, "the observation"):
                     self.observations.arrays(self.observations.split(observation), ())
@@ -201,7 +208,12 @@ def stack_observations(observations: Observations, rows: Sequence[Any]) -> tuple
 
 
 def _leaves_of_rows(observations: Observations, rows: Sequence[Any]) -> Sequence[Any]:
-    return list(zip(*map(observations.split, rows), strict=True)) if observations.leaves[0].path else [rows]
+    """For each leaf, its value in every row."""
+    is_nested = bool(observations.leaves[0].path)
+    if not is_nested:
+        return [rows]
+    split_rows = map(observations.split, rows)
+    return list(zip(*split_rows, strict=True))
 
 
 def stack_masks(masks: Sequence[np.ndarray | None]) -> np.ndarray:
@@ -213,24 +225,34 @@ def stack_masks(masks: Sequence[np.ndarray | None]) -> np.ndarray:
         raise ValueError(f"The action masks have different sizes: {sorted(widths)}. All must agree.")
     # A missing mask allows nothing. That is an error, unless the episode is over.
     missing = np.zeros(widths.pop(), bool)
-    return np.array([mask if mask is not None and mask.size else missing for mask in masks])
+    rows = []
+    for mask in masks:
+        if mask is None or mask.size == 0:
+            rows.append(missing)
+        else:
+            rows.append(mask)
+    return np.array(rows)
 
 
 def replace_rows(observed: MaskedObservation, rows: np.ndarray, new: MaskedObservation) -> MaskedObservation:
     """A copy of `observed` with `new` in the given rows."""
     width = max(observed.action_mask.shape[1], new.action_mask.shape[1])
-    arrays = [each.copy() for each in (*observed.observation, widen(observed.action_mask, width))]
-    for array, values in zip(arrays, (*new.observation, widen(new.action_mask, width)), strict=True):
-        array[rows] = values
-    return MaskedObservation(tuple(arrays[:-1]), arrays[-1])
+    mask = widen(observed.action_mask, width).copy()
+    mask[rows] = widen(new.action_mask, width)
+    leaves = tuple(leaf.copy() for leaf in observed.observation)
+    for leaf, values in zip(leaves, new.observation, strict=True):
+        leaf[rows] = values
+    return MaskedObservation(leaves, mask)
 
 
 def widen(mask: np.ndarray, width: int) -> np.ndarray:
     """A batch of masks as it is, or masks that allow nothing in place of missing ones."""
-    return mask if mask.shape[1] or not width else np.zeros((len(mask), width), bool)
+    if width and not mask.shape[1]:
+        return np.zeros((len(mask), width), bool)
+    return mask
 
 
-def scalars(name: str, values: Any, dtype: Any, count: int) -> np.ndarray:
+def scalars(name: str, values: Any, dtype: type, count: int) -> np.ndarray:
     """One number for each environment."""
     require_unmasked(f"An environment's {name}", values)
     try:

@@ -13,7 +13,8 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 def info_values(info: Mapping[str, Any], keys: Sequence[str]) -> np.ndarray:
     """The value of each key as float64, and NaN for one that is missing or None."""
-    return np.array([np.nan if info.get(key) is None else _number(key, info[key]) for key in keys], np.float64)
+    values = [_number(key, info.get(key)) for key in keys]
+    return np.array(values, np.float64)
 
 
 def step_values(infos: Sequence[Mapping[str, Any]], keys: Sequence[str]) -> np.ndarray:
@@ -31,13 +32,19 @@ def warn_of_missing(keys: Sequence[str]) -> None:
         )
 
 
-def _number(key: str, value: Any) -> float:
+def _number(key: str, value: object) -> float:
+    if value is None:
+        return np.nan
     if isinstance(value, int | float) and abs(value) <= _LARGEST:
         return value
     require_unmasked(f"info[{key!r}]", value)
-    array = np.asarray(value, object if isinstance(value, list | tuple) and len(value) != 1 else None)
+    if isinstance(value, list | tuple) and len(value) != 1:
+        array = np.asarray(value, object)  # NumPy's own error for a ragged list would not name the key.
+    else:
+        array = np.asarray(value)
     if array.size != 1 or array.dtype.kind not in "biuf":
         raise TypeError(f"info[{key!r}] must be one number or bool to be in info_keys, not {value!r}.")
-    if abs(number := float(array.item())) > _LARGEST:
+    number = float(array.item())
+    if abs(number) > _LARGEST:
         raise ValueError(f"info[{key!r}] is {number}, which has no mean in float32. Give NaN where there is no value.")
     return number

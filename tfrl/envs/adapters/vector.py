@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -28,7 +28,7 @@ from tfrl.envs.adapters.groups import (
 )
 from tfrl.envs.adapters.infos import step_values
 from tfrl.envs.adapters.snapshots import wrappers_of
-from tfrl.envs.adapters.vector_infos import VectorMasks, info_row
+from tfrl.envs.adapters.vector_infos import Infos, VectorMasks, info_row
 from tfrl.math.seeds import make_seed
 
 #: Which environments of each vector environment will spend their next step on a reset.
@@ -70,8 +70,12 @@ class VectorGroup:
         # Without shared memory, the workers of an AsyncVectorEnv carry a pending reset over this one.
         if getattr(self._core, "shared_memory", True) or self._core not in _resetting:
             _resetting[self._core] = np.zeros(self.num_envs, bool)
-        seed: Any = list(seeds) if type(self._env) in (SyncVectorEnv, AsyncVectorEnv) else seeds[0]
-        observation, info = self._env.reset(seed=None if self._pooled else seed)
+        seed: Any = seeds[0]
+        if self._pooled:
+            seed = None  # A pool is seeded when it is made.
+        elif type(self._env) in (SyncVectorEnv, AsyncVectorEnv):
+            seed = list(seeds)  # Only these two are known to take one for each environment.
+        observation, info = self._env.reset(seed=seed)
         observed = self._observed(observation, info, final=np.zeros(self.num_envs, bool))
         self._mask_width = observed.action_mask.shape[1]
         return observed
@@ -91,16 +95,19 @@ class VectorGroup:
         successor = current = self._observed(observation, info, final=ended & (not self._same_step))
         self._watch.add_leaves(self.observations.split(observation))
         rows = np.flatnonzero(ended)
-        measures = self._measures(info, ended, valid) if self._info_keys else ()
+        measures: Any = ()
+        if self._info_keys:
+            measures = self._measures(info, ended, valid)
         if self._mode is AutoresetMode.NEXT_STEP:
             _resetting[self._core] = ended
             # The next action of an environment that has ended is ignored, so any will do.
-            current = current._replace(action_mask=widen(current.action_mask, self._mask_width) | ended[:, None])
+            mask = widen(current.action_mask, self._mask_width) | ended[:, None]
+            current = current._replace(action_mask=mask)
         elif rows.size and self._same_step:
-            final = self._final([info_row(info, row, MASK_KEYS) for row in rows])
+            final = self._final([info_row(info, row, MASK_KEYS) for row in rows.tolist()])
             self._require_distinct(final, _rows(current, rows))
             successor = replace_rows(current, rows, final)
-        elif rows.size:
+        elif rows.size:  # Autoreset is disabled.
             observation, info = self._env.reset(options={"reset_mask": ended})
             fresh = self._observed(observation, info, final=~ended)
             current = replace_rows(successor, rows, _rows(fresh, rows))
@@ -116,15 +123,20 @@ class VectorGroup:
         if self._owned:
             self._env.close()
 
-    def _measures(self, info: Any, ended: np.ndarray, valid: np.ndarray) -> np.ndarray:
+    def _measures(self, info: Infos, ended: np.ndarray, valid: np.ndarray) -> np.ndarray:
         """The values of the info keys. What a reset put in the info belongs to no step."""
-        infos = [info_row(info, row, self._info_keys) if valid[row] else {} for row in range(self.num_envs)]
-        if self._same_step:
-            for row in np.flatnonzero(ended):
-                infos[row] = infos[row].get("final_info", {})
+        infos: list[Mapping[str, Any]] = []
+        for row in range(self.num_envs):
+            if not valid[row]:
+                infos.append({})
+                continue
+            own = info_row(info, row, self._info_keys)
+            if self._same_step and ended[row]:
+                own = own.get("final_info", {})
+            infos.append(own)
         return step_values(infos, self._info_keys)
 
-    def _observed(self, observation: Any, info: Any, *, final: np.ndarray) -> MaskedObservation:
+    def _observed(self, observation: Any, info: Infos, *, final: np.ndarray) -> MaskedObservation:
         """A batch as the environment gave it. Nobody will act on the rows that are `final`."""
         leaves = self.observations.arrays(self.observations.split(observation), (self.num_envs,))
         return MaskedObservation(leaves, self._masks.read(observation, info, final))
@@ -161,26 +173,36 @@ class VectorGroup:
 
 
 class _CopyFinal(gymnasium.Wrapper):
+    """Copies the observation and the mask of a final state, before a reset can change them."""
+
     def step(self, action: Any) -> Any:
         observation, reward, terminated, truncated, info = self.env.step(action)
         if terminated or truncated:
             observation = copy.deepcopy(observation)
             # After the reset that follows, the method would describe the next episode.
-            if (method := mask_method(self.env)) and (mask := ask_for_mask(method, final=True)) is not None:
-                info = {**info, MASK_METHOD: copy.deepcopy(mask)}
+            method = mask_method(self.env)
+            if method:
+                mask = ask_for_mask(method, final=True)
+                if mask is not None:
+                    info = {**info, MASK_METHOD: copy.deepcopy(mask)}
         return observation, reward, terminated, truncated, info
 
 
 def all_wrappers(env: Any) -> list[Any]:
     """The wrappers around an environment, and then those around the first inside it, if that is in this process."""
     core = getattr(env, "unwrapped", env)
-    return wrappers_of(env) + (wrappers_of(core.envs[0]) if isinstance(core, SyncVectorEnv) else [])
+    if isinstance(core, SyncVectorEnv):
+        return wrappers_of(env) + wrappers_of(core.envs[0])
+    return wrappers_of(env)
 
 
 def objects_of(env: Any) -> list[Any]:
     """The objects in this process that hold an environment's state."""
     core = env.unwrapped
-    return [core, *(each.unwrapped for each in core.envs)] if isinstance(core, SyncVectorEnv) else [core]
+    objects = [core]
+    if isinstance(core, SyncVectorEnv):
+        objects += [each.unwrapped for each in core.envs]
+    return objects
 
 
 def _reset_overwrites_observation(env: gymnasium.Env) -> bool:
@@ -196,14 +218,17 @@ def _reset_overwrites_observation(env: gymnasium.Env) -> bool:
     return not data_equivalence(before, observation, exact=True)
 
 
-def _legal_action(space: Any, legal: np.ndarray | None) -> Any:
+def _legal_action(space: gymnasium.Space, legal: np.ndarray | None) -> Any:
     if legal is None or isinstance(space, gymnasium.spaces.Box):
         return copy.deepcopy(space).sample()
     actions = actions_of(space, normalized=True)
     choice = actions.random_choice(legal[None], make_seed(0))
-    return map_parts(
-        lambda part, each: row_of(part, native_actions(part, each.numpy()), 0), space, actions.decode(choice)
-    )
+
+    def only_row(part: gymnasium.Space, batch: Any) -> Any:
+        native = native_actions(part, batch.numpy())
+        return row_of(part, native, 0)
+
+    return map_parts(only_row, space, actions.decode(choice))
 
 
 def _rows(observed: MaskedObservation, rows: np.ndarray) -> MaskedObservation:

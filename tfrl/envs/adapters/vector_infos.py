@@ -19,6 +19,9 @@ from tfrl.core.spaces.nests import row_of
 from tfrl.envs.adapters.groups import stack_masks
 from tfrl.envs.adapters.snapshots import wrappers_of
 
+#: The infos of a batch: a list with a dict for each environment, or Gymnasium's dict of arrays.
+Infos = Mapping[str, Any] | Sequence[Mapping[str, Any]]
+
 
 class VectorMasks:
     """The masks of a vector environment: as one batch where they come as one, and otherwise row by row."""
@@ -33,44 +36,61 @@ class VectorMasks:
         self._batch_reader = MaskReader(*spaces)
         self._row_readers = [MaskReader(*spaces, functools.partial(self._answer, row)) for row in range(self._count)]
 
-    def read(self, observation: Any, info: Any, final: np.ndarray) -> np.ndarray:
+    def read(self, observation: Any, info: Infos, final: np.ndarray) -> np.ndarray:
         """Bool [batch, choices], without columns if there are no masks. Nobody will act on the `final` rows."""
-        if not self._ask and _is_whole_batch(info):
+        if not self._ask and isinstance(info, Mapping) and _is_whole_batch(info):
             mask = self._batch_reader.read(observation, info, (self._count,), final=final)
-            return np.zeros((self._count, 0), bool) if mask is None else mask
+            if mask is None:
+                return np.zeros((self._count, 0), bool)
+            return mask
         if self._ask:
             self._answers = self._ask(final)
         masks = []
         for row, reader in enumerate(self._row_readers):
             observed = {key: row_of(self._space[key], observation[key], row) for key in self._observed_keys}
-            masks.append(reader.read(observed, info_row(info, row, MASK_KEYS), final=final[row]))
+            own_info = info_row(info, row, MASK_KEYS)
+            masks.append(reader.read(observed, own_info, final=final[row]))
         return stack_masks(masks)
 
     def _answer(self, row: int) -> Any:
         return self._answers[row]
 
 
-def info_row(info: Any, row: Any, wanted: Sequence[str]) -> Mapping[str, Any]:
-    """What tfrl reads of one environment's info, from a list of them or from Gymnasium's dict of arrays."""
+def info_row(info: Infos, row: int, wanted: Sequence[str]) -> Mapping[str, Any]:
+    """One environment's info: at least the `wanted` keys that it has, and what it says of a final state."""
     if not isinstance(info, Mapping):
         return info[row]
-    keys = [key for key in ("final_obs", "final_info", *wanted) if key in info]
-    given = [key for key in keys if f"_{key}" not in info or info[f"_{key}"][row]]
-    return {key: info_row(info[key], row, wanted) if key == "final_info" else _entry(info[key], row) for key in given}
+    own = {}
+    for key in ("final_obs", "final_info", *wanted):
+        if key not in info or not _has_value(info, key, row):
+            continue
+        if key == "final_info":
+            own[key] = info_row(info[key], row, wanted)
+        else:
+            own[key] = _entry(info[key], row)
+    return own
 
 
-def _entry(values: Any, row: Any) -> Any:
-    """One environment's value in Gymnasium's batch of them, where each key of a dict has a mask of its own."""
+def _has_value(info: Mapping[str, Any], key: str, row: int) -> bool:
+    """Under `_key`, Gymnasium flags the environments that gave a key. The others' entries are filler."""
+    flags = info.get(f"_{key}")
+    return flags is None or flags[row]
+
+
+def _entry(values: Any, row: int) -> Any:
+    """One environment's value in Gymnasium's batch of them, where each key of a dict has flags of its own."""
     if not isinstance(values, Mapping):
         return values[row]
-    keys = [key for key in values if not (str(key).startswith("_") and key[1:] in values)]
-    return {key: _entry(values[key], row) for key in keys if f"_{key}" not in values or values[f"_{key}"][row]}
+    own = {}
+    for key in values:
+        holds_flags = str(key).startswith("_") and key[1:] in values
+        if not holds_flags and _has_value(values, key, row):
+            own[key] = _entry(values[key], row)
+    return own
 
 
-def _is_whole_batch(info: Any) -> bool:
+def _is_whole_batch(info: Mapping[str, Any]) -> bool:
     """Whether each mask in a batch of infos is there for all environments, and in one piece."""
-    if not isinstance(info, Mapping):
-        return False
     for key in info.keys() & MASK_KEYS:
         holds_objects = getattr(info[key], "dtype", None) == np.dtype(object)
         is_merged_dict = isinstance(info[key], Mapping) and f"_{key}" in info
@@ -85,11 +105,21 @@ def _method_of(env: VectorEnv) -> Callable[[np.ndarray], Sequence[Any]] | None:
     for layer in [*wrappers_of(env), core]:
         if hasattr(layer, MASK_METHOD):
             return functools.partial(_ask_layer, layer)
-    if isinstance(core, SyncVectorEnv) and any(methods := list(map(mask_method, core.envs))):
-        return lambda final: [each and ask_for_mask(each, final=end) for each, end in zip(methods, final, strict=True)]
+    if isinstance(core, SyncVectorEnv):
+        methods = [mask_method(each) for each in core.envs]
+        if any(methods):
+            return functools.partial(_ask_each, methods)
     if isinstance(core, AsyncVectorEnv) and any(core.call("has_wrapper_attr", MASK_METHOD)):
         return functools.partial(_ask_workers, core)
     return None
+
+
+def _ask_each(methods: Sequence[Callable[[], Any] | None], final: np.ndarray) -> Sequence[Any]:
+    masks: list[Any] = [None] * len(methods)
+    for row, method in enumerate(methods):
+        if method:
+            masks[row] = ask_for_mask(method, final=final[row])
+    return masks
 
 
 def _ask_workers(env: AsyncVectorEnv, final: np.ndarray) -> Sequence[Any]:
@@ -104,9 +134,10 @@ def _ask_workers(env: AsyncVectorEnv, final: np.ndarray) -> Sequence[Any]:
         raise
 
 
-def _ask_layer(layer: Any, final: np.ndarray) -> Sequence[Any]:
-    found = getattr(layer, MASK_METHOD)
-    masks = found() if callable(found) else found
+def _ask_layer(layer: VectorEnv, final: np.ndarray) -> Sequence[Any]:
+    masks = getattr(layer, MASK_METHOD)
+    if callable(masks):
+        masks = masks()
     if masks is None:
         return [None] * len(final)
     if len(masks) != len(final):

@@ -23,19 +23,26 @@ class Sums(NamedTuple):
     def after_each_step(self, reward: Tensor, valid: Tensor, info: Tensor, ended: Tensor) -> "Sums":
         """These sums, carried through steps of [time, batch, ...]. At an episode's last step they are its totals."""
         given = ~tf.math.is_nan(info)
-        added = Sums(*(tf.cast(each, tf.float64) for each in (reward, valid, tf.where(given, info, 0), given)))
+        added = Sums(
+            returns=tf.cast(reward, tf.float64),
+            lengths=tf.cast(valid, tf.float64),
+            info=tf.cast(tf.where(given, info, 0), tf.float64),
+            info_counts=tf.cast(given, tf.float64),
+        )
+        # The sums begin anew one step after an episode's end. At the first step, `under_way` has seen to that.
         restarted = tf.concat([tf.zeros_like(ended[:1]), ended[:-1]], axis=0)
 
         def add(sums: Tensor, step: tuple[Tensor, Tensor]) -> Tensor:
             values, restart = step
-            return values + tf.where(restart[:, None], tf.zeros_like(sums), sums)
+            return values + _cleared(sums, restart)
 
-        return Sums._of_columns(tf.scan(add, (added._columns(), restarted), self._columns()))
+        columns = tf.scan(add, (added._columns(), restarted), initializer=self._columns())
+        return Sums._of_columns(columns)
 
     def under_way(self, ended: Tensor) -> "Sums":
         """From the sums after each step, those of the episodes that go on after the last."""
         last = self._columns()[-1]
-        return Sums._of_columns(tf.where(ended[-1][:, None], tf.zeros_like(last), last))
+        return Sums._of_columns(_cleared(last, ended[-1]))
 
     def measures(self, info: Tensor) -> Tensor:
         """[..., measure], in the order of `measure_names`, for episodes that end with `info`. NaN means no value."""
@@ -44,12 +51,24 @@ class Sums(NamedTuple):
         return tf.concat([self.returns[..., None], self.lengths[..., None], last, totals], axis=-1)
 
     def _columns(self) -> Tensor:
+        """All sums side by side, so that one scan carries them."""
         return tf.concat([self.returns[..., None], self.lengths[..., None], self.info, self.info_counts], axis=-1)
 
     @classmethod
     def _of_columns(cls, columns: Tensor) -> "Sums":
-        keys = (columns.shape[-1] - 2) // 2
-        return cls(columns[..., 0], columns[..., 1], columns[..., 2 : 2 + keys], columns[..., 2 + keys :])
+        of_keys = columns[..., 2:]
+        num_keys = of_keys.shape[-1] // 2
+        return cls(
+            returns=columns[..., 0],
+            lengths=columns[..., 1],
+            info=of_keys[..., :num_keys],
+            info_counts=of_keys[..., num_keys:],
+        )
+
+
+def _cleared(columns: Tensor, rows: Tensor) -> Tensor:
+    """[batch, column], with zeros where `rows` is true."""
+    return tf.where(rows[:, None], tf.zeros_like(columns), columns)
 
 
 class Sample(NamedTuple):
@@ -66,7 +85,8 @@ class Sample(NamedTuple):
     def empty(cls, num_envs: int, info_keys: Sequence[str]) -> "Sample":
         """A sample that admits the next episodes to begin."""
         zeros = tf.zeros([len(measure_names(info_keys))], tf.float64)
-        return cls(tf.constant(False), tf.zeros([num_envs], tf.bool), Mean(zeros, zeros))
+        awaited = tf.zeros([num_envs], tf.bool)
+        return cls(full=tf.constant(False), awaited=awaited, sums=Mean(zeros, zeros))
 
     def extended(
         self, measures: Tensor, ended: Tensor, eligible: Tensor, begun_before: Tensor, begun_after: Tensor
@@ -79,8 +99,10 @@ class Sample(NamedTuple):
             begun_before: [batch], whether an episode was under way at the start of the rollout.
             begun_after: [batch], whether one is at its end.
         """
-        times = tf.range(ended.shape[0])[:, None]
-        first_end = tf.reduce_min(tf.where(ended, times, ended.shape[0]), axis=0)
+        length = ended.shape[0]
+        times = tf.range(length)[:, None]
+        first_end = tf.reduce_min(tf.where(ended, times, length), axis=0)
+        # An episode is admitted or not at its start, before anything is known of its length.
         carried_over = begun_before & (times <= first_end)
         admitted = eligible & tf.where(carried_over, self.awaited, ~self.full)
 
@@ -90,7 +112,8 @@ class Sample(NamedTuple):
         awaited_count = tf.reduce_sum(tf.cast(awaited, tf.float64))
         full = sums.count[0] + awaited_count >= _SAMPLE_SIZE
         complete = full & (awaited_count == 0)
-        return Sample(full & ~complete, awaited, sums.only_if(~complete)), sums.only_if(complete)
+        following = Sample(full & ~complete, awaited, sums.only_if(~complete))
+        return following, sums.only_if(complete)
 
 
 def measure_names(info_keys: Sequence[str]) -> list[str]:
@@ -103,8 +126,10 @@ def measure_names(info_keys: Sequence[str]) -> list[str]:
 def sum_where(chosen: Tensor, measures: Tensor) -> Mean:
     """The sum and the count of each measure, [time, batch, measure], over the chosen steps at which it has a value."""
     counted = chosen[..., None] & ~tf.math.is_nan(measures)
-    total = tf.reduce_sum(tf.where(counted, measures, tf.zeros_like(measures)), axis=[0, 1])
-    return Mean(total, tf.reduce_sum(tf.cast(counted, tf.float64), axis=[0, 1]))
+    values = tf.where(counted, measures, tf.zeros_like(measures))
+    total = tf.reduce_sum(values, axis=[0, 1])
+    count = tf.reduce_sum(tf.cast(counted, tf.float64), axis=[0, 1])
+    return Mean(total, count)
 
 
 def episode_metrics(info_keys: Sequence[str], ended: Mean, sampled: Mean) -> dict[str, Mean]:

@@ -48,7 +48,13 @@ class Returns(NamedTuple):
 
     def faded(self, factor: float) -> "Returns":
         """The same episodes, with each weight multiplied."""
-        return Returns(*(factor * each for each in self))._replace(squared_weight=factor**2 * self.squared_weight)
+        return Returns(
+            weight=factor * self.weight,
+            squared_weight=factor**2 * self.squared_weight,
+            total=factor * self.total,
+            squares=factor * self.squares,
+            steps=factor * self.steps,
+        )
 
     def joined(self, other: "Returns") -> "Returns":
         return Returns(*(own + others for own, others in zip(self, other, strict=True)))
@@ -87,9 +93,13 @@ class OwnWay:
 
     def observe(self, new_drawn: Returns, new_greedy: Returns, steps: float, new_steps: float) -> None:
         """Counts the episodes and trials that ended in the last `new_steps` of a run's `steps`."""
-        kept = (1 - new_steps / steps) ** _RECENCY * math.exp(-new_greedy.weight / _TRIALS_REMEMBERED)
-        self._drawn = drawn = self._drawn.faded(kept).joined(new_drawn)
-        self._greedy = greedy = self._greedy.faded(kept).joined(new_greedy)
+        kept_for_age = (1 - new_steps / steps) ** _RECENCY
+        kept_for_trials = math.exp(-new_greedy.weight / _TRIALS_REMEMBERED)
+        kept = kept_for_age * kept_for_trials
+        drawn = self._drawn.faded(kept).joined(new_drawn)
+        greedy = self._greedy.faded(kept).joined(new_greedy)
+        self._drawn = drawn
+        self._greedy = greedy
         self.variables["returns"].assign(np.array([drawn, greedy], np.float64), read_value=False)
         if not drawn.squared_weight:
             return
@@ -98,7 +108,8 @@ class OwnWay:
             self.step_limit.assign(np.float64(limit), read_value=False)
         # Between trials the policy goes on learning, so drawn episodes would be compared with an older policy's.
         if new_greedy.weight:
-            self.decide(_falls_short(greedy, drawn, _TO_KEEP_DRAWING if self.draws else _TO_DRAW))
+            standard_errors = _TO_KEEP_DRAWING if self.draws else _TO_DRAW
+            self.decide(_falls_short(greedy, drawn, standard_errors))
 
 
 def _falls_short(greedy: Returns, drawn: Returns, standard_errors: float) -> bool:
@@ -106,4 +117,6 @@ def _falls_short(greedy: Returns, drawn: Returns, standard_errors: float) -> boo
     both = greedy.joined(drawn)
     variance = max(both.squares / both.weight - both.mean**2, 0.0)
     error = math.sqrt(variance * (1 / greedy.effective_count + 1 / drawn.effective_count))
-    return drawn.mean - greedy.mean > standard_errors * error + _ROUNDING * abs(both.mean)
+    shortfall = drawn.mean - greedy.mean
+    rounding = _ROUNDING * abs(both.mean)
+    return shortfall > standard_errors * error + rounding

@@ -24,6 +24,8 @@ from tfrl.envs.source import Source
 from tfrl.envs.task_record import TaskRecord
 
 MAX_ROLLOUT_NUMBERS = 2**30
+#: An allowance for what a step holds besides its observation and its action.
+_OTHER_NUMBERS = 64
 _STATE = "recurrent_state"
 _OWN = "rollout/"  # In a snapshot, before the names of all that is not the environments' own.
 
@@ -72,8 +74,8 @@ class Greedy(NamedTuple):
 class _Carried(NamedTuple):
     """What the choices carry from one step to the next. Each is () if it does not apply."""
 
-    recurrent: Any
-    trials: Any
+    recurrent: Any = ()  # a tensor, [batch, size]
+    trials: Any = ()  # `Trials`
 
 
 class _Accounts(NamedTuple):
@@ -120,10 +122,8 @@ class Rollout(Source):
     def carry_state(self, size: int) -> None:
         """Makes room for a recurrent agent's state."""
         if _STATE not in self.variables:
-            self.variables = {
-                **self.variables,
-                _STATE: tf.Variable(tf.zeros([self.envs.num_envs, size]), trainable=False),
-            }
+            state = tf.Variable(tf.zeros([self.envs.num_envs, size]), trainable=False)
+            self.variables = {**self.variables, _STATE: state}
 
     def collect(
         self,
@@ -146,10 +146,14 @@ class Rollout(Source):
                 their own.
         """
         running = self._running.read()
-        recurrent = self.variables[_STATE].read_value() if next_state else ()
-        start = _Carried(recurrent, self._trials.read() if greedy else ())
+        start = _Carried()
+        if next_state:
+            start = start._replace(recurrent=self.variables[_STATE].read_value())
+        if greedy:
+            start = start._replace(trials=self._trials.read())
         clock = running.current.clock
         decode = (actions or self.envs.actions).decode_parts
+        # A single step draws its noise inside the program that acts, which saves a call.
         if callable(noise) and self.length > 1:
             noise = compiled(noise)
 
@@ -161,13 +165,14 @@ class Rollout(Source):
                 state = next_state(observation)
             drawn = noise() if callable(noise) else noise
             # Not each[time]: a slice's start must be a constant, so XLA would compile this anew for each step.
-            choice = act(
-                observation, mask, current.first, tf.nest.map_structure(lambda each: tf.gather(each, time), drawn)
-            )
+            step_noise = tf.nest.map_structure(lambda each: tf.gather(each, time), drawn)
+            choice = act(observation, mask, current.first, step_noise)
             _check_choice(choice, self.envs)
             if greedy:
-                trials = trials.advance(current.first, clock + tf.cast(time, tf.int64), greedy.share, greedy.step_limit)
-                choice = tf.where(trials.greedy[:, None], greedy.act(observation, mask), choice)
+                now = clock + tf.cast(time, tf.int64)
+                trials = trials.advance(current.first, now, greedy.share, greedy.step_limit)
+                most_likely = greedy.act(observation, mask)
+                choice = tf.where(trials.greedy[:, None], most_likely, choice)
             return Decision(choice, _Carried(state, trials)), decode(choice)
 
         play = self.envs.play(running.current, start, choose, self.length, seed)
@@ -176,7 +181,7 @@ class Rollout(Source):
             unroll = play()
             steps, report = self._conclude(running, unroll)
             if next_state:
-                steps = self._with_states(steps, recurrent, running.current.first, unroll)
+                steps = self._with_states(steps, start.recurrent, running.current.first, unroll)
             return steps, report
 
         return result
@@ -199,7 +204,8 @@ class Rollout(Source):
         for name, variable in self._snapshot_variables().items():
             if name in snapshot:
                 variable.assign(snapshot[name])
-        return self.envs.resume({name: array for name, array in snapshot.items() if not name.startswith(_OWN)})
+        of_envs = {name: array for name, array in snapshot.items() if not name.startswith(_OWN)}
+        return self.envs.resume(of_envs)
 
     def close(self) -> None:
         self.envs.close()
@@ -225,14 +231,30 @@ class Rollout(Source):
 
     def _conclude(self, before: _Running, play: Unroll) -> tuple[Transition, Report]:
         result = play.result
-        steps = Transition._make([*play.observed, play.decision.choice, result.reward, *result.observed, *result[2:-1]])
-        # A Python environment's values were checked as they came.
-        fault = self._first_fault(steps, before.current.clock) if self.compiled else Fault.none()
+        steps = Transition(
+            observation=play.observed.observation,
+            action_mask=play.observed.action_mask,
+            action=play.decision.choice,
+            reward=result.reward,
+            next_observation=result.observed.observation,
+            next_action_mask=result.observed.action_mask,
+            terminated=result.terminated,
+            truncated=result.truncated,
+            valid=result.valid,
+        )
+        if self.compiled:
+            fault = self._first_fault(steps, before.current.clock)
+        else:
+            # A Python environment's values were checked as they came.
+            fault = Fault.none()
         valid = steps.valid & (fault.code == 0)
-        if trials := play.decision.state.trials:
-            self._trials.write(tf.nest.map_structure(lambda each: each[-1], trials))
+        trials = play.decision.state.trials
+        if trials:
+            last = tf.nest.map_structure(lambda each: each[-1], trials)
+            self._trials.write(last)
             valid &= ~trials.greedy
-        return steps._replace(valid=valid), self._account(before, play)._replace(fault=fault)
+        report = self._account(before, play)
+        return steps._replace(valid=valid), report._replace(fault=fault)
 
     def _account(self, before: _Running, play: Unroll) -> Report:
         """Carries the sums of the episodes through a rollout, and reports those that ended, apart from any trials."""
@@ -268,18 +290,20 @@ class Rollout(Source):
         return report._replace(metrics=metrics)
 
     def _with_states(self, steps: Transition, start: Tensor, first: Tensor, play: Unroll) -> Transition:
+        """Adds the recurrent state before and after each step to its observations, and keeps the last."""
         after = play.decision.state.recurrent
         self.variables[_STATE].assign(after[-1])
         result = play.result
-        first = tf.concat([first[None], (result.terminated | result.truncated | ~result.valid)[:-1]], axis=0)
-        before = _restarted(tf.concat([start[None], after[:-1]], axis=0), first)
-        return steps._replace(
-            observation=(*steps.observation, before), next_observation=(*steps.next_observation, after)
-        )
+        next_is_first = result.terminated | result.truncated | ~result.valid
+        before = _restarted(_delayed(after, start), _delayed(next_is_first, first))
+        observation = (*steps.observation, before)
+        next_observation = (*steps.next_observation, after)
+        return steps._replace(observation=observation, next_observation=next_observation)
 
     def _first_fault(self, steps: Transition, clock: Tensor) -> Fault:
         """The earliest flaw: later ones are mostly its consequences."""
         observations = self.envs.observations
+        # Each kind of flaw, how many steps after the step's start it shows, and where it is found, [time, batch].
         flaws = [
             (Flaw.OBSERVATION, 0, non_finite(steps.observation, batch_axes=2)),
             (Flaw.OUTSIDE, 0, outside_space(observations, steps.observation, batch_axes=2)),
@@ -289,20 +313,29 @@ class Rollout(Source):
             (Flaw.REWARD, 1, ~tf.math.is_finite(steps.reward)),
         ]
         codes, delays, found = zip(*flaws, strict=True)
+        # Flattened from [time, kind, batch], which is the order in which they arise.
         flat = tf.reshape(tf.stack(found, axis=1), [-1])
-        count = self.envs.num_envs
-        first = tf.reduce_min(tf.where(flat, tf.range(flat.shape[0], dtype=tf.int64), flat.shape[0]))
-        kind = first // count % len(flaws)
-        time = first // count // len(flaws)
-        code, delay = (tf.gather(tf.constant(list(map(int, each)), tf.int64), kind) for each in (codes, delays))
-        return Fault.when(first < flat.shape[0], code, {"environment": first % count, "step": clock + time + delay})
+        size = flat.shape[0]
+        places = tf.range(size, dtype=tf.int64)
+        first = tf.reduce_min(tf.where(flat, places, size))
+        environment = first % self.envs.num_envs
+        time_and_kind = first // self.envs.num_envs
+        time = time_and_kind // len(flaws)
+        kind = time_and_kind % len(flaws)
+        code = tf.gather(tf.constant(list(map(int, codes)), tf.int64), kind)
+        delay = tf.gather(tf.constant(delays, tf.int64), kind)
+        return Fault.when(first < size, code, {"environment": environment, "step": clock + time + delay})
 
     def _stuck(self, steps: Transition) -> Tensor:
+        """[time, batch]: where a mask leaves some branch of the action without a choice."""
         branches = self.envs.actions.branches
         if not (self.masked and branches):
             return tf.zeros_like(steps.valid)
-        legal = branches.legal(tf.reshape(steps.action_mask, [-1, steps.action_mask.shape[-1]]))
-        return tf.reshape(~tf.reduce_all(tf.reduce_any(legal, axis=-1), axis=-1), steps.valid.shape)
+        width = steps.action_mask.shape[-1]
+        legal = branches.legal(tf.reshape(steps.action_mask, [-1, width]))
+        has_choice = tf.reduce_any(legal, axis=-1)
+        playable = tf.reduce_all(has_choice, axis=-1)
+        return tf.reshape(~playable, steps.valid.shape)
 
 
 def _trial_metrics(returns: Tensor, drawn: Tensor, concluded: Tensor) -> Metrics:
@@ -320,7 +353,13 @@ def _trial_metrics(returns: Tensor, drawn: Tensor, concluded: Tensor) -> Metrics
 
 
 def _restarted(state: Tensor, first: Tensor) -> Tensor:
+    """A recurrent state, with zeros where an episode starts."""
     return tf.where(first[..., None], 0.0, state)
+
+
+def _delayed(values: Tensor, start: Tensor) -> Tensor:
+    """Values of [time, ...] one step later, with `start` in the first place."""
+    return tf.concat([start[None], values[:-1]], axis=0)
 
 
 def _check_choice(choice: Tensor, envs: EnvBatch) -> None:
@@ -328,14 +367,16 @@ def _check_choice(choice: Tensor, envs: EnvBatch) -> None:
     dtype = actions.choice_spec.dtype
     shape = [envs.num_envs, *actions.choice_spec.shape]
     if not tf.TensorSpec(shape, dtype).is_compatible_with(choice):
-        raise ValueError(
-            f"For {actions.space}, act must return {dtype.name} {shape}, not {choice.dtype.name} {choice.shape}."
-            + ("" if actions.discrete else " To choose among bins of a Box, define the property bins.")
-        )
+        message = f"For {actions.space}, act must return {dtype.name} {shape}, not {choice.dtype.name} {choice.shape}."
+        if not actions.discrete:
+            message += " To choose among bins of a Box, define the property bins."
+        raise ValueError(message)
 
 
 def _check_size(envs: EnvBatch, length: int) -> None:
-    numbers = length * envs.num_envs * (sum(leaf.size for leaf in envs.observations.leaves) + envs.actions.size + 64)
+    observation_size = sum(leaf.size for leaf in envs.observations.leaves)
+    step_size = observation_size + envs.actions.size + _OTHER_NUMBERS
+    numbers = length * envs.num_envs * step_size
     if numbers > MAX_ROLLOUT_NUMBERS:
         raise ValueError(
             f"A rollout of {length:,} steps in {envs.num_envs:,} environments holds about {numbers:,} numbers; the "

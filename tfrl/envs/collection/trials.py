@@ -19,7 +19,11 @@ class Trials(NamedTuple):
     @classmethod
     def none(cls, num_envs: int) -> "Trials":
         """A batch without a trial under way."""
-        return cls(tf.zeros([num_envs], tf.bool), tf.zeros([num_envs], tf.float64), tf.zeros([], tf.float64))
+        return cls(
+            began=tf.zeros([num_envs], tf.bool),
+            steps_left=tf.zeros([num_envs], tf.float64),
+            credit=tf.zeros([], tf.float64),
+        )
 
     @property
     def greedy(self) -> Tensor:
@@ -39,13 +43,20 @@ class Trials(NamedTuple):
         earnings = num_envs * share
         # The turn moves at random, since the environments may differ, and each must be both tried and learned from.
         offset = integers([], make_seed(clock), num_envs)
-        has_turn = (tf.range(num_envs, dtype=tf.int64) + offset) % num_envs < math.ceil(earnings)
-        has_room = _count(self.greedy & ~first) < max(num_envs // 2, 1)
+        places = (tf.range(num_envs, dtype=tf.int64) + offset) % num_envs
+        has_turn = places < math.ceil(earnings)
+        under_way = _count(self.greedy & ~first)
+        has_room = under_way < max(num_envs // 2, 1)
         allowed = step_limit > 0
-        began = tf.where(first, has_turn & has_room & allowed & (self.credit >= 0), self.began)
+        may_begin = has_turn & has_room & allowed & (self.credit >= 0)
+        began = tf.where(first, may_begin, self.began)
+
         # A step is paid for one step late. Else one that is spent on a reset could take the credit of each trial.
-        credit = self.credit + earnings * tf.cast(allowed, tf.float64) - _count(self.greedy)
-        steps_left = tf.where(first, step_limit * tf.cast(began, tf.float64), tf.maximum(self.steps_left - 1, 0))
+        earned = earnings * tf.cast(allowed, tf.float64)
+        credit = self.credit + earned - _count(self.greedy)
+        granted = step_limit * tf.cast(began, tf.float64)
+        remaining = tf.maximum(self.steps_left - 1, 0)
+        steps_left = tf.where(first, granted, remaining)
         return Trials(began, steps_left, credit)
 
     def concluded(self, ended: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """A tfrl policy as an OpenSpiel policy and bot. Importing this needs OpenSpiel."""
 
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import pyspiel
@@ -23,7 +23,7 @@ class AdaptedPolicy(openspiel.Policy):
         self._table = cast(ShownGame, games.hands.tables[0])
         self._layouts = {_layout(self.game), _layout(self._table.own_game)}
 
-    def action_probabilities(self, state: Any, player_id: int | None = None) -> dict[int, float]:
+    def action_probabilities(self, state: pyspiel.State, player_id: int | None = None) -> dict[int, float]:
         game = state.get_game()
         if _layout(game) not in self._layouts:  # OpenSpiel's observer would read it as one of its own game's.
             raise ValueError(f"This policy plays {self._table.name}, but the state is one of {game}.")
@@ -32,16 +32,18 @@ class AdaptedPolicy(openspiel.Policy):
         if player_id is None and state.is_simultaneous_node():
             raise ValueError("All players move in this state, so action_probabilities needs a player_id.")
         player = state.current_player() if player_id is None else player_id
-        if not (legal := state.legal_actions(player)):
+        legal = state.legal_actions(player)
+        if not legal:
             return {}
         if is_simultaneous(game):
             state = self._in_turns(state, player)
         mask = np.isin(np.arange(self._table.num_actions), legal)
         observation = np.array([self._table.read(state, player)], np.float32)
-        (probabilities,) = played_probabilities(self._policy, Turn(np.array([player]), observation, mask[None]))
+        turn = Turn(np.array([player]), observation, mask[None])
+        [probabilities] = played_probabilities(self._policy, turn)
         return dict(zip(legal, probabilities[legal].tolist(), strict=True))
 
-    def _in_turns(self, state: Any, player: int) -> Any:
+    def _in_turns(self, state: pyspiel.State, player: int) -> pyspiel.State:
         """The converted game at `player`'s share of this move. What those before it play is hidden, so any will do."""
         turns = self.game.new_initial_state()
         for move in state.full_history():
@@ -64,26 +66,28 @@ class AdaptedBot(pyspiel.Bot):
     def player_id(self) -> int:
         return self._player
 
-    def restart_at(self, state: Any) -> None:
+    def restart_at(self, state: pyspiel.State) -> None:
         pass
 
     def provides_policy(self) -> bool:
         return True
 
-    def get_policy(self, state: Any) -> list[tuple[int, float]]:
+    def get_policy(self, state: pyspiel.State) -> list[tuple[int, float]]:
         return list(self._policy.action_probabilities(state, self._player).items())
 
-    def step_with_policy(self, state: Any) -> tuple[list[tuple[int, float]], int]:
-        if not (policy := self.get_policy(state)):
+    def step_with_policy(self, state: pyspiel.State) -> tuple[list[tuple[int, float]], int]:
+        policy = self.get_policy(state)
+        if not policy:
             return [], pyspiel.INVALID_ACTION
         actions, probabilities = zip(*policy, strict=True)
         return policy, int(self._generator.choice(actions, p=probabilities))
 
-    def step(self, state: Any) -> int:
-        return self.step_with_policy(state)[1]
+    def step(self, state: pyspiel.State) -> int:
+        _, action = self.step_with_policy(state)
+        return action
 
 
-def _layout(game: Any) -> tuple[str, int, int, int]:
+def _layout(game: pyspiel.Game) -> tuple[str, int, int, int]:
     """What two games must share for the states of one to be read as the other's."""
     kind = game.get_type()
     has_tensor = kind.provides_information_state_tensor or kind.provides_observation_tensor

@@ -3,7 +3,7 @@
 import random
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from tfrl.games.hands import Hands
 from tfrl.games.openspiel import is_openspiel_game, is_simultaneous
 from tfrl.games.openspiel_states import History, Move, ShownGame
 from tfrl.games.opponents.player import Player, draw
+
+if TYPE_CHECKING:
+    import pyspiel
 
 _ONE_FOR_EACH_SEAT = "A bot belongs to one seat. Pass a list with a bot for each seat that it may have, in their order."
 _IN_TURNS = "If it is made for the game in turns, pass pyspiel.convert_to_turn_based(game) as the game."
@@ -40,15 +43,17 @@ class OpenSpielPolicy(Player):
         masks = hands.turn.action_mask[rows]
         table = np.zeros(masks.shape)
         for probabilities, row in zip(table, rows, strict=True):
-            state = _table(hands.games, row).history(in_turns=self._in_turns).state
-            given = self._probabilities(state.clone(), int(hands.turn.player[row]))
+            history = _table(hands.games, row).history(in_turns=self._in_turns)
+            state = history.state
+            seat = int(hands.turn.player[row])
+            given = self._probabilities(state.clone(), seat)
             if not given or not all(0 <= action < len(probabilities) for action in given):
                 remedy = _IN_TURNS if state.is_simultaneous_node() else "It must be made for this game."
                 raise ValueError(f"The OpenSpiel policy gives {given} after the moves {state.history()}. {remedy}")
             probabilities[list(given)] = list(given.values())
         return draw(table, masks, generator)
 
-    def _probabilities(self, state: Any, seat: int) -> dict[int, float]:
+    def _probabilities(self, state: "pyspiel.State", seat: int) -> dict[int, float]:
         import pyspiel
 
         if not state.is_simultaneous_node():
@@ -85,19 +90,22 @@ class Bots(Player):
             if _can_be_probed(bots[seat]):
                 _rehearse(bots[seat], table.own_game, seat)
         if table not in self._followers:
+            # A bot that has several seats must hear of each move only once.
             by_bot = {id(bots[seat]): _Follower(bots[seat], table) for seat in seats}
             table.listeners += [each.follow for each in by_bot.values()]
             self._followers[table] = {seat: by_bot[id(bots[seat])] for seat in seats}
 
     def _choose(self, hands: Hands, rows: np.ndarray, generator: np.random.Generator) -> list[int]:
         seat = int(hands.turn.player[0])
-        return [self._followers[_table(hands.games, 0)][seat].ask(seat)]
+        table = _table(hands.games, 0)
+        follower = self._followers[table][seat]
+        return [follower.ask(seat)]
 
 
 class _Follower:
     """Keeps a bot up with the hands of one table, as OpenSpiel's own `evaluate_bots` does."""
 
-    def __init__(self, bot: Any, table: ShownGame) -> None:
+    def __init__(self, bot: "pyspiel.Bot", table: ShownGame) -> None:
         self._bot = bot
         self._table = weakref.proxy(table)  # The table holds its followers.
         self._in_turns = _plays_in_turns(bot)
@@ -107,7 +115,9 @@ class _Follower:
     def follow(self) -> None:
         """Tells the bot what is new. If it has played at another table in between, that is the whole hand."""
         history = self._table.history(in_turns=self._in_turns)
-        if history is not self._history or _LAST_FOLLOWER.get(id(self._bot)) is not self:
+        is_new_hand = history is not self._history
+        has_played_elsewhere = _LAST_FOLLOWER.get(id(self._bot)) is not self
+        if is_new_hand or has_played_elsewhere:
             _LAST_FOLLOWER[id(self._bot)] = self
             self._history = history
             self._known = 0
@@ -123,28 +133,30 @@ class _Follower:
         if _can_be_probed(self._bot):
             _require_own_turn(self._bot, state, seat)
         action = self._bot.step(state.clone())
+        # A bot is not told of its own move, unless that is part of a joint one.
         if not state.is_simultaneous_node():
             self._known += 1
         return action
 
 
-def _restart(bot: Any, start: Any) -> None:
+def _restart(bot: "pyspiel.Bot", start: "pyspiel.State") -> None:
     """OpenSpiel's loop in C++ calls `restart`, and that in Python `restart_at`, so a bot may rely on either."""
     import pyspiel
 
     bot.restart()
-    if getattr(bot.restart_at, "__func__", None) is not pyspiel.Bot.restart_at.__func__:
+    is_inherited = getattr(bot.restart_at, "__func__", None) is pyspiel.Bot.restart_at.__func__
+    if not is_inherited:
         bot.restart_at(start.clone())
 
 
-def _inform(bot: Any, move: Move) -> None:
+def _inform(bot: "pyspiel.Bot", move: Move) -> None:
     if isinstance(move.action, list):
         bot.inform_actions(move.state.clone(), list(move.action))
     else:
         bot.inform_action(move.state.clone(), move.state.current_player(), move.action)
 
 
-def _rehearse(bot: Any, game: Any, seat: int) -> None:
+def _rehearse(bot: "pyspiel.Bot", game: "pyspiel.Game", seat: int) -> None:
     """Plays a random hand up to the first decision of `seat`, and raises if the bot has no move there."""
     table = ShownGame(game)
     table.listeners.append(_Follower(bot, table).follow)
@@ -160,7 +172,7 @@ def _rehearse(bot: Any, game: Any, seat: int) -> None:
             table.play(generator.choice(table.state.legal_actions()))
 
 
-def _require_own_turn(bot: Any, state: Any, seat: int) -> None:
+def _require_own_turn(bot: "pyspiel.Bot", state: "pyspiel.State", seat: int) -> None:
     """In a seat that is not its own, a C++ bot's `step` may draw from an empty list, which ends the process."""
     import pyspiel
 
@@ -177,28 +189,30 @@ def _wrong_seat(seat: int) -> ValueError:
     return ValueError(f"No bot was made for seat {seat} of this game. {_ONE_FOR_EACH_SEAT}")
 
 
-def _stated_seat(bot: Any) -> int | None:
+def _stated_seat(bot: "pyspiel.Bot") -> int | None:
     seat: Any = getattr(bot, "player_id", None)
-    return seat() if callable(seat) else seat
+    if callable(seat):
+        return seat()
+    return seat
 
 
-def _hides_seat(bot: Any) -> bool:
+def _hides_seat(bot: "pyspiel.Bot") -> bool:
     """Whether it comes from one of OpenSpiel's C++ factories, which take a seat that cannot be read back."""
     import pyspiel
 
     return type(bot) is pyspiel.Bot
 
 
-def _can_be_probed(bot: Any) -> bool:
+def _can_be_probed(bot: "pyspiel.Bot") -> bool:
     return _hides_seat(bot) and bot.provides_policy() and bot.is_clonable()
 
 
-def _may_change_seats(bot: Any, game: Any) -> bool:
+def _may_change_seats(bot: "pyspiel.Bot", game: "pyspiel.Game") -> bool:
     """A hidden seat shows only in a bot's policy, and only where the other seats have no legal action."""
     return not _hides_seat(bot) or (_can_be_probed(bot) and not is_simultaneous(game))
 
 
-def _plays_in_turns(player: Any) -> bool:
+def _plays_in_turns(player: object) -> bool:
     """Whether a policy or a bot is made for a game in turns, as those of CFR and of tree search have to be."""
     import pyspiel
 

@@ -19,8 +19,9 @@ from tfrl.core.spaces.observations import MASK_KEY, Observations
 from tfrl.envs.adapters.groups import Group, MaskedObservation, SelfBatching, Snapshot, StepResult
 from tfrl.envs.compiled import CompiledEnv, Step
 from tfrl.games.batches import GameBatch
+from tfrl.games.game import Game, Turn
 from tfrl.games.hands import hands_of
-from tfrl.games.opponents.player import Player, legal_actions, open_for
+from tfrl.games.opponents.player import Odds, Player, legal_actions, open_for, shown_observation
 from tfrl.games.opponents.players import player_of
 from tfrl.games.registry import GameTask, open_games
 from tfrl.math.distributions import Categorical, gumbel, sample_with
@@ -28,7 +29,7 @@ from tfrl.math.seeds import fold, integers, split, uniform
 from tfrl.math.tensors import entries, select
 
 
-def game_as_env(game: GameTask, opponent: Any = None, seat: int | None = 0) -> CompiledEnv | gymnasium.Env:
+def game_as_env(game: GameTask, opponent: object = None, seat: int | None = 0) -> CompiledEnv | gymnasium.Env:
     """One seat of a game as a task with action masks, for TRPO and BDQ. It is compiled if the game and opponent are.
 
     Args:
@@ -42,12 +43,14 @@ def game_as_env(game: GameTask, opponent: Any = None, seat: int | None = 0) -> C
 def seat_env(game: GameTask, opponent: Player, seat: int | None, *, tells_seat: bool) -> CompiledEnv | gymnasium.Env:
     """With `tells_seat`, an observation is a tuple of the game's leaves and the seat."""
     with contextlib.closing(open_for([opponent], game, 1)) as games:
-        seat = checked("seat", seat, Annotated[int, Range(0, games.num_players - 1)] | None)
+        seats = Range(0, games.num_players - 1)
+        seat = checked("seat", seat, Annotated[int, seats] | None)
         opponent.take_seats(games, _other_seats(games, seat))
         view = _View(games, tells_seat)
-        odds = opponent.in_graph(games) if games.compiled else None
-        if odds:
-            return CompiledSeat(games.game, odds, seat, view)
+        if games.compiled:
+            odds = opponent.in_graph(games)
+            if odds is not None:
+                return CompiledSeat(games.game, odds, seat, view)
 
     def open_seats(count: int) -> _Seats:
         return _Seats(open_for([opponent], game, count), opponent, seat, view)
@@ -61,34 +64,40 @@ def _other_seats(games: GameBatch, seat: int | None) -> list[int]:
 
 
 class _View:
-    """What the seat is shown."""
+    """What the seat is shown.
+
+    Attributes:
+        blank: The leaves of the observation where a hand is over, each [1, ...].
+        only_first: The mask there, [1, action].
+    """
 
     def __init__(self, games: GameBatch, tells_seat: bool) -> None:
         leaves = games.observations.leaves
-        told = spaces.Tuple([*(leaf.space for leaf in leaves), spaces.Discrete(games.num_players)])
-        self.observations = Observations(told) if tells_seat else games.observations
+        self.observations = games.observations
+        if tells_seat:
+            parts = [leaf.space for leaf in leaves]
+            parts.append(spaces.Discrete(games.num_players))
+            self.observations = Observations(spaces.Tuple(parts))
         self.action_space = spaces.Discrete(games.num_actions)
         self.tells_seat = tells_seat
         self.blank = tuple(_blank(leaf.space).astype(leaf.dtype)[None] for leaf in leaves)
         self.only_first = np.arange(games.num_actions)[None] == 0
 
-    def observation(self, leaves: Sequence[Any], mask: Any) -> Any:
-        joined = self.observations.join(leaves)
-        return joined | {MASK_KEY: mask} if self.observations.holds_mask else joined
-
 
 class _Hand(NamedTuple):
+    """The state of a compiled seat. All but the game's own state are [batch]."""
+
     state: Any
     seat: Tensor
-    live: Tensor
-    moves: Tensor
-    unpaid: Tensor
+    live: Tensor  # false where the hand is over
+    moves: Tensor  # by all players
+    unpaid: Tensor  # what the seat has won since its last step
 
 
 class CompiledSeat(CompiledEnv):
     """A seat in a compiled game, whose opponents move inside `reset` and `step`."""
 
-    def __init__(self, game: Any, odds: Callable[[Any], Tensor], seat: int | None, view: _View) -> None:
+    def __init__(self, game: Game, odds: Odds, seat: int | None, view: _View) -> None:
         self.game = game
         self.seat = seat
         self.observation_space = view.observations.space
@@ -99,45 +108,74 @@ class CompiledSeat(CompiledEnv):
     def reset(self, count: int, seed: Tensor) -> _Hand:
         games = open_games(self.game, count)
         deal_seed, seat_seed, play_seed = split(seed, 3)
-        drawn = tf.cast(integers([count], seat_seed, games.num_players), tf.int32)
-        seat = drawn if self.seat is None else tf.fill([count], self.seat)
-        hand = _Hand(games.deal(deal_seed), seat, seat >= 0, tf.zeros_like(seat), tf.zeros([count]))
+        if self.seat is None:
+            seat = tf.cast(integers([count], seat_seed, games.num_players), tf.int32)
+        else:
+            seat = tf.fill([count], self.seat)
+        hand = _Hand(
+            state=games.deal(deal_seed),
+            seat=seat,
+            live=tf.ones([count], tf.bool),
+            moves=tf.zeros_like(seat),
+            unpaid=tf.zeros([count]),
+        )
         return self._await_turn(games, hand, play_seed)
 
     def observe(self, state: _Hand) -> Any:
-        leaves = select(state.live, self._turn(state).observation, tuple(map(tf.constant, self._view.blank)))
-        return self._view.observation([*leaves, *[state.seat] * self._view.tells_seat], self.action_mask(state))
+        blank = tuple(map(tf.constant, self._view.blank))
+        leaves = select(state.live, self._turn(state).observation, blank)
+        if self._view.tells_seat:
+            leaves = (*leaves, state.seat)
+        return shown_observation(self._view.observations, leaves, self.action_mask(state))
 
     def action_mask(self, state: _Hand) -> Tensor:
-        return tf.where(state.live[:, None], self._turn(state).action_mask, self._view.only_first)
+        mask = self._turn(state).action_mask
+        return tf.where(state.live[:, None], mask, self._view.only_first)
 
     def step(self, state: _Hand, action: Tensor, seed: Tensor) -> Step:
         games = open_games(self.game, state.seat.shape[0])
         own_seed, play_seed = split(seed, 2)
-        hand = self._await_turn(games, _move(games, state, state.live, action, own_seed), play_seed)
-        return Step(hand._replace(unpaid=tf.zeros_like(hand.unpaid)), hand.unpaid, ~hand.live)
+        hand = _move(games, state, state.live, action, own_seed)
+        hand = self._await_turn(games, hand, play_seed)
+        paid = hand._replace(unpaid=tf.zeros_like(hand.unpaid))
+        return Step(paid, reward=hand.unpaid, terminated=~hand.live)
 
-    def _turn(self, hand: _Hand) -> Any:
+    def _turn(self, hand: _Hand) -> Turn:
         games = open_games(self.game, hand.seat.shape[0])
         return games.turn(games.record(hand.state))
 
     def _await_turn(self, games: GameBatch, hand: _Hand, seed: Tensor) -> _Hand:
-        def waits(hand: _Hand) -> Tensor:
-            return hand.live & tf.not_equal(self._turn(hand).player, hand.seat)
+        """Lets the opponents move, until each hand is over or has come to the seat."""
+
+        def any_waits(time: Tensor, hand: _Hand) -> Tensor:
+            return tf.reduce_any(self._waits(hand))
 
         def advance(time: Tensor, hand: _Hand) -> tuple[Tensor, _Hand]:
-            draw_seed, move_seed = split(fold(seed, time), 2)
-            odds = tf.reshape(self._odds(games.record(hand.state)), [games.num_envs, games.num_actions])
-            action = sample_with(Categorical(tf.math.log(odds)), gumbel(uniform(odds.shape, draw_seed)))
-            # A graph cannot raise. A turn that no opponent can take spoils the reward, which is checked.
-            player = self._turn(hand).player
-            can_move = (player >= 0) & (player < games.num_players) & tf.reduce_any(odds > 0, axis=1)
-            stuck = waits(hand) & ~can_move
-            hand = hand._replace(unpaid=tf.where(stuck, np.nan, hand.unpaid), live=hand.live & ~stuck)
-            return time + 1, _move(games, hand, waits(hand), action, move_seed)
+            return time + 1, self._move_opponents(games, hand, fold(seed, time))
 
-        start = (tf.constant(0), hand)
-        return tf.while_loop(lambda _, hand: tf.reduce_any(waits(hand)), advance, start, parallel_iterations=1)[1]
+        _, hand = tf.while_loop(any_waits, advance, (tf.constant(0), hand), parallel_iterations=1)
+        return hand
+
+    def _waits(self, hand: _Hand) -> Tensor:
+        """Where it is an opponent's turn."""
+        player = self._turn(hand).player
+        return hand.live & tf.not_equal(player, hand.seat)
+
+    def _move_opponents(self, games: GameBatch, hand: _Hand, seed: Tensor) -> _Hand:
+        draw_seed, move_seed = split(seed, 2)
+        odds = self._odds(games.record(hand.state))
+        odds = tf.reshape(odds, [games.num_envs, games.num_actions])
+        noise = gumbel(uniform(odds.shape, draw_seed))
+        action = sample_with(Categorical(tf.math.log(odds)), noise)
+
+        # A graph cannot raise. A turn that no opponent can take spoils the reward, which is checked.
+        player = self._turn(hand).player
+        is_seated = (player >= 0) & (player < games.num_players)
+        has_action = tf.reduce_any(odds > 0, axis=1)
+        stuck = self._waits(hand) & ~(is_seated & has_action)
+        unpaid = tf.where(stuck, np.nan, hand.unpaid)
+        hand = hand._replace(unpaid=unpaid, live=hand.live & ~stuck)
+        return _move(games, hand, self._waits(hand), action, move_seed)
 
 
 class _Seats:
@@ -149,12 +187,14 @@ class _Seats:
         self.num_envs = games.num_envs
         self.observations = view.observations
         self.action_space: gymnasium.Space = view.action_space
-        self.view = view
+        self._view = view
         self._hands = hands_of(games)
         self._opponent = opponent
-        self._choices = range(games.num_players) if seat is None else [seat]
+        self._possible_seats: Sequence[int] = range(games.num_players)
+        if seat is not None:
+            self._possible_seats = [seat]
         self._seats = np.zeros(self.num_envs, np.int32)
-        self._paid = np.zeros(self.num_envs)
+        self._paid = np.zeros(self.num_envs)  # the part of each return that steps have given as rewards
 
     def reset(self, seeds: Sequence[int]) -> MaskedObservation:
         self._generator = np.random.default_rng(seeds)
@@ -166,13 +206,17 @@ class _Seats:
         if ended.any():
             self._deal(np.flatnonzero(ended))
         observed = self.observed()
-        return StepResult(observed, reward, ended, np.zeros_like(ended), np.ones_like(ended)), observed
+        # Nothing bootstraps from the end of a hand, so the next hand's start can stand in for its successor.
+        result = StepResult(observed, reward, ended, truncated=np.zeros_like(ended), valid=np.ones_like(ended))
+        return result, observed
 
     def play(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rewards until each seat's next turn, and whether its hand is over."""
         hands = self._hands
-        if (rows := np.flatnonzero(hands.live)).size:
-            hands.play(rows, legal_actions(actions[rows], hands, rows, "The agent"), self._seed())
+        rows = np.flatnonzero(hands.live)
+        if rows.size:
+            moves = legal_actions(actions[rows], hands, rows, "The agent")
+            hands.play(rows, moves, self._seed())
         self._await_turns()
         before = self._paid
         self._paid = hands.returns[np.arange(self.num_envs), self._seats]
@@ -180,10 +224,14 @@ class _Seats:
 
     def observed(self) -> MaskedObservation:
         live = self._hands.live
-        _, leaves, mask = self._hands.turn
-        shown = zip([*leaves, mask], [*self.view.blank, self.view.only_first], strict=True)
-        *leaves, mask = (np.where(live.reshape(-1, *[1] * (each.ndim - 1)), each, blank) for each, blank in shown)
-        return MaskedObservation((*leaves, *[self._seats.copy()] * self.view.tells_seat), mask)
+        turn = self._hands.turn
+        leaves = []
+        for values, blank in zip(turn.observation, self._view.blank, strict=True):
+            leaves.append(_where_live(live, values, blank))
+        if self._view.tells_seat:
+            leaves.append(self._seats.copy())
+        mask = _where_live(live, turn.action_mask, self._view.only_first)
+        return MaskedObservation(tuple(leaves), mask)
 
     def snapshot(self) -> list[Snapshot | None]:
         return [None] * self.num_envs
@@ -195,15 +243,21 @@ class _Seats:
         self._hands.games.close()
 
     def _deal(self, rows: np.ndarray) -> None:
-        self._seats[rows] = self._generator.choice(self._choices, len(rows))
+        self._seats[rows] = self._generator.choice(self._possible_seats, len(rows))
         self._paid[rows] = 0
         self._hands.deal(rows, self._seed())
         self._await_turns()
 
     def _await_turns(self) -> None:
+        """Lets the opponents move, until each hand is over or has come to its seat."""
         hands = self._hands
-        while (rows := np.flatnonzero(hands.live & (hands.turn.player != self._seats))).size:
-            hands.play(rows, self._opponent.move(hands, rows, self._generator), self._seed())
+        while True:
+            waiting = hands.live & (hands.turn.player != self._seats)
+            if not waiting.any():
+                return
+            rows = np.flatnonzero(waiting)
+            moves = self._opponent.move(hands, rows, self._generator)
+            hands.play(rows, moves, self._seed())
 
     def _seed(self) -> np.ndarray:
         return self._generator.integers(2**31, size=2, dtype=np.int32)
@@ -220,7 +274,9 @@ class Seat(SelfBatching):
         self.action_space = self._own.action_space
 
     def group(self, count: int) -> Group | None:
-        return None if self._single else self._open(count)
+        if self._single:
+            return None
+        return self._open(count)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
@@ -236,21 +292,33 @@ class Seat(SelfBatching):
         self._own.close()
 
     def _shown(self) -> tuple[Any, dict[str, Any]]:
-        values, masks = self._own.observed()
-        leaves = zip(values, self._own.observations.leaves, strict=True)
+        """The observation and the info of the one hand, in the dtypes that Gymnasium expects."""
+        observations = self._own.observations
+        batches, masks = self._own.observed()
         mask = masks[0].astype(np.int8)
-        rows = [each.astype(leaf.space.dtype)[0] for each, leaf in leaves]
-        return self._own.view.observation(rows, mask), {MASK_KEY: mask}
+        leaves = []
+        for batch, leaf in zip(batches, observations.leaves, strict=True):
+            leaves.append(batch.astype(leaf.space.dtype)[0])
+        return shown_observation(observations, leaves, mask), {MASK_KEY: mask}
 
 
 def _move(games: GameBatch, hand: _Hand, rows: Tensor, action: Tensor, seed: Tensor) -> _Hand:
     """Plays `action` where `rows` is true."""
     state, rewards, terminated = games.step(hand.state, action, seed)
-    live = ~terminated & (hand.moves + 1 < games.max_turns)
-    return select(rows, _Hand(state, hand.seat, live, hand.moves + 1, hand.unpaid + entries(rewards, hand.seat)), hand)
+    moves = hand.moves + 1
+    live = ~terminated & (moves < games.max_turns)
+    unpaid = hand.unpaid + entries(rewards, hand.seat)
+    moved = _Hand(state, hand.seat, live, moves, unpaid)
+    return select(rows, moved, hand)
 
 
-def _blank(space: Any) -> np.ndarray:
+def _where_live(live: np.ndarray, values: np.ndarray, blank: np.ndarray) -> np.ndarray:
+    feature_axes = tuple(range(1, values.ndim))
+    return np.where(np.expand_dims(live, feature_axes), values, blank)
+
+
+def _blank(space: gymnasium.Space) -> np.ndarray:
+    """A value in the space: as near to zero as a Box allows, and else the first."""
     if isinstance(space, spaces.Box):
         return np.asarray(np.clip(0, space.low, space.high))
-    return np.broadcast_to(getattr(space, "start", 0), space.shape)
+    return np.broadcast_to(getattr(space, "start", 0), space.shape or ())

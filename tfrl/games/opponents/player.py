@@ -8,9 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from tensorflow import Tensor
 
+from tfrl.core.spaces.observations import MASK_KEY, Observations
 from tfrl.games.batches import GameBatch
 from tfrl.games.hands import Hands
 from tfrl.games.registry import GameTask, open_games, open_states
+
+#: From the records of a batch of compiled turns to weights, [batch, action], by which to draw the actions.
+Odds = Callable[[Any], Tensor]
 
 
 class Player(abc.ABC):
@@ -29,13 +33,14 @@ class Player(abc.ABC):
     def take_seats(self, games: GameBatch, seats: Sequence[int]) -> None:  # noqa: B027
         """Prepares to play any of these seats. Raises if it is made for another game, or for other seats."""
 
-    def in_graph(self, games: GameBatch) -> Callable[[Any], Tensor] | None:
-        """From the records of compiled turns to the odds of each action, or None if only Python can tell them."""
+    def in_graph(self, games: GameBatch) -> Odds | None:
+        """How it plays inside a compiled game, or None if only Python can tell."""
         return None
 
     def move(self, hands: Hands, rows: np.ndarray, generator: np.random.Generator) -> np.ndarray:
         """Its actions in the rows with these numbers."""
-        return legal_actions(self._choose(hands, rows, generator), hands, rows, f"The {self.role}")
+        actions = self._choose(hands, rows, generator)
+        return legal_actions(actions, hands, rows, f"The {self.role}")
 
     @abc.abstractmethod
     def _choose(self, hands: Hands, rows: np.ndarray, generator: np.random.Generator) -> ArrayLike: ...
@@ -45,15 +50,27 @@ def open_for(players: Sequence[Player], task: GameTask, count: int, *, at_most: 
     """Hands in a form that all these players can read, as `open_games` counts them, or just one if they must."""
     if any(each.one_hand_at_a_time for each in players):
         count = 1
-    opener = open_states if any(each.reads_states for each in players) else open_games
-    return opener(task, count, at_most=at_most)
+    if any(each.reads_states for each in players):
+        return open_states(task, count, at_most=at_most)
+    return open_games(task, count, at_most=at_most)
+
+
+def shown_observation(observations: Observations, leaves: Sequence[ArrayLike], mask: ArrayLike) -> Any:
+    """The leaves, nested as the game's own observations are. If those hold the mask, so does this."""
+    observation = observations.join(leaves)
+    if observations.holds_mask:
+        return observation | {MASK_KEY: mask}
+    return observation
 
 
 def legal_actions(actions: ArrayLike, hands: Hands, rows: np.ndarray, who: str) -> np.ndarray:
     """`actions` as integers, if each is legal in its row. A game may crash on one that is not."""
     masks = hands.turn.action_mask[rows]
-    chosen = np.reshape(actions, [len(rows), 1]) == np.arange(masks.shape[1])
-    if not (allowed := (chosen & masks).any(axis=1)).all():
+    # Compared, and not used as an index, since an action may be out of range or no integer.
+    column = np.reshape(actions, [len(rows), 1])
+    chosen = column == np.arange(masks.shape[1])
+    allowed = np.any(chosen & masks, axis=1)
+    if not allowed.all():
         row = allowed.argmin()
         legal = np.flatnonzero(masks[row]).tolist()
         raise ValueError(f"{who} played {np.ravel(actions)[row]}, but the legal actions are {legal}.")
@@ -73,4 +90,6 @@ def checked_probabilities(probabilities: ArrayLike, masks: np.ndarray) -> np.nda
 
 def draw(probabilities: ArrayLike, masks: np.ndarray, generator: np.random.Generator) -> np.ndarray:
     """One action for each row."""
-    return generator.multinomial(1, checked_probabilities(probabilities, masks)).argmax(axis=1)
+    table = checked_probabilities(probabilities, masks)
+    one_hot = generator.multinomial(1, table)
+    return one_hot.argmax(axis=1)

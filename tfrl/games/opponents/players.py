@@ -15,7 +15,7 @@ from tfrl.games.batches import GameBatch, TreeGameBatch
 from tfrl.games.game import Turn
 from tfrl.games.hands import Hands
 from tfrl.games.opponents.bots import Bots, OpenSpielPolicy
-from tfrl.games.opponents.player import Player, checked_probabilities, draw
+from tfrl.games.opponents.player import Odds, Player, checked_probabilities, draw, shown_observation
 from tfrl.games.trees.tree import Tree
 from tfrl.policies.plain_function import PlainFunction
 from tfrl.policies.policy import Policy, decision_graph
@@ -23,7 +23,7 @@ from tfrl.policies.policy import Policy, decision_graph
 _BATCH_SIZE = 16_384
 
 
-def player_of(given: Any, role: str = "opponent", deterministic: bool | None = None) -> Player:
+def player_of(given: object, role: str = "opponent", deterministic: bool | None = None) -> Player:
     """The player for what a user gave. docs/games.md lists the kinds.
 
     Args:
@@ -40,11 +40,20 @@ def player_of(given: Any, role: str = "opponent", deterministic: bool | None = N
     return player
 
 
-def _other_player(given: Any, role: str) -> Player:
-    bot = getattr(sys.modules.get("pyspiel"), "Bot", ())
+def _holds_bot(given: object) -> bool:
+    """Whether it is an OpenSpiel bot, or a list with one. Whoever has a bot has imported OpenSpiel."""
+    pyspiel = sys.modules.get("pyspiel")
+    if pyspiel is None:
+        return False
+    if isinstance(given, list | tuple):
+        return any(isinstance(each, pyspiel.Bot) for each in given)
+    return isinstance(given, pyspiel.Bot)
+
+
+def _other_player(given: object, role: str) -> Player:
     if given is None:
         return _Uniform()
-    if isinstance(given, bot) or (isinstance(given, list | tuple) and any(isinstance(each, bot) for each in given)):
+    if _holds_bot(given):
         return Bots(given)
     if hasattr(given, "probabilities"):
         return _Strategy(given)
@@ -58,7 +67,7 @@ def _other_player(given: Any, role: str) -> Player:
     )
 
 
-def require_fit(policy: Any, games: GameBatch, role: str) -> None:
+def require_fit(policy: object, games: GameBatch, role: str) -> None:
     """Raises unless `policy` is made for games with the same players, observations and actions."""
 
     def layout(players: int, observations: Observations, actions: int) -> str:
@@ -67,7 +76,8 @@ def require_fit(policy: Any, games: GameBatch, role: str) -> None:
 
     if not (isinstance(policy, Policy) and policy.interface.players):
         raise TypeError(f"The {role} must be a policy that plays games, such as NFSP's, not {policy!r}.")
-    own = layout(policy.interface.players, policy.interface.observations, policy.interface.actions.size)
+    interface = policy.interface
+    own = layout(policy.interface.players, interface.observations, interface.actions.size)
     needed = layout(games.num_players, games.observations, games.num_actions)
     if own != needed:
         raise ValueError(f"The {role} plays a game with {own}, but this game has {needed}.")
@@ -78,27 +88,38 @@ def played_probabilities(policy: Any, turns: Turn) -> np.ndarray:
     given = policy.probabilities(turns.observation, action_mask=turns.action_mask, player=turns.player)
     table = checked_probabilities(given, turns.action_mask)
     if isinstance(policy, Policy) and policy.deterministic:
-        return (np.arange(table.shape[1]) == table.argmax(axis=1, keepdims=True)).astype(np.float64)
+        most_likely = table.argmax(axis=1, keepdims=True)
+        one_hot = np.arange(table.shape[1]) == most_likely
+        return one_hot.astype(np.float64)
     return table
 
 
 def view_probabilities(policy: Any, tree: Tree) -> np.ndarray:
-    """The same for all views of a tree."""
-    batches = [slice(start, start + _BATCH_SIZE) for start in range(0, len(tree.seats), _BATCH_SIZE)]
-    turns = [Turn(tree.seats[at], tree.observations[at], tree.masks[at]) for at in batches]
-    return np.concatenate([played_probabilities(policy, each) for each in turns])
+    """[view, action]: `played_probabilities` in all views of a tree."""
+    tables = []
+    for start in range(0, len(tree.seats), _BATCH_SIZE):
+        views = slice(start, start + _BATCH_SIZE)
+        turns = Turn(tree.seats[views], tree.observations[views], tree.masks[views])
+        tables.append(played_probabilities(policy, turns))
+    return np.concatenate(tables)
 
 
 class _Uniform(Player):
-    def in_graph(self, games: GameBatch) -> Callable[[Any], Tensor]:
+    """Takes each legal action equally often."""
+
+    def in_graph(self, games: GameBatch) -> Odds:
         return lambda record: tf.cast(games.turn(record).action_mask, tf.float32)
 
     def _choose(self, hands: Hands, rows: np.ndarray, generator: np.random.Generator) -> np.ndarray:
         mask = hands.turn.action_mask[rows]
-        return np.where(mask, generator.random(mask.shape), -1).argmax(axis=-1)
+        # Each action draws a lot, and the highest legal one wins.
+        lots = generator.random(mask.shape)
+        return np.where(mask, lots, -1).argmax(axis=-1)
 
 
 class _Network(Player):
+    """One of tfrl's policies."""
+
     def __init__(self, policy: Policy, deterministic: bool | None) -> None:
         self._policy = policy
         self._deterministic = policy.deterministic if deterministic is None else deterministic
@@ -106,9 +127,9 @@ class _Network(Player):
     def take_seats(self, games: GameBatch, seats: Sequence[int]) -> None:
         require_fit(self._policy, games, self.role)
 
-    def in_graph(self, games: GameBatch) -> Callable[[Any], Tensor]:
-        names = [*(leaf.name for leaf in games.observations.leaves), MASK_KEY, "player"]
-        graph = decision_graph(self._policy, "probabilities", names)
+    def in_graph(self, games: GameBatch) -> Odds:
+        leaf_names = [leaf.name for leaf in games.observations.leaves]
+        graph = decision_graph(self._policy, "probabilities", [*leaf_names, MASK_KEY, "player"])
 
         def odds(record: Any, _: Policy = self._policy) -> Tensor:  # A graph does not keep its variables alive.
             turn = games.turn(record)
@@ -132,7 +153,7 @@ class _Strategy(Player):
     def __init__(self, policy: Any) -> None:
         self._policy = policy
 
-    def in_graph(self, games: GameBatch) -> Callable[[Any], Tensor] | None:
+    def in_graph(self, games: GameBatch) -> Odds | None:
         if not isinstance(games, TreeGameBatch):
             return None
         table = view_probabilities(self._policy, games.game.tree).astype(np.float32)
@@ -145,6 +166,8 @@ class _Strategy(Player):
 
 
 class _Function(Player):
+    """A plain function of one observation."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
 
@@ -154,11 +177,18 @@ class _Function(Player):
 
     def _choose(self, hands: Hands, rows: np.ndarray, generator: np.random.Generator) -> list[Any]:
         players, leaves, masks = hands.turn
-        return [self._rule.ask([each[row] for each in leaves], masks[row], player=int(players[row])) for row in rows]
+        actions = []
+        for row in rows:
+            observation = [leaf[row] for leaf in leaves]
+            action = self._rule.ask(observation, masks[row], player=int(players[row]))
+            actions.append(action)
+        return actions
 
 
 def _turns(hands: Hands, rows: np.ndarray) -> Turn:
-    player, leaves, mask = tf.nest.map_structure(lambda each: np.take(each, rows, axis=0), hands.turn)
-    observations = hands.games.observations
-    observation = observations.join(leaves)
-    return Turn(player, observation | {MASK_KEY: mask} if observations.holds_mask else observation, mask)
+    """The turns in these rows, with observations as a policy takes them."""
+    players, leaves, masks = hands.turn
+    mask = masks[rows]
+    own_leaves = tuple(leaf[rows] for leaf in leaves)
+    observation = shown_observation(hands.games.observations, own_leaves, mask)
+    return Turn(players[rows], observation, mask)

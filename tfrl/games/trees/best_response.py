@@ -22,6 +22,14 @@ class _Stage(NamedTuple):
     starts: np.ndarray  # [information set], where its own begin in `sequences`
 
 
+class _Sequences(NamedTuple):
+    """The sequences of all players, numbered together. Number 0 is the empty one, before any decision."""
+
+    total: int
+    at_endings: np.ndarray  # [player, ending]
+    stages: list[list[_Stage]]  # each player's, the earliest first
+
+
 class BestResponses:
     """Works out how much each player could gain by deviating alone. All that depends only on the tree is kept."""
 
@@ -29,63 +37,110 @@ class BestResponses:
         self.tree = tree
         self._levels = tree.levels()
         self._endings = np.flatnonzero(tree.player < 0)
-        self._num_sequences, self._final_sequences, self._stages = self._find_sequences()
+        self._sequences = _find_sequences(tree, self._endings)
 
     def gains(self, probabilities: np.ndarray) -> np.ndarray:
         """[player]: the best response's value minus the policy's, for `probabilities` [view, action]."""
         reach = self._reach(probabilities)
+        returns = self.tree.returns[self._endings]
         gains = []
-        for player, stages in enumerate(self._stages):
-            payoffs = self.tree.returns[self._endings, player] * np.delete(reach, player, axis=0).prod(axis=0)
-            values = np.bincount(self._final_sequences[player], payoffs, self._num_sequences)
-            for stage in reversed(stages):
-                np.add.at(values, stage.parents, np.maximum.reduceat(values[stage.sequences], stage.starts))
-            gains.append(values[0] - np.sum(payoffs * reach[player]))
+        for player in range(returns.shape[1]):
+            # Each ending counts by how likely the others and chance are to allow it.
+            others_reach = np.delete(reach, player, axis=0).prod(axis=0)
+            payoffs = returns[:, player] * others_reach
+            policy_value = np.sum(payoffs * reach[player])
+            gains.append(self._best_value(player, payoffs) - policy_value)
         return np.array(gains)
+
+    def _best_value(self, player: int, payoffs: np.ndarray) -> float:
+        """Backward induction: each information set passes the value of its best action to the sequence before it."""
+        sequences = self._sequences
+        values = np.bincount(sequences.at_endings[player], weights=payoffs, minlength=sequences.total)
+        for stage in reversed(sequences.stages[player]):
+            best = np.maximum.reduceat(values[stage.sequences], stage.starts)
+            np.add.at(values, stage.parents, best)
+        return values[0]
 
     def _reach(self, probabilities: np.ndarray) -> np.ndarray:
         """[player + 1, ending]: each player's factor in the probability of an ending, and lastly that of chance."""
         tree = self.tree
-        reach = np.ones((len(self._stages) + 1, len(tree.parent)))
+        num_nodes, num_players = tree.returns.shape
+        reach = np.ones((num_players + 1, num_nodes))
         reach[-1] = tree.chance
         for level in self._levels[1:]:
-            parent = tree.parent[level]
             nodes = np.arange(level.start, level.stop)
-            reach[tree.player[parent], nodes] = probabilities[tree.view[parent], tree.action[level]]
-            reach[:, level] *= reach[:, parent]
+            parents = tree.parent[level]
+            movers = tree.player[parents]
+            views = tree.view[parents]
+            reach[movers, nodes] = probabilities[views, tree.action[level]]
+            reach[:, level] *= reach[:, parents]
         return reach[:, self._endings]
 
-    def _find_sequences(self) -> tuple[int, np.ndarray, list[list[_Stage]]]:
-        """Numbers the sequences, with 0 for the empty one, and groups each player's information sets into stages."""
-        tree = self.tree
-        decisions = np.flatnonzero(tree.player >= 0)
-        examples = decisions[np.unique(tree.information_set[decisions], return_index=True)[1]]
-        sizes = tree.masks.sum(axis=-1)[tree.view[examples]]
-        ranks = np.cumsum(tree.masks, axis=-1) - 1
-        firsts = 1 + np.cumsum(sizes) - sizes
 
-        sequence, moves_made = np.zeros((2, *tree.returns.T.shape), np.int64)
-        for level in self._levels[1:]:
-            parent = tree.parent[level]
-            moved = tree.player[parent], np.arange(level.start, level.stop)
-            sequence[:, level] = sequence[:, parent]
-            moves_made[:, level] = moves_made[:, parent]
-            sequence[moved] = firsts[tree.information_set[parent]] + ranks[tree.view[parent], tree.action[level]]
-            moves_made[moved] += 1
+def _find_sequences(tree: Tree, endings: np.ndarray) -> _Sequences:
+    """Numbers the sequences, and groups each player's information sets into stages."""
+    decisions = np.flatnonzero(tree.player >= 0)
+    information_sets = tree.information_set[decisions]
+    # One node stands for each information set.
+    _, places = np.unique(information_sets, return_index=True)
+    examples = decisions[places]
+    # An information set has a run of numbers, one for each legal action.
+    legal_counts = tree.masks.sum(axis=-1)
+    sizes = legal_counts[tree.view[examples]]
+    firsts = 1 + _starts(sizes)
 
-        owners = tree.player[examples]
-        parents = sequence[owners, examples]
-        depths = moves_made[owners, examples]
-        if np.any(sequence[tree.player[decisions], decisions] != parents[tree.information_set[decisions]]):
-            raise NoBestResponseError("its players can forget their own earlier decisions (imperfect recall)")
+    sequence, moves_made = _sequences_at_nodes(tree, firsts)
+    owners = tree.player[examples]
+    parents = sequence[owners, examples]
+    depths = moves_made[owners, examples]
+    # With perfect recall, a player comes to all nodes of an information set by the same sequence.
+    arrivals = sequence[tree.player[decisions], decisions]
+    if np.any(arrivals != parents[information_sets]):
+        raise NoBestResponseError("its players can forget their own earlier decisions (imperfect recall)")
 
-        def stage(chosen: np.ndarray) -> _Stage:
-            starts = np.cumsum(sizes[chosen]) - sizes[chosen]
-            sequences = np.repeat(firsts[chosen] - starts, sizes[chosen]) + np.arange(sizes[chosen].sum())
-            return _Stage(parents[chosen], sequences, starts)
+    stages = []
+    for player in range(len(sequence)):
+        owned = owners == player
+        own_stages = []
+        for depth in np.unique(depths[owned]):
+            chosen = owned & (depths == depth)
+            own_stages.append(_stage(parents[chosen], firsts[chosen], sizes[chosen]))
+        stages.append(own_stages)
+    total = 1 + int(sizes.sum())
+    return _Sequences(total, sequence[:, endings], stages)
 
-        stages = [
-            [stage((owners == player) & (depths == depth)) for depth in np.unique(depths[owners == player])]
-            for player in range(len(sequence))
-        ]
-        return 1 + int(sizes.sum()), sequence[:, self._endings], stages
+
+def _sequences_at_nodes(tree: Tree, firsts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each player's sequence at each node, and the number of its decisions before. Both are [player, node].
+
+    `firsts` is the first sequence of each information set.
+    """
+    num_nodes, num_players = tree.returns.shape
+    sequence = np.zeros((num_players, num_nodes), np.int64)
+    moves_made = np.zeros_like(sequence)
+    rank_among_legal = np.cumsum(tree.masks, axis=-1) - 1
+    for level in tree.levels()[1:]:
+        nodes = np.arange(level.start, level.stop)
+        parents = tree.parent[level]
+        sequence[:, level] = sequence[:, parents]
+        moves_made[:, level] = moves_made[:, parents]
+        # They change only for the player who has just moved.
+        movers = tree.player[parents]
+        first = firsts[tree.information_set[parents]]
+        rank = rank_among_legal[tree.view[parents], tree.action[level]]
+        sequence[movers, nodes] = first + rank
+        moves_made[movers, nodes] += 1
+    return sequence, moves_made
+
+
+def _stage(parents: np.ndarray, firsts: np.ndarray, sizes: np.ndarray) -> _Stage:
+    """The stage of the information sets that have these parents, first sequences and numbers of actions."""
+    starts = _starts(sizes)
+    shifts = np.repeat(firsts - starts, sizes)
+    sequences = np.arange(sizes.sum()) + shifts
+    return _Stage(parents, sequences, starts)
+
+
+def _starts(sizes: np.ndarray) -> np.ndarray:
+    """Where each of some runs begins, if they are laid end to end."""
+    return np.cumsum(sizes) - sizes

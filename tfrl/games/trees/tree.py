@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import numbers
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from tfrl.games.trees.survey import NoTreeError, Survey
 MAX_STATES = 1_000_000
 MAX_TABLE_ENTRIES = 2**26
 
+#: Reads something from a state. One of OpenSpiel's has more methods than `State` lists.
 Reader = Callable[[Any], Any]
 
 
@@ -38,8 +39,31 @@ class Tree:
 
     def levels(self) -> list[slice]:
         """The nodes at each depth."""
-        bounds = np.searchsorted(self.depth, np.arange(self.depth[-1] + 2))
+        num_levels = self.depth[-1] + 1
+        bounds = np.searchsorted(self.depth, np.arange(num_levels + 1))
         return [slice(start, stop) for start, stop in itertools.pairwise(bounds)]
+
+
+class _Arrival(NamedTuple):
+    """A node that is yet to be listed, and the edge that leads to it."""
+
+    parent: int
+    action: int
+    chance: float
+    state: State
+
+
+class _Node(NamedTuple):
+    """One row of a `Tree`. The defaults are those of an ending."""
+
+    parent: int
+    action: int
+    chance: float
+    depth: int
+    returns: tuple[float, ...]
+    player: int = -1
+    view: int = 0
+    information_set: int = 0
 
 
 def enumerate_tree(
@@ -53,49 +77,71 @@ def enumerate_tree(
     survey.run()
     views = _Views(num_players, num_actions, observe)
     information_sets = _InformationSets(identify)
-    rows: list[tuple] = []
-    level = [(-1, 0, chance, state) for chance, state in _after_chance(root)]
+    nodes: list[_Node] = []
+    level = list(_arrivals(root, parent=-1, action=0))
     depth = 0
     while level:
-        below = []
+        below: list[_Arrival] = []
         for parent, action, chance, state in level:
-            player = -1
-            view = 0
-            information_set = 0
-            if not state.is_terminal():
-                player = state.current_player()
-                legal = tuple(sorted(state.legal_actions()))
-                view = views.number(state, player, legal)
-                information_set = information_sets.number(state, player, legal, view)
-                below += [(len(rows), each, *stop) for each in legal for stop in _after_chance(state.child(each))]
-            elif depth == 0:
-                raise ValueError("The game can end before any player has moved. Give every hand a decision.")
-            rows.append((parent, action, chance, depth, player, view, information_set, tuple(state.returns())))
+            returns = tuple(state.returns())
+            if state.is_terminal():
+                if depth == 0:
+                    raise ValueError("The game can end before any player has moved. Give every hand a decision.")
+                nodes.append(_Node(parent, action, chance, depth, returns))
+                continue
+            player = state.current_player()
+            legal = tuple(sorted(state.legal_actions()))
+            view = views.number(state, player, legal)
+            information_set = information_sets.number(state, player, legal, view)
+            for move in legal:
+                below += _arrivals(state.child(move), parent=len(nodes), action=move)
+            nodes.append(_Node(parent, action, chance, depth, returns, player, view, information_set))
         level = below
-        depth = depth + 1
-    *columns, returns = zip(*rows, strict=True)
-    tree = Tree(*map(np.array, columns), _returns_table(returns, num_players), *views.tables())  # type: ignore[call-arg]
+        depth += 1
+    tree = _as_arrays(nodes, views, num_players)
     survey.require_resolved()
     return tree, information_sets.contradiction
 
 
-def _after_chance(state: State) -> Iterator[tuple[float, State]]:
-    """The decisions and endings that chance alone leads to, with their probabilities."""
-    stack = [(1.0, state)]
+def _arrivals(start: State, parent: int, action: int) -> Iterator[_Arrival]:
+    """The decisions and endings that chance alone leads to from `start`, which is where the parent's action led."""
+    stack = [(1.0, start)]
     while stack:
         probability, state = stack.pop()
         if state.is_terminal() or not state.is_chance_node():
-            yield probability, state
+            yield _Arrival(parent, action, probability, state)
             continue
-        outcomes = state.chance_outcomes()
-        stack += [(probability * chance, state.child(action)) for action, chance in reversed(outcomes) if chance > 0]
+        # Reversed, so that they leave the stack in their own order.
+        for outcome, chance in reversed(state.chance_outcomes()):
+            if chance > 0:
+                stack.append((probability * chance, state.child(outcome)))
+
+
+def _as_arrays(nodes: list[_Node], views: "_Views", num_players: int) -> Tree:
+    returns = _returns_table([node.returns for node in nodes], num_players)
+    seats, observations, masks = views.tables()
+    return Tree(
+        parent=np.array([node.parent for node in nodes]),
+        action=np.array([node.action for node in nodes]),
+        chance=np.array([node.chance for node in nodes]),
+        depth=np.array([node.depth for node in nodes]),
+        player=np.array([node.player for node in nodes]),
+        view=np.array([node.view for node in nodes]),
+        information_set=np.array([node.information_set for node in nodes]),
+        returns=returns,
+        seats=seats,
+        observations=observations,
+        masks=masks,
+    )
 
 
 def _returns_table(returns: Sequence[tuple[float, ...]], num_players: int) -> np.ndarray:
     if set(map(len, returns)) != {num_players}:
         raise ValueError(f"returns() must give one number for each of the {num_players} players, in every state.")
     table = np.array(returns, np.float64)
-    if not (np.abs(table) < np.finfo(np.float32).max / 2).all():
+    # Half, since a reward is the difference of two returns.
+    largest = np.finfo(np.float32).max / 2
+    if not np.all(np.abs(table) < largest):
         raise ValueError("returns() must be finite in every state, also as float32.")
     return table
 
@@ -135,16 +181,21 @@ class _Views:
         if not (isinstance(player, numbers.Integral) and 0 <= player < self._num_players):
             raise ValueError(f"current_player() must be from 0 to {self._num_players - 1}, not {player}, at: {state}")
         is_whole = isinstance(sum(legal), numbers.Integral)
-        if not is_whole or legal[0] < 0 or legal[-1] >= self._num_actions or len(set(legal)) < len(legal):
+        is_in_range = is_whole and legal[0] >= 0 and legal[-1] < self._num_actions
+        if not is_in_range or len(set(legal)) < len(legal):
             raise ValueError(
                 f"Legal actions must be distinct integers, from 0 to {self._num_actions - 1}, not {legal}."
             )
         observation = np.array(self._observe(state), np.float32)
-        if (len(self._numbers) + 1) * (observation.size + self._num_actions) > MAX_TABLE_ENTRIES:
+        rows = len(self._numbers) + 1
+        columns = observation.size + self._num_actions
+        if rows * columns > MAX_TABLE_ENTRIES:
             raise NoTreeError(f"it is too large: its observations and masks hold over {MAX_TABLE_ENTRIES:,} numbers")
-        return self._numbers.setdefault((player, observation.tobytes(), legal), len(self._numbers))
+        key = (player, observation.tobytes(), legal)
+        return self._numbers.setdefault(key, len(self._numbers))
 
     def tables(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The seat, the observation and the mask of each view."""
         seats, encoded, legal = zip(*self._numbers, strict=True)
         if len(set(map(len, encoded))) > 1:
             raise ValueError("The observation must have the same length in every state.")

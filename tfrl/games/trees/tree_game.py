@@ -62,8 +62,10 @@ class TreeGame(Game):
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, tree.observations.shape[1:], np.float32)
         self.max_turns = int(tree.depth[-1])
         tables = _tabulate(tree)
-        self._search_steps = int(np.diff(tables.first_child).max() - 1).bit_length()
+        most_outcomes = int(np.diff(tables.first_child).max())
+        self._search_steps = (most_outcomes - 1).bit_length()
         identified = self._identify is not None
+        # Made when first asked for, since training needs none, and not every tree has them.
         self.best_responses = functools.cache(functools.partial(_best_responses, tree, identified, contradiction))
         with tf.init_scope():
             self.tables = tf.nest.map_structure(tf.constant, tables)
@@ -77,11 +79,16 @@ class TreeGame(Game):
 
     def step(self, state: Tensor, action: Tensor, seed: Tensor) -> Outcome:
         tables = self.tables
-        rank = tf.gather_nd(tables.rank, tf.stack([tf.gather(tables.view, state), action], axis=-1))
+        view = tf.gather(tables.view, state)
+        rank = tf.gather_nd(tables.rank, tf.stack([view, action], axis=-1))
+        edge = tf.gather(tables.first_edge, state) + rank
         # A finished hand is dealt again, which keeps every index in range.
-        edge = tf.where(tf.gather(tables.terminal, state), 0, tf.gather(tables.first_edge, state) + rank)
+        was_over = tf.gather(tables.terminal, state)
+        edge = tf.where(was_over, 0, edge)
         node = self._follow(edge, seed)
-        return Outcome(node, tf.gather(tables.rewards, node), tf.gather(tables.terminal, node))
+        rewards = tf.gather(tables.rewards, node)
+        terminated = tf.gather(tables.terminal, node)
+        return Outcome(node, rewards, terminated)
 
     def _follow(self, edge: Tensor, seed: Tensor) -> Tensor:
         """Draws one of each edge's outcomes, by binary search of their thresholds."""
@@ -90,7 +97,8 @@ class TreeGame(Game):
         last = tf.gather(self.tables.first_child, edge + 1) - 1
         for bit in reversed(range(self._search_steps)):
             ahead = tf.minimum(node + 2**bit, last)
-            node = tf.where(tf.gather(self.tables.threshold, ahead) <= draw, ahead, node)
+            threshold = tf.gather(self.tables.threshold, ahead)
+            node = tf.where(threshold <= draw, ahead, node)
         return node
 
 
@@ -104,18 +112,29 @@ def _best_responses(tree: Tree, identified: bool, contradiction: str | None) -> 
 
 
 def _tabulate(tree: Tree) -> _Tables:
-    opens_edge = (np.diff(tree.parent, prepend=-2) != 0) | (np.diff(tree.action, prepend=0) != 0)
+    num_nodes = len(tree.parent)
+    # The outcomes of an edge are adjacent, so a node opens one if its parent or its action is new.
+    opens_edge = np.ones(num_nodes, bool)
+    opens_edge[1:] = (np.diff(tree.parent) != 0) | (np.diff(tree.action) != 0)
     first_child = np.flatnonzero(opens_edge)
-    earlier = np.cumsum(tree.chance) - tree.chance
+    edge_of_node = np.cumsum(opens_edge) - 1
+    first_edge = np.searchsorted(tree.parent[first_child], np.arange(num_nodes))
+
+    chance_before_node = np.cumsum(tree.chance) - tree.chance
+    chance_before_edge = chance_before_node[first_child]
+    threshold = chance_before_node - chance_before_edge[edge_of_node]
+
     # Whatever the deal pays is held back until the first move, because `reset` gives no rewards.
     paid = np.where(tree.depth[:, None] > 0, tree.returns, 0.0)
+    paid_before = paid[np.maximum(tree.parent, 0)]
+    rank = np.cumsum(tree.masks, axis=-1) - 1
     return _Tables(
-        first_edge=np.searchsorted(tree.parent[first_child], np.arange(len(tree.parent))).astype(np.int32),
-        first_child=np.append(first_child, len(tree.parent)).astype(np.int32),
-        threshold=(earlier - earlier[first_child][np.cumsum(opens_edge) - 1]).astype(np.float32),
-        rewards=(paid - paid[np.maximum(tree.parent, 0)]).astype(np.float32),
+        first_edge=first_edge.astype(np.int32),
+        first_child=np.append(first_child, num_nodes).astype(np.int32),
+        threshold=threshold.astype(np.float32),
+        rewards=(paid - paid_before).astype(np.float32),
         terminal=tree.player < 0,
         view=tree.view.astype(np.int32),
-        rank=np.maximum(np.cumsum(tree.masks, axis=-1) - 1, 0).astype(np.int32),
+        rank=np.maximum(rank, 0).astype(np.int32),
         turns=Turn(tree.seats, tree.observations, tree.masks),
     )
