@@ -68,11 +68,15 @@ class TestEagerly:
         task = Counter(lambda taken, result: [result[0], float(taken), *result[2:]], truncates=True)
         agent = tiny_bdq(task, **SEQUENCES, **options, rollout_length=9, return_steps=return_steps)
         local, model = agent._engine.local.values[0].state, agent.policy.model
-        local.experience.add(collect(agent)[0])
+        local.experience.add_rollout(collect(agent)[0])
         for each in (model, agent._target.model):  # Now the stored states are stale.
             each.set_weights([3 * weight for weight in each.get_weights()])
-        seed = next(s for s in map(make_seed, range(99)) if local.experience.sample(1, s).steps.reward[0] == 3)
-        steps = local.experience.sample(1, seed).steps  # It observes 2 and 3, meets the time limit, and then 0, 1, 2.
+        seed = next(
+            s for s in map(make_seed, range(99)) if local.experience.sample_sequences(1, s).steps.reward[0] == 3
+        )
+        steps = local.experience.sample_sequences(
+            1, seed
+        ).steps  # It observes 2 and 3, meets the time limit, and then 0, 1, 2.
 
         def values(observations, state):
             for observation in observations:
@@ -84,9 +88,7 @@ class TestEagerly:
         if return_steps == 2:
             targets[1:3] = 5 + targets[2] / 2, 6 + targets[3] / 2
         chosen = [q[at][action] for at, action in zip([1, 3, 4, 5], steps.action[1:, 0, 0].numpy(), strict=True)]
-        assert float(agent._sequence_loss(local, seed)[0]) == pytest.approx(
-            np.mean(np.subtract(targets, chosen) ** 2), 1e-5
-        )
+        assert float(agent._loss(local, seed)[0]) == pytest.approx(np.mean(np.subtract(targets, chosen) ** 2), 1e-5)
 
     def test_the_example_agent_trains_its_memory_with_mixed_actions(self):
         agent = tiny_ppo(Shop, recurrent_size=3, batch_size=12, **KEYS)

@@ -62,7 +62,7 @@ def test_learning_is_the_same_in_any_units(make, eager):
 @pytest.mark.parametrize("ends", [False, True])
 def test_standardised_rewards_shift_every_value_alike(discount, ends):
     reward, terminated = np.float32([1001, 1003, 999, 1000]), np.array([False, False, False, ends])
-    steps = Transition((), (), (), tf.constant(reward), (), (), tf.constant(terminated), (), tf.ones(4, tf.bool))
+    steps = Transition((), (), (), tf.constant(reward), (), (), tf.constant(terminated), (), tf.ones(4, tf.bool), ())
     normalizer = RewardNormalizer(discount)
     standard = normalizer.standardized(Replicas(None).distribute([steps])).values[0].reward.numpy()
     assert standard.mean() == pytest.approx(0, abs=1e-5) and 0.99 < standard.std() < 2

@@ -51,7 +51,9 @@ def test_values_gradients_and_fisher_products_are_those_of_the_unrolled_steps(xl
 
 def test_sequences_are_one_environments_steps_in_order_with_their_first_state():
     number = tf.range(7 * 2)  # twice the time, plus the environment
-    rows = as_sequences({"step": number, "features": RecurrentFeatures(number, number < 0, 10 * number)}, 2, length=3)
+    first = tf.reshape(number % 4 == 0, [7, 2])
+    rows = as_sequences({"step": number, "features": RecurrentFeatures(number, number < 0, 10 * number)}, first, 3)
+    np.testing.assert_array_equal(rows["features"].restart, rows["step"] % 4 == 0)
     assert count_and_length(rows) == (6, 3)
     chosen = gather_sequences(rows, np.array([5, 0, 2]))
     assert chosen["step"].numpy().reshape(3, 3).T.tolist() == [[9, 11, 13], [0, 2, 4], [6, 8, 10]]

@@ -21,8 +21,10 @@ from .gathered.settings import (
     checked as checked,
 )
 from .gathered.tools import (
+    Actions as Actions,
     AdjointSolver as AdjointSolver,
     CheckedGradient as CheckedGradient,
+    DiscreteActions as DiscreteActions,
     Distributed as Distributed,
     Encoder as Encoder,
     Ensemble as Ensemble,

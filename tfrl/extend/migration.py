@@ -8,6 +8,8 @@
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from tfrl.core.storage.lineage import Lineage, derived_run_id, digest_of
 
 if TYPE_CHECKING:  # Configs import this module, and need no TensorFlow.
@@ -86,12 +88,20 @@ def _complete_version_1_arrays(manifest: Manifest, bundle: "Bundle") -> None:
     patterns = [
         "own_way/*",
         "preloaded_rows",
-        # BDQ
+        # TRPO
+        "imitated_log",
+        # BDQ. Without links, a row is a transition of its own, whose reward may be summed already.
         "logged_steps",
-        "imitated_steps",
+        "starts_skilled",
         "experience/rows/extra_return_steps",
         "experience/rows/demonstrated",
         "experience/rows/action_mask",
+        "experience/rows/has_next",
+        "experience/rows/next_row",
+        "experience/rows/continues",
+        "experience/rows/ends_rollout",
+        "experience/newest",
+        "experience/has_newest",
         # NFSP
         "inherits",
     ]
@@ -101,10 +111,48 @@ def _complete_version_1_arrays(manifest: Manifest, bundle: "Bundle") -> None:
     for pattern in patterns:
         bundle.zero_if_absent(pattern)
 
+    config = manifest["config"]
+    if _is_bdq(config) and "imitated_steps" in bundle.names:
+        bundle.put("starts_skilled", np.array(bundle.read("imitated_steps") > 0))
+        bundle.drop("imitated_steps")
+    if _is_bdq(config) and config.get("recurrent_size") and "experience/rows/state" in bundle.names:
+        _link_version_1_sequences(bundle)
+    if "anticipation" in config and "inherits" in bundle.names:  # NFSP
+        bundle.put("inherits", np.array(bundle.read("inherits") > 0))
+
+
+def _link_version_1_sequences(bundle: "Bundle") -> None:
+    """A recurrent BDQ stored the steps of its environments in turn. A state of zeros marked the start of an episode."""
+    states = bundle.read("experience/rows/state")
+    capacity = len(states) - 1  # The last slot is spare.
+    num_envs = len(bundle.read("source/recurrent_state"))
+    start = int(bundle.read("experience/start"))
+    end = start + int(bundle.read("experience/size"))
+
+    earlier = np.arange(start, end - num_envs)
+    later = earlier + num_envs
+    links = {
+        "has_next": np.ones(len(later), bool),
+        "next_row": later,
+        "continues": states[later % capacity].any(axis=1),
+    }
+    for name, values in links.items():
+        column = np.zeros(len(states), values.dtype)
+        column[earlier % capacity] = values
+        bundle.put(f"experience/rows/{name}", column)
+
+    newest = np.arange(end - num_envs, end)
+    bundle.put("experience/newest", newest)
+    bundle.put("experience/has_newest", newest >= start)
+
+
+def _is_bdq(config: Mapping[str, Any]) -> bool:
+    return "trunk_sizes" in config and "bins" in config
+
 
 def _version_1_default_sizes(config: Mapping[str, Any]) -> dict[str, int]:
     """The agent is told by its settings, since a user's subclass of it has a name of its own."""
-    if "trunk_sizes" in config and "bins" in config:  # BDQ
+    if _is_bdq(config):
         return {"default_num_envs": 8, "default_rollout_steps": 128}
     if "model_updates_per_step" in config:  # ModelBasedPPG
         return {"default_num_envs": 1, "default_rollout_steps": 100}

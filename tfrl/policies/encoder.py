@@ -98,7 +98,8 @@ class Encoder(keras.layers.Layer):
             return self._encode(values)
         *values, state = values
         features = self._encode(values)
-        restart = tf.reduce_all(state == 0, axis=1)  # Only an episode's first state is all zeros.
+        # Each row has its own state, until `TaskSpec.sequences` joins the rows.
+        restart = tf.zeros(tf.shape(state)[:1], tf.bool)
         return RecurrentFeatures(features, restart, state)
 
     def update(self, steps: Distributed) -> None:

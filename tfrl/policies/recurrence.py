@@ -29,8 +29,8 @@ class GRU(keras.layers.Layer):
 
     def build(self, shapes: Sequence[tuple[int, ...]]) -> None:
         size = self.size
-        # The units start with memories from one step to many (Tallec and Ollivier 2018). A candidate's bias keeps the
-        # state off zero, which marks the start of an episode.
+        # The units start with memories from one step to many (Tallec and Ollivier 2018). A candidate's bias moves the
+        # state even while all inputs are zero, so that the network can count steps.
         memory = np.geomspace(1, _LONGEST_MEMORY, size)
         reset_bias = np.zeros(size)
         update_bias = np.log(memory)

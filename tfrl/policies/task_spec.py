@@ -91,7 +91,7 @@ class TaskSpec:
         Recurrent models then carry their state along each, and gradients flow back along it. The result is still rows,
         and `fit_epochs` keeps each sequence together. Without recurrence it is `rows`.
         """
-        return as_sequences(rows, steps.reward.shape[1], length)
+        return as_sequences(rows, steps.first, length)
 
     def with_state(self, model: keras.Model) -> keras.Model:
         """A recurrent model of features as one that gives a pair: its outputs, and its state after each row."""

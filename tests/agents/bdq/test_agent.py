@@ -161,7 +161,7 @@ def test_the_memory_holds_raw_values_and_images_as_bytes(panel):
 def test_normalising_scales_a_constant_reward_to_one_and_centres_observations(panel):
     agent, _, _ = panel
     batch = agent._engine.local.values[0].state.experience.sample(4, 0)._replace(terminated=tf.ones(4, tf.bool))
-    np.testing.assert_allclose(agent._targets(batch), 1, 1e-5)
+    np.testing.assert_allclose(agent._losses.targets(batch), 1, 1e-5)
     np.testing.assert_allclose(agent._encoder.normalizer.mean, [1.5, 7])
 
 

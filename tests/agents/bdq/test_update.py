@@ -31,9 +31,11 @@ def make(config, rewards=(1.0,), terminated=False, next_mask=(1, 1, 1, 1, 1), **
     replay = agent._engine.local.values[0].state.experience
     observation, mask, true = (np.ones((count, 4)),), np.array([next_mask] * count, bool), np.ones(count, bool)
     action, ended = [[0, 1]] * count, true & terminated
-    steps = Transition(observation, mask, np.array(action), np.float32(rewards), observation, mask, ended, ~ended, true)
+    steps = Transition(
+        observation, mask, np.array(action), np.float32(rewards), observation, mask, ended, ~ended, true, true
+    )
     if count:
-        replay.add(tf.nest.map_structure(lambda each: tf.constant(each[None]), steps))
+        replay.add_log(tf.nest.map_structure(lambda each: tf.constant(each[None]), steps), demonstrated=False)
     return agent, replay
 
 
@@ -71,7 +73,7 @@ def test_the_target(options, expected):
     fix_values(agent._q, [6, 0, 3], [5, 1])
     if agent._target:
         fix_values(agent._target.model, [1, 50, 3], [16, 20])
-    np.testing.assert_allclose(agent._targets(replay.sample(2, 0)), [expected] * 2, 1e-6)
+    np.testing.assert_allclose(agent._losses.targets(replay.sample(2, 0)), [expected] * 2, 1e-6)
 
 
 @pytest.mark.parametrize(
@@ -82,7 +84,7 @@ def test_a_clipped_target_takes_the_lower_networks_value(online, double_q, next_
     agent, replay = make(BARE, clipped_q=True, double_q=double_q)
     fix_values(agent._q, *online)
     fix_values(agent._target.model, [1, 50, 3], [16, 20])
-    np.testing.assert_allclose(agent._targets(replay.sample(1, 0)), [1 + 0.5 * next_value], 1e-6)
+    np.testing.assert_allclose(agent._losses.targets(replay.sample(1, 0)), [1 + 0.5 * next_value], 1e-6)
 
 
 def test_clipping_without_a_target_network_warns():
@@ -167,10 +169,11 @@ def test_a_return_of_several_steps_stops_at_the_end_of_an_episode_or_rollout():
     times, mask = np.arange(9)[:, None], np.ones((9, 1, 5), bool)
     now, then = ((np.float32(times + delay)[..., None] * np.ones(4, np.float32),) for delay in (0, 1))
     action, reward = np.zeros((9, 1, 2), np.int32), np.float32(4 * times)
-    steps = Transition(now, mask, action, reward, then, mask, times == 3, times == 5, times >= 0)
-    replay.add(tf.nest.map_structure(tf.constant, steps))
+    first = np.isin(times, [0, 4, 6])
+    steps = Transition(now, mask, action, reward, then, mask, times == 3, times == 5, times >= 0, first)
+    replay.add_log(tf.nest.map_structure(tf.constant, steps), demonstrated=False)
     batch = replay.sample(200, make_seed(0))
-    found = zip(batch.observation[0][:, 0], batch.next_observation[0][:, 0], agent._targets(batch), strict=True)
+    found = zip(batch.observation[0][:, 0], batch.next_observation[0][:, 0], agent._losses.targets(batch), strict=True)
     assert sorted({tuple(map(float, each)) for each in found}) == [
         (0, 3, 0 + 4 / 2 + 8 / 4 + 16 / 8),
         (1, 4, 4 + 8 / 2 + 12 / 4),

@@ -122,7 +122,7 @@ class TestEagerly:
             env.reset()
             wrapped = gymnasium.wrappers.NormalizeReward(env, gamma=0.5)
             sums += [(wrapped.step(0), wrapped.discounted_reward.item())[1] for _ in range(4)]
-        assert agent._reward_scaler.variance.numpy() == pytest.approx(np.var(sums))
+        assert agent._rewards.state["reward_scaler"].variance.numpy() == pytest.approx(np.var(sums))
 
     def test_reset_steps_of_a_vector_environment_enter_no_statistics(self):
         agent = tiny_trpo(gymnasium.vector.SyncVectorEnv([Counter] * 2), rollout_length=10)

@@ -73,7 +73,9 @@ def test_preloaded_steps_take_the_nearest_bins_join_only_within_an_episode_and_s
         agent.preload(pendulum_log(observation=states, reward=shift + np.arange(6.0), terminated=[1, 0, 0, 0, 0, 0]))
     rows = replay(agent)[:6]
     assert agent.steps == 0 and rows["action"][:, 0].tolist() == [0, 1, 2, 2, 3, 4]
-    assert rows["reward"].tolist() == [0, 2, 2, 5, 6.5, 5]
+    sample = agent.local_states[0].experience.sample(200, 0)
+    returns = dict(zip(sample.number.numpy(), sample.reward.numpy(), strict=True))
+    assert [returns[number] for number in range(6)] == [0, 2, 2, 5, 6.5, 5]
     assert iterate(agent, 2)["updates"].tolist() == [0, (256 - 200 + 12) // 64]
 
 

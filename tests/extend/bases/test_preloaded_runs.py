@@ -2,10 +2,11 @@
 
 import json
 import shutil
+import warnings
 
 import numpy as np
 import pytest
-from support.agents import assert_identical, iterate, tiny_bdq, tiny_model_based, whole_state
+from support.agents import assert_identical, iterate, tiny_bdq, tiny_model_based, tiny_trpo, whole_state
 from support.logs import memory_of
 from support.processes import TESTS
 from support.stored_agents import agent_for
@@ -130,6 +131,24 @@ def test_the_new_rows_of_an_imitated_log_are_copied(tmp_path, eager):
     longer.restore(tmp_path)
     assert logged(longer) == list(range(15))
     assert longer.local_states[0].memory["demonstrated"].sum() == 15
+
+
+def test_trpo_warns_if_a_restore_discards_its_copy_of_another_log(tmp_path, eager, monkeypatch):
+    monkeypatch.setattr("tfrl.agents.trpo.agent._SWEEPS", 1)
+    monkeypatch.setattr("tfrl.agents.trpo.agent._SWEEP_UPDATES", 1)
+
+    def script(rows):
+        agent = tiny_trpo("Pendulum-v1")
+        agent.imitate(log_of(range(rows)), updates=1)
+        return agent
+
+    script(10).save(tmp_path / "saved")
+    same = script(10)
+    with warnings.catch_warnings(action="error"):
+        same.restore(tmp_path / "saved")
+    longer = script(15)
+    with pytest.warns(UserWarning, match="no record of having imitated the log"):
+        longer.restore(tmp_path / "saved")
 
 
 def test_devices_share_a_longer_log_without_doubling_it(mirrored, tmp_path):

@@ -1,6 +1,6 @@
 """From Q-values to the choices that are tried in training."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -8,7 +8,7 @@ from tensorflow import Tensor
 
 from tfrl import OrnsteinUhlenbeck
 from tfrl.agents.bdq.config import EpsilonGreedy, Exploration, OrnsteinUhlenbeckNoise
-from tfrl.extend import Schedule
+from tfrl.extend import DiscreteActions, Schedule
 from tfrl.math.q_learning import greedy_choice
 from tfrl.math.seeds import fold, split, uniform
 
@@ -29,10 +29,17 @@ def epsilon(exploration: Exploration, steps: Tensor, learning_starts: Tensor | i
     return tf.where(steps < learning_starts, 1.0, chance)
 
 
+def final_epsilon(exploration: Exploration) -> float:
+    """That chance at the end of its schedule."""
+    if isinstance(exploration, EpsilonGreedy):
+        return float(exploration.end)
+    return 0.0
+
+
 class Explorer:
     """Explores in one batch of environments."""
 
-    def __init__(self, exploration: Exploration, actions: Any, num_envs: int) -> None:
+    def __init__(self, exploration: Exploration, actions: DiscreteActions, num_envs: int) -> None:
         self._actions = actions
         self._shape = (num_envs, len(actions.sizes))
         self._adds_noise = not isinstance(exploration, EpsilonGreedy)
@@ -48,17 +55,24 @@ class Explorer:
         """The draws for a rollout whose steps have the chances `epsilons`, [time]."""
         length = epsilons.shape[0]
         coin_seed, score_seed, noise_seed = split(seed, 3)
+        coins = uniform([length, *self._shape], coin_seed)
         return Noise(
-            uniform([length, *self._shape], coin_seed) < epsilons[:, None, None],
-            uniform([length, *self._shape, self._actions.widest], score_seed),
-            fold(noise_seed, tf.range(length)),
+            at_random=coins < epsilons[:, None, None],
+            scores=uniform([length, *self._shape, self._actions.widest], score_seed),
+            seed=fold(noise_seed, tf.range(length)),
         )
 
     def choose(self, values: Tensor, legal: Tensor, first: Tensor, noise: Noise) -> Tensor:
         """A legal choice, [batch, branch], for padded values. `first`, [batch], is true where an episode starts."""
         if self._adds_noise:
             self._process.reset(first)
-            half_ranges = (np.array(self._actions.sizes, np.float32) - 1) / 2
-            aim = tf.cast(greedy_choice(values, legal), tf.float32) + half_ranges * self._process.sample(noise.seed)
-            values = -tf.abs(tf.range(self._actions.widest, dtype=tf.float32) - aim[..., None])
-        return greedy_choice(tf.where(noise.at_random[..., None], noise.scores, values), legal)
+            values = self._nearness(greedy_choice(values, legal), noise.seed)
+        scores = tf.where(noise.at_random[..., None], noise.scores, values)
+        return greedy_choice(scores, legal)
+
+    def _nearness(self, best: Tensor, seed: Tensor) -> Tensor:
+        """Scores that are highest for the choice nearest to `best` plus noise."""
+        half_ranges = (np.array(self._actions.sizes, np.float32) - 1) / 2
+        aim = tf.cast(best, tf.float32) + half_ranges * self._process.sample(seed)
+        choices = tf.range(self._actions.widest, dtype=tf.float32)
+        return -tf.abs(choices - aim[..., None])

@@ -6,12 +6,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl.agents.bdq.bins import smoothing
 from tfrl.agents.bdq.config import BDQConfig
-from tfrl.extend import TaskSpec
+from tfrl.extend import DiscreteActions, Encoder, TaskSpec
 
 MAX_HEAD_WEIGHTS = 2**27
 _OUTPUT_GAIN = 0.1
@@ -25,19 +26,37 @@ class QNetwork(NamedTuple):
     padded: keras.Model  # gives Q-values as [batch, branch, widest]
 
 
-def q_network(spec: TaskSpec, encoder: keras.Layer, config: BDQConfig) -> QNetwork:
+def q_network(spec: TaskSpec, encoder: Encoder, config: BDQConfig) -> QNetwork:
     """A new network."""
-    actions = spec.actions
+    actions = branches_of(spec)
     features = encoder.feature_inputs()
     trunk = _trunk(spec.trunk(features), spec, config)
     if config.scale_trunk_gradient:
-        trunk = _apply(lambda each: scale_gradient(each, 1 / (len(actions.sizes) + 1)), trunk, trunk.shape[1:])
+        heads = len(actions.sizes) + 1
+        trunk = _apply(lambda values: scale_gradient(values, 1 / heads), trunk, trunk.shape[1:])
     value = spec.head(trunk, 1, config.head_sizes, config.activation, gain=_OUTPUT_GAIN)
     advantages = _advantages(trunk, actions, config)
+    if config.bin_smoothing:
+        advantages = _smoothed(advantages, smoothing(actions, config.bin_smoothing))
     real = actions.legal()
-    padded = _apply(lambda each: dueling_values(each[0][:, 0], each[1], real), [value, advantages], actions.noise_shape)
-    outputs = {"q": _apply(actions.unpad, padded, (actions.size,)), "advantages": advantages, "padded": padded}
-    return QNetwork(*(keras.Model(features, each, name=name) for name, each in outputs.items()))
+
+    def combine(heads: list[Tensor]) -> Tensor:
+        value, advantages = heads
+        return dueling_values(value[:, 0], advantages, real)
+
+    padded = _apply(combine, [value, advantages], advantages.shape[1:])
+    flat = _apply(actions.unpad, padded, (actions.size,))
+    return QNetwork(
+        q=keras.Model(features, flat, name="q"),
+        advantages=keras.Model(features, advantages, name="advantages"),
+        padded=keras.Model(features, padded, name="padded"),
+    )
+
+
+def branches_of(spec: TaskSpec) -> DiscreteActions:
+    """BDQ's actions, which are all discrete, since it cuts each Box into bins."""
+    assert isinstance(spec.actions, DiscreteActions)
+    return spec.actions
 
 
 def with_values_mapped(model: keras.Model, function: Callable[[Tensor], Tensor]) -> keras.Model:
@@ -77,21 +96,24 @@ def _trunk(values: keras.KerasTensor, spec: TaskSpec, config: BDQConfig) -> kera
         if config.residual_trunk:
             layer = _apply(_unit_rms, layer, (size,))
         layer = keras.layers.Activation(config.activation, dtype="float32")(layer)
-        skips = config.residual_trunk and depth and values.shape[-1] == size
-        values = keras.layers.Add(dtype="float32")([values, layer]) if skips else layer
+        if config.residual_trunk and depth > 0 and values.shape[-1] == size:
+            layer = keras.layers.Add(dtype="float32")([values, layer])
+        values = layer
     return values
 
 
 def _unit_rms(values: Tensor) -> Tensor:
     """RMSNorm (Zhang and Sennrich 2019) with no gain. Keras's layers take several more passes over the batch."""
-    return values * tf.math.rsqrt(tf.reduce_mean(tf.square(values), axis=-1, keepdims=True) + 1e-6)
+    mean_square = tf.reduce_mean(tf.square(values), axis=-1, keepdims=True)
+    return values * tf.math.rsqrt(mean_square + 1e-6)
 
 
-def _advantages(trunk: keras.KerasTensor, actions: Any, config: BDQConfig) -> Any:
+def _advantages(trunk: keras.KerasTensor, actions: DiscreteActions, config: BDQConfig) -> keras.KerasTensor:
     """[batch, branch, widest]. Each branch has its own weights, but a layer is one product for all of them."""
     branches = len(actions.sizes)
     sizes = (*config.head_sizes, actions.widest)
-    weights = branches * sum(map(math.prod, itertools.pairwise((trunk.shape[-1], *sizes))))
+    layer_shapes = itertools.pairwise((trunk.shape[-1], *sizes))
+    weights = branches * sum(inputs * outputs for inputs, outputs in layer_shapes)
     if weights > MAX_HEAD_WEIGHTS:
         raise ValueError(
             f"The heads of {branches:,} branches would have {weights:,} weights; the limit is {MAX_HEAD_WEIGHTS:,}. "
@@ -99,7 +121,12 @@ def _advantages(trunk: keras.KerasTensor, actions: Any, config: BDQConfig) -> An
         )
     values = trunk
     for depth, size in enumerate(sizes, start=1):
-        gain, activation = (_OUTPUT_GAIN, None) if depth == len(sizes) else (math.sqrt(2), config.activation)
+        if depth == len(sizes):
+            gain = _OUTPUT_GAIN
+            activation = None
+        else:
+            gain = math.sqrt(2)
+            activation = config.activation
         start = keras.initializers.RandomNormal(stddev=gain / math.sqrt(values.shape[-1]))
         options = {"activation": activation, "kernel_initializer": start, "dtype": "float32"}
         if depth == 1:  # As an einsum, this layer's gradient would transpose the largest weights twice.
@@ -107,9 +134,12 @@ def _advantages(trunk: keras.KerasTensor, actions: Any, config: BDQConfig) -> An
             values = keras.layers.Reshape((branches, size), dtype="float32")(values)
         else:
             values = keras.layers.EinsumDense("bni,nio->bno", (branches, size), bias_axes="no", **options)(values)
-    if not config.bin_smoothing:
-        return values
-    basis = smoothing(actions, config.bin_smoothing)
+    return values
+
+
+def _smoothed(advantages: keras.KerasTensor, basis: np.ndarray) -> keras.KerasTensor:
+    """Each branch's outputs times its matrix in `basis`."""
+    shape = advantages.shape[1:]
     if (basis == basis[0]).all():  # One product is faster than one for each branch.
-        return _apply(lambda each: tf.einsum("bni,io->bno", each, basis[0]), values, values.shape[1:])
-    return _apply(lambda each: tf.einsum("bni,nio->bno", each, basis), values, values.shape[1:])
+        return _apply(lambda values: tf.einsum("bni,io->bno", values, basis[0]), advantages, shape)
+    return _apply(lambda values: tf.einsum("bni,nio->bno", values, basis), advantages, shape)

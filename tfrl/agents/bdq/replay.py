@@ -1,171 +1,243 @@
-"""Transitions as rows of a replay memory."""
+"""BDQ's replay: single steps in the order of time, from which n-step transitions and sequences are drawn."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl import Memory, PrioritizedMemory
 from tfrl.agents.bdq.config import BDQConfig
-from tfrl.data.replay.nests import from_fields, to_fields
-from tfrl.data.replay.sequences import PrioritizedSequenceMemory, SequenceMemory
+from tfrl.agents.bdq.network import branches_of
+from tfrl.agents.bdq.returns import n_step_returns
 from tfrl.extend import TaskSpec, Transition
-from tfrl.math.tensors import select
 
 # Keeps a row whose error happens to be zero from being lost for good.
 _PRIORITY_OFFSET = 1e-6
+_FLAG = tf.TensorSpec([], tf.bool)
+
+Rows = dict[str, Tensor]
 
 
 class Sample(NamedTuple):
-    """Sampled transitions."""
+    """Drawn n-step transitions, each [batch, ...]. What is `next` follows the last of the n steps."""
 
     observation: tuple[Tensor, ...]
+    action_mask: Tensor | None
     action: Tensor  # the choice, [batch, branch]
-    reward: Tensor
-    next_observation: tuple[Tensor, ...]
+    demonstrated: Tensor
+    reward: Tensor  # the discounted sum
+    steps: Tensor  # that the reward covers
     terminated: Tensor
-    action_mask: Tensor | None = None  # All false in rows that were stored without it.
-    next_action_mask: Tensor | None = None
-    extra_return_steps: Tensor | int = 0  # those that the reward covers beyond the first
-    demonstrated: Tensor | bool = False
-    weight: Tensor | float = 1.0
-    slot: Tensor | None = None
-
-
-class Replay:
-    """A replay memory of n-step transitions, uniform or prioritised."""
-
-    def __init__(self, spec: TaskSpec, config: BDQConfig) -> None:
-        self._names, fields = _fields(spec)
-        fields["demonstrated"] = tf.TensorSpec([], tf.bool)
-        if spec.masked:
-            fields["action_mask"] = fields["next_action_mask"]
-        if config.return_steps > 1:
-            fields["extra_return_steps"] = tf.TensorSpec([], tf.uint8)
-        self.memory = _memory(fields, config, Memory, PrioritizedMemory)
-        self._config = config
-        self.variables = self.memory.variables
-
-    def add(self, steps: Transition, *, demonstrated: bool = False) -> None:
-        steps, extra = n_step_transitions(steps, self._config.return_steps, self._config.discount)
-        action = tf.cast(steps.action, self.memory.fields["action"].dtype)
-        rows = steps._asdict() | {"action": action, "extra_return_steps": extra}
-        rows["demonstrated"] = tf.fill(extra.shape, demonstrated)
-        rows |= to_fields(self._names, [steps.observation, steps.next_observation])
-        self.memory.add({name: rows[name] for name in self.memory.fields}, where=steps.valid)
-
-    def observations(self) -> list[np.ndarray]:
-        """The leaves of all rows' observations."""
-        return [self.memory[name] for name in self._names[0]]
-
-    def sample(self, count: int, seed: Tensor) -> Sample:
-        rows = self.memory.sample(count, seed)
-        observation, next_observation = from_fields(self._names, rows)
-        others = {name: rows[name] for name in Sample._field_defaults if name in rows}
-        action = tf.cast(rows["action"], tf.int32)
-        return Sample(observation, action, rows["reward"], next_observation, rows["terminated"], **others)
+    next_observation: tuple[Tensor, ...]
+    next_action_mask: Tensor | None
+    number: Tensor  # of the first step's row
+    weight: Tensor
 
 
 class Sequences(NamedTuple):
-    """Sampled sequences, which may run on from one episode into the next."""
+    """Drawn sequences, which may run on from one episode into the next.
 
-    steps: Transition  # [time, batch, ...]. Only `observation` has the stored state, and there is no `action_mask`.
-    weight: Tensor | float = 1.0  # [batch]
-    slot: Tensor | None = None
+    Attributes:
+        steps: [time, batch, ...]. Only `observation` has the stored state. A step that has not been taken yet is not
+            `valid`, and one whose episode does not go on in the sequence is `truncated`. None is `first` at the start,
+            where the stored state applies.
+        number: Of each one's first row, [batch].
+        weight: [batch].
+    """
+
+    steps: Transition
+    number: Tensor
+    weight: Tensor
 
 
-class SequenceReplay:
-    """A replay memory of single steps, each with the state that met it, from which any sequence can be drawn."""
+class Replay:
+    """A memory with a row for each step, uniform or prioritised.
+
+    The steps of several environments, and those of logs, lie between each other. So each row is linked to the step that
+    its environment took next, and whatever spans steps is put together when it is drawn, by following those links.
+    """
 
     def __init__(self, spec: TaskSpec, config: BDQConfig, num_envs: int) -> None:
-        self._length = config.burn_in + config.sequence_length
-        if config.memory_capacity < num_envs * self._length:
+        length = config.burn_in + config.sequence_length
+        if config.recurrent_size and config.memory_capacity < num_envs * length:
             raise ValueError(
-                f"memory_capacity={config.memory_capacity} cannot hold a sequence of {self._length} steps for each of "
+                f"memory_capacity={config.memory_capacity} cannot hold a sequence of {length} steps for each of "
                 f"{num_envs} environments. Raise it, or lower burn_in, sequence_length or num_envs."
             )
-        self._names, fields = _fields(spec)
-        fields |= {"state": tf.TensorSpec([config.recurrent_size]), "valid": tf.TensorSpec([], tf.bool)}
-        self.memory = _memory(fields, config, SequenceMemory, PrioritizedSequenceMemory)
-        self._num_envs = num_envs
-        self.variables = self.memory.variables
+        self._config = config
+        self._observation_fields = [leaf.name for leaf in spec.observations.leaves]
+        self._next_observation_fields = [f"next_{name}" for name in self._observation_fields]
+        self.memory = _new_memory(_fields(spec, config), config)
 
-    def add(self, steps: Transition) -> None:
-        *observation, state = steps.observation
-        rows = steps._asdict() | {"action": tf.cast(steps.action, self.memory.fields["action"].dtype), "state": state}
-        rows |= to_fields(self._names, [observation, steps.next_observation[:-1]])
-        # A step that was spent on a reset keeps its place. A rollout with a fault has no valid step, and is left out.
-        sound = tf.reduce_any(steps.valid)
-        self.memory.add({name: rows[name] for name in self.memory.fields}, where=tf.fill(steps.valid.shape, sound))
+        # Each environment's newest row, which the next rollout links to its first.
+        self._newest = tf.Variable(tf.zeros([num_envs], tf.int64), trainable=False)
+        self._has_newest = tf.Variable(tf.zeros([num_envs], tf.bool), trainable=False)
+        self.variables = self.memory.variables | {"newest": self._newest, "has_newest": self._has_newest}
 
-    def sample(self, count: int, seed: Tensor) -> Sequences:
-        rows, taken = self.memory.sample_sequences(count, self._length, self._num_envs, seed)
-        observation, next_observation = from_fields(self._names, rows)
-        state = rows["state"]
-        # A state of zeros marks each new episode, also where a resumed run could not finish the one before.
-        followed = tf.concat([taken[1:] & tf.reduce_any(state[1:] != 0, axis=-1), tf.zeros_like(taken[:1])], axis=0)
-        no_mask = tf.zeros([*taken.shape, 0], tf.bool)
+    def add_rollout(self, steps: Transition) -> None:
+        """Stores the environments' steps, [time, batch, ...], which go on from those of the rollout before."""
+        kept = steps.valid
+        if self._config.recurrent_size:
+            # A step that was spent on a reset keeps its place, so that sequences run on past it.
+            is_sound = tf.reduce_any(steps.valid)  # A rollout with a fault has no valid step.
+            kept = tf.fill(kept.shape, is_sound)
+        numbers = self._store(steps, kept, demonstrated=False)
+
+        has_next = self._has_newest & kept[0]
+        links = {"has_next": has_next, "next_row": numbers[0], "continues": ~steps.first[0]}
+        self.memory.amend(self._newest, links, where=has_next)
+        self._newest.assign(numbers[-1])
+        self._has_newest.assign(kept[-1])
+
+    def add_log(self, steps: Transition, *, demonstrated: bool) -> None:
+        """Stores a log's valid steps, [time, 1, ...], which nothing precedes or follows."""
+        self._store(steps, steps.valid, demonstrated=demonstrated)
+
+    def sample(self, count: int, seed: Tensor) -> Sample:
+        """Transitions of `return_steps` steps, or of fewer where an episode or a rollout ends."""
+        config = self._config
+        drawn = self.memory.draw(count, seed)
+        numbers = self._follow(drawn.number, config.return_steps)
+        path = self.memory.read(numbers, ["reward", "continues", "ends_rollout"])
+        stops = ~path["continues"] | path["ends_rollout"]
+        returns = n_step_returns(path["reward"], stops, numbers, steps=config.return_steps, discount=config.discount)
+
+        # XLA reads only the fields that are used.
+        first = self.memory.read(drawn.number)
+        last = self.memory.read(returns.last[0])
+        return Sample(
+            observation=_leaves(first, self._observation_fields),
+            action_mask=first.get("action_mask"),
+            action=tf.cast(first["action"], tf.int32),
+            demonstrated=first["demonstrated"],
+            reward=returns.reward[0],
+            steps=returns.steps[0] + tf.cast(first["extra_return_steps"], tf.float32),
+            terminated=last["terminated"],
+            next_observation=_leaves(last, self._next_observation_fields),
+            next_action_mask=last.get("next_action_mask"),
+            number=drawn.number,
+            weight=drawn.weight,
+        )
+
+    def sample_sequences(self, count: int, seed: Tensor) -> Sequences:
+        """Sequences of `burn_in` and `sequence_length` steps. A row's priority is that of the one that it begins."""
+        length = self._config.burn_in + self._config.sequence_length
+        drawn = self.memory.draw(count, seed)
+        rows = self.memory.read(self._follow(drawn.number, length))
+
+        all_true = tf.ones([1, count], tf.bool)
+        is_taken = tf.concat([all_true, rows["has_next"][:-1]], axis=0)
+        episode_ends = ~rows["continues"][:-1]
+        no_mask = tf.zeros([length, count, 0], tf.bool)
         steps = Transition(
-            observation=(*observation, state),
-            action_mask=no_mask,
+            observation=_leaves(rows, [*self._observation_fields, "state"]),
+            action_mask=rows.get("action_mask", no_mask),
             action=tf.cast(rows["action"], tf.int32),
             reward=rows["reward"],
-            next_observation=next_observation,
+            next_observation=_leaves(rows, self._next_observation_fields),
             next_action_mask=rows.get("next_action_mask", no_mask),
             terminated=rows["terminated"],
-            truncated=~followed,
-            valid=rows["valid"] & taken,
+            truncated=tf.concat([episode_ends, all_true], axis=0),
+            valid=rows["valid"] & is_taken,
+            first=tf.concat([~all_true, episode_ends], axis=0),
         )
-        return Sequences(steps, rows.get("weight", 1.0), rows.get("slot"))
+        return Sequences(steps, drawn.number, drawn.weight)
+
+    def prioritize(self, numbers: Tensor, priorities: Tensor) -> None:
+        """Sets the priorities of drawn rows, if the memory has any."""
+        if isinstance(self.memory, PrioritizedMemory):
+            self.memory.update_priorities(numbers, priorities + _PRIORITY_OFFSET)
+
+    def _store(self, steps: Transition, kept: Tensor, *, demonstrated: bool) -> Tensor:
+        """Adds the kept steps, linked along time. Returns the numbers of their rows, [time, batch]."""
+        length, batch = kept.shape
+        fields = self.memory.fields
+        kept_before = tf.cumsum(tf.cast(tf.reshape(kept, [-1]), tf.int64), exclusive=True)
+        numbers = self.memory.added + tf.reshape(kept_before, [length, batch])
+        is_last = tf.broadcast_to(tf.range(length)[:, None] == length - 1, [length, batch])
+        has_next = _next_in_time(kept) & ~is_last
+        rows = {
+            "action_mask": steps.action_mask,
+            "action": tf.cast(steps.action, fields["action"].dtype),
+            "reward": steps.reward,
+            "next_action_mask": steps.next_action_mask,
+            "terminated": steps.terminated,
+            "valid": steps.valid,
+            "demonstrated": tf.fill([length, batch], demonstrated),
+            "has_next": has_next,
+            "next_row": _next_in_time(numbers),
+            "continues": has_next & ~_next_in_time(steps.first),
+            "ends_rollout": is_last,
+            "extra_return_steps": tf.zeros([length, batch], tf.uint8),
+        }
+        for index, name in enumerate(self._observation_fields):
+            rows[name] = steps.observation[index]
+            rows[f"next_{name}"] = steps.next_observation[index]
+        if self._config.recurrent_size:
+            rows["state"] = steps.observation[-1]
+        self.memory.add({name: rows[name] for name in fields}, where=kept)
+        return numbers
+
+    def _follow(self, numbers: Tensor, length: int) -> Tensor:
+        """The rows of `length` steps from each of `numbers`, [length, batch]. A row with no next one repeats."""
+        if length == 1:
+            return numbers[None]
+
+        def next_rows(current: Tensor, _: Tensor) -> Tensor:
+            links = self.memory.read(current, ["has_next", "next_row"])
+            return tf.where(links["has_next"], links["next_row"], current)
+
+        later = tf.scan(next_rows, tf.range(1, length), numbers)
+        return tf.concat([numbers[None], later], axis=0)
 
 
-def prioritize(memory: Any, slots: Tensor | None, priorities: Tensor) -> None:
-    """Sets the priorities of a sample, if the memory has any."""
-    if isinstance(memory, PrioritizedMemory):
-        memory.update_priorities(slots, priorities + _PRIORITY_OFFSET)
+def _fields(spec: TaskSpec, config: BDQConfig) -> dict[str, tf.TensorSpec]:
+    """What a row holds. Checkpoints keep these names."""
+    actions = branches_of(spec)
+    fields = {}
+    for when in ("", "next_"):
+        for leaf in spec.observations.leaves:
+            fields[when + leaf.name] = tf.TensorSpec(leaf.shape, leaf.dtype)
+        if spec.masked:
+            fields[when + "action_mask"] = tf.TensorSpec([sum(actions.mask_sizes)], tf.bool)
 
-
-def n_step_transitions(steps: Transition, count: int, discount: float) -> tuple[Transition, Tensor]:
-    """Each step, [time, batch], joined with the next ones into a transition of `count` steps, and how many it took on.
-
-    It takes on fewer where the episode or the rollout ends. Its reward is their discounted sum.
-    """
-    whole = steps
-    ahead = steps
-    goes_on = steps.valid
-    extra = tf.zeros_like(steps.reward, tf.uint8)
-    for distance in range(1, count):
-        has_room = tf.range(goes_on.shape[0]) + distance < goes_on.shape[0]
-        goes_on &= has_room[:, None] & ~(ahead.terminated | ahead.truncated)
-        ahead = tf.nest.map_structure(lambda each: tf.concat([each[1:], each[-1:]], axis=0), ahead)
-        whole = select(goes_on, ahead._replace(reward=whole.reward + discount**distance * ahead.reward), whole)
-        extra += tf.cast(goes_on, tf.uint8)
-    return whole._replace(observation=steps.observation, action_mask=steps.action_mask, action=steps.action), extra
-
-
-def _fields(spec: TaskSpec) -> tuple[list[tuple[str, ...]], dict[str, Any]]:
-    """The names of the leaves of a row's two observations, and the fields that every row has."""
-    leaves = spec.observations.leaves
-    actions = spec.actions
-    names = [tuple(when + leaf.name for leaf in leaves) for when in ("", "next_")]
-    fields = to_fields(names, [leaves, leaves]) | {
-        "action": tf.TensorSpec([len(actions.sizes)], tf.uint8 if max(actions.sizes) <= 256 else tf.int32),
+    choice_dtype = tf.uint8 if actions.widest <= 256 else tf.int32
+    fields |= {
+        "action": tf.TensorSpec([len(actions.sizes)], choice_dtype),
         "reward": tf.TensorSpec([]),
-        "terminated": tf.TensorSpec([], tf.bool),
+        "terminated": _FLAG,
+        "demonstrated": _FLAG,
+        # Whether the environment's next step is stored, in which row, and whether it is of the same episode.
+        "has_next": _FLAG,
+        "next_row": tf.TensorSpec([], tf.int64),
+        "continues": _FLAG,
+        # The network is updated between rollouts, so the steps after this one are those of another policy.
+        "ends_rollout": _FLAG,
+        # A checkpoint may bring rows whose reward is summed already, over so many more steps. Those have no links.
+        "extra_return_steps": tf.TensorSpec([], tf.uint8),
     }
-    if spec.masked:
-        fields["next_action_mask"] = tf.TensorSpec([sum(actions.mask_sizes)], tf.bool)
-    return names, fields
+    if config.recurrent_size:
+        fields["state"] = tf.TensorSpec([config.recurrent_size])  # The one that met the observation.
+        fields["valid"] = _FLAG
+    return fields
 
 
-def _memory(fields: dict[str, Any], config: BDQConfig, uniform: type, prioritized: type) -> Any:
+def _new_memory(fields: dict[str, tf.TensorSpec], config: BDQConfig) -> Memory | PrioritizedMemory:
     if not config.prioritized:
-        return uniform(config.memory_capacity, fields)
-    return prioritized(
+        return Memory(config.memory_capacity, fields)
+    return PrioritizedMemory(
         config.memory_capacity,
         fields,
         priority_exponent=config.priority_exponent,
         importance_exponent=config.importance_exponent,
         anneal_updates=config.importance_updates,
     )
+
+
+def _next_in_time(values: Tensor) -> Tensor:
+    """For each step of [time, batch], the value at the step after it. The last step keeps its own."""
+    return tf.concat([values[1:], values[-1:]], axis=0)
+
+
+def _leaves(rows: Rows, names: list[str]) -> tuple[Tensor, ...]:
+    return tuple(rows[name] for name in names)

@@ -6,21 +6,32 @@ A best response is learned by Q-learning, and the average policy by imitating al
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import keras
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl import Memory, Reservoir
 from tfrl.agents.nfsp.config import NFSPConfig
 from tfrl.agents.nfsp.memories import Memories
 from tfrl.agents.nfsp.networks import action_network, joint_network, outputs
 from tfrl.agents.nfsp.players import AnticipatoryPlayers
-from tfrl.extend import Distributed, GameAgent, GameBatch, Parts, Round, Schedule, TargetNetwork, TaskSpec, Trainer
+from tfrl.extend import (
+    Distributed,
+    GameAgent,
+    GameBatch,
+    Metrics,
+    Parts,
+    Round,
+    Schedule,
+    TargetNetwork,
+    TaskSpec,
+    Trainer,
+)
 from tfrl.games import Turn
 from tfrl.math.distributions import Categorical, log_probabilities
 from tfrl.math.q_learning import greedy_value, td_target
-from tfrl.math.seeds import fold
+from tfrl.math.seeds import fold, split
 from tfrl.math.tensors import entries
 
 MOMENTUM = 0.9
@@ -30,14 +41,23 @@ _INHERITED_ROWS_PER_VIEW = 200
 _FEWEST_INHERITED_ROWS = 20_000
 
 
+# Checkpoints keep the names of the fields of these two.
 @dataclasses.dataclass
-class _Learner:
+class _BestResponse:
     network: keras.Model
     optimizer: Trainer
-    target: Any = None
+    target: TargetNetwork
+
+
+@dataclasses.dataclass
+class _AveragePolicy:
+    network: keras.Model
+    optimizer: Trainer
 
 
 class _Local:
+    """What each device keeps for itself: its games, and the memories of each owner of networks."""
+
     def __init__(self, games: GameBatch, memories: list[Memories]) -> None:
         self.games = games
         self.memories = memories
@@ -56,40 +76,32 @@ class NFSP(GameAgent[NFSPConfig]):
     def build(self, spec: TaskSpec) -> Parts:
         config = self.config
         assert spec.players
-        rows = {
-            "batch_size": config.batch_size,
-            "average_batch_size": config.average_batch_size,
-            "num_envs": (config.num_envs or self.default_num_envs) * spec.players,
-        }
-        for setting, count in rows.items():
-            spec.check_batch(setting, count, spec.actions.size + sum(config.hidden_sizes))
+        units = spec.actions.size + sum(config.hidden_sizes)
+        num_envs = config.num_envs or self.default_num_envs
+        spec.check_batch("batch_size", config.batch_size, units)
+        spec.check_batch("average_batch_size", config.average_batch_size, units)
+        spec.check_batch("num_envs", num_envs * spec.players, units)
 
-        def learner(optimizer: keras.Optimizer, *, has_target: bool) -> _Learner:
-            network = action_network(spec, config)
-            target = None
-            if has_target:
-                target = TargetNetwork(network, action_network(spec, config), period=config.target_period)
-            trainer = Trainer(network, optimizer, max_gradient_norm=config.max_gradient_norm, target=target)
-            return _Learner(network, trainer, target)
-
-        # One of each for every seat, or one that all seats share.
-        owners = range(1 if config.share_networks else spec.players)
-        self._best_responses = [learner(_optimizer(config.optimizer), has_target=True) for _ in owners]
-        self._averages = [learner(_optimizer("adam"), has_target=False) for _ in owners]
+        # An owner of networks is a seat, or all seats together.
+        self._owners = range(1 if config.share_networks else spec.players)
+        self._best_responses = [_new_best_response(spec, config) for _ in self._owners]
+        self._averages = [_new_average_policy(spec, config) for _ in self._owners]
         self._epsilon = Schedule("inverse_sqrt", config.epsilon, config.epsilon_decay_steps)
-        policy = spec.policy(joint_network([each.network for each in self._averages]), stochastic=True)
-        self._inherits = tf.Variable(0, dtype=tf.int64, trainable=False)  # 1 after start_from
+        # Whether it started from a trained average policy.
+        self._inherits = tf.Variable(False, trainable=False)
+
+        model = joint_network([average.network for average in self._averages])
         state = {"best_response": self._best_responses, "average_policy": self._averages, "inherits": self._inherits}
-        return Parts(policy, state)
+        return Parts(spec.policy(model, stochastic=True), state)
 
     def build_local(self, games: GameBatch) -> _Local:
-        return _Local(games, [Memories(games.record_specs(), self.config) for _ in self._averages])
+        return _Local(games, [Memories(games.record_specs(), self.config) for _ in self._owners])
 
     def players(self, steps: Tensor, seed: Tensor, local: _Local) -> AnticipatoryPlayers:
         return AnticipatoryPlayers(
             local.games,
-            [each.network for each in self._best_responses],
-            [each.network for each in self._averages],
+            [best_response.network for best_response in self._best_responses],
+            [average.network for average in self._averages],
             local.memories,
             anticipation=self.config.anticipation,
             epsilon=self._epsilon(steps),
@@ -97,45 +109,73 @@ class NFSP(GameAgent[NFSPConfig]):
             inherited_rows=self._inherited_rows(local),
         )
 
-    def update(self, data: Distributed[Any], round: Round) -> dict[str, Any]:
-        owners = range(len(self._averages))
-        best = _summed([self._fit_best_response(owner, round) for owner in owners])
-        average = _summed([self._fit_average(owner, round) for owner in owners])
-        sizes = {"memory_size": best.pop("rows"), "reservoir_size": average.pop("rows")}
-        average = {f"average_{name}": value for name, value in average.items()}
-        return best | average | sizes | {"epsilon": self._epsilon(round.steps)}
+    def update(self, data: Distributed[object], round: Round) -> Metrics:
+        # The players have stored this round's transitions and choices as they played.
+        best_seed, average_seed = split(round.seed, 2)
+        best = [self._fit_best_response(owner, round, fold(best_seed, owner)) for owner in self._owners]
+        average = [self._fit_average(owner, round, fold(average_seed, owner)) for owner in self._owners]
+
+        metrics = _summed(best)
+        for name, value in _summed(average).items():
+            metrics[f"average_{name}"] = value
+        metrics["memory_size"], metrics["reservoir_size"] = round.local.mean(_stored_rows)
+        metrics["epsilon"] = self._epsilon(round.steps)
+        return metrics
 
     def after_start_from(self) -> None:
-        self._inherits.assign(1)
+        self._inherits.assign(True)
 
-    def _inherited_rows(self, local: _Local) -> Tensor:
-        """The rows that stand for an inherited average policy. Fitted to an empty reservoir, it would be forgotten."""
-        rows = max(_INHERITED_ROWS_PER_VIEW * _views(local.games), _FEWEST_INHERITED_ROWS)
-        return self._inherits * min(rows, local.memories[0].reservoir.capacity)
-
-    def _fit_best_response(self, owner: int, round: Round) -> dict[str, Any]:
+    def _fit_best_response(self, owner: int, round: Round, seed: Tensor) -> Metrics:
+        """Q-learning from the memory of transitions."""
         config = self.config
         learner = self._best_responses[owner]
         size = config.batch_size
 
         def next_value(turn: Turn) -> Tensor:
-            online = outputs(learner.network, turn) if config.double_q else None
-            return greedy_value(outputs(learner.target.model, turn), turn.action_mask, online)
+            target_values = outputs(learner.target.model, turn)
+            if config.double_q:
+                return greedy_value(target_values, turn.action_mask, outputs(learner.network, turn))
+            return greedy_value(target_values, turn.action_mask)
 
         def loss(local: _Local, seed: Tensor) -> Tensor:
+            values_of = local.games.of_records(functools.partial(outputs, learner.network), size)
+            next_value_of = local.games.of_records(next_value, size)
             batch = local.memories[owner].transitions(size, self._age(local.games, round.steps), seed)
-            next_values = local.games.of_records(next_value, size)(batch.next_record)
             # The discount applies once for each of the player's own decisions.
-            targets = td_target(batch.reward, batch.terminated, next_values, config.discount)
-            values = local.games.of_records(functools.partial(outputs, learner.network), size)(batch.record)
-            return tf.reduce_mean(tf.square(entries(values, batch.action) - targets))
+            targets = td_target(batch.reward, batch.terminated, next_value_of(batch.next_record), config.discount)
+            chosen = entries(values_of(batch.record), batch.action)
+            return tf.reduce_mean(tf.square(chosen - targets))
 
-        rate = Schedule("inverse", config.learning_rate, config.learning_rate_decay_steps)(round.steps)
-        updates, rows = _updates(
-            round, config.updates_per_step, lambda _: config.learning_starts, lambda own: own[owner].memory
-        )
-        seed = fold(fold(round.seed, 0), owner)
-        return learner.optimizer.fit(loss, round.local, updates=updates, seed=seed, learning_rate=rate) | {"rows": rows}
+        def is_ready(local: _Local) -> Tensor:
+            return _holds(local.memories[owner].memory, config.learning_starts)
+
+        updates = _updates_due(round, config.updates_per_step, is_ready)
+        rate = Schedule("inverse", config.learning_rate, config.learning_rate_decay_steps)
+        return learner.optimizer.fit(loss, round.local, updates=updates, seed=seed, learning_rate=rate(round.steps))
+
+    def _fit_average(self, owner: int, round: Round, seed: Tensor) -> Metrics:
+        """Supervised learning from the reservoir of the best response's choices."""
+        config = self.config
+        learner = self._averages[owner]
+        size = config.average_batch_size
+
+        def log_policy(turn: Turn) -> Tensor:
+            logits = outputs(learner.network, turn)
+            return log_probabilities(Categorical(logits, turn.action_mask))
+
+        def loss(local: _Local, seed: Tensor) -> Tensor:
+            log_policy_of = local.games.of_records(log_policy, size)
+            batch = local.memories[owner].choices(size, seed)
+            log_likelihoods = entries(log_policy_of(batch.record), batch.action)
+            return -tf.reduce_mean(log_likelihoods)
+
+        def is_ready(local: _Local) -> Tensor:
+            needed = tf.maximum(self._inherited_rows(local), config.average_learning_starts)
+            return _holds(local.memories[owner].reservoir, needed)
+
+        updates = _updates_due(round, config.average_updates_per_step, is_ready)
+        rate = Schedule("inverse", config.average_learning_rate, config.average_learning_rate_decay_steps)
+        return learner.optimizer.fit(loss, round.local, updates=updates, seed=seed, learning_rate=rate(round.steps))
 
     def _age(self, games: GameBatch, steps: Tensor) -> Tensor | None:
         """The mean age of replayed rows. Too low an age gives noisy values, and too high a stale opponent."""
@@ -143,48 +183,52 @@ class NFSP(GameAgent[NFSPConfig]):
             return None
         return self.config.replay_growth * tf.sqrt(_views(games) * tf.cast(steps, tf.float64))
 
-    def _fit_average(self, owner: int, round: Round) -> dict[str, Any]:
-        config = self.config
-        learner = self._averages[owner]
-        size = config.average_batch_size
+    def _inherited_rows(self, local: _Local) -> Tensor:
+        """The rows that stand for an inherited average policy. Fitted to an empty reservoir, it would be forgotten."""
+        wanted = max(_INHERITED_ROWS_PER_VIEW * _views(local.games), _FEWEST_INHERITED_ROWS)
+        rows = tf.constant(min(wanted, local.memories[0].reservoir.capacity), tf.int64)
+        return tf.where(self._inherits, rows, tf.zeros_like(rows))
 
-        def log_policy(turn: Turn) -> Tensor:
-            return log_probabilities(Categorical(outputs(learner.network, turn), turn.action_mask))
 
-        def loss(local: _Local, seed: Tensor) -> Tensor:
-            batch = local.memories[owner].choices(size, seed)
-            return -tf.reduce_mean(entries(local.games.of_records(log_policy, size)(batch.record), batch.action))
+def _new_best_response(spec: TaskSpec, config: NFSPConfig) -> _BestResponse:
+    network = action_network(spec, config)
+    target = TargetNetwork(network, action_network(spec, config), period=config.target_period)
+    optimizer = keras.optimizers.SGD(momentum=MOMENTUM) if config.optimizer == "sgd" else keras.optimizers.Adam()
+    trainer = Trainer(network, optimizer, max_gradient_norm=config.max_gradient_norm, target=target)
+    return _BestResponse(network, trainer, target)
 
-        def starts(local: _Local) -> Tensor:
-            return tf.maximum(self._inherited_rows(local), config.average_learning_starts)
 
-        rate = Schedule("inverse", config.average_learning_rate, config.average_learning_rate_decay_steps)(round.steps)
-        updates, rows = _updates(round, config.average_updates_per_step, starts, lambda own: own[owner].reservoir)
-        seed = fold(fold(round.seed, 1), owner)
-        return learner.optimizer.fit(loss, round.local, updates=updates, seed=seed, learning_rate=rate) | {"rows": rows}
+def _new_average_policy(spec: TaskSpec, config: NFSPConfig) -> _AveragePolicy:
+    network = action_network(spec, config)
+    trainer = Trainer(network, keras.optimizers.Adam(), max_gradient_norm=config.max_gradient_norm)
+    return _AveragePolicy(network, trainer)
 
 
 def _views(games: GameBatch) -> int:
+    """How many situations the players can tell apart. A game that does not say is taken to be large."""
     return min(games.num_views or _MOST_VIEWS, _MOST_VIEWS)
 
 
-def _optimizer(name: str) -> keras.Optimizer:
-    return keras.optimizers.SGD(momentum=MOMENTUM) if name == "sgd" else keras.optimizers.Adam()
+def _holds(memory: Memory | Reservoir, rows: Tensor | int) -> Tensor:
+    """Whether a memory has so many rows, or is full. An empty one never has enough."""
+    needed = tf.clip_by_value(tf.cast(rows, tf.int64), 1, memory.capacity)
+    return memory.size >= needed
 
 
-def _updates(
-    round: Round, per_step: float, starts: Callable[[_Local], Tensor | int], pick: Callable[[list[Memories]], Any]
-) -> tuple[Tensor, Tensor]:
-    """The gradient steps that are due, which are none until a memory has `starts` rows, and its rows."""
-
-    def fill(local: _Local) -> tuple[Tensor, Tensor]:
-        memory = pick(local.memories)
-        needed = tf.clip_by_value(tf.cast(starts(local), tf.int64), 1, memory.capacity)
-        return tf.cast(memory.size, tf.float32), tf.cast(memory.size < needed, tf.float32)
-
-    rows, lacking = round.local.mean(fill)
-    return round.updates_due(per_step) * tf.cast(lacking == 0, tf.int64), rows
+def _updates_due(round: Round, per_step: float, is_ready: Callable[[_Local], Tensor]) -> Tensor:
+    """The gradient steps of this round, which are none until every device is ready."""
+    share_waiting = round.local.mean(lambda local: tf.cast(~is_ready(local), tf.float32))
+    due = round.updates_due(per_step)
+    return tf.where(share_waiting == 0, due, tf.zeros_like(due))
 
 
-def _summed(metrics: list[dict[str, Any]]) -> dict[str, Any]:
+def _stored_rows(local: _Local) -> tuple[Tensor, Tensor]:
+    """The rows in all memories, and those in all reservoirs."""
+    transitions = tf.add_n([own.memory.size for own in local.memories])
+    choices = tf.add_n([own.reservoir.size for own in local.memories])
+    return tf.cast(transitions, tf.float32), tf.cast(choices, tf.float32)
+
+
+def _summed(metrics: list[Metrics]) -> Metrics:
+    """The metrics of all owners together. A `Mean` stays one, since its total and its count both add up."""
     return tf.nest.map_structure(lambda *values: tf.add_n(values), *metrics)

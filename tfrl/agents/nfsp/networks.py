@@ -1,7 +1,6 @@
 """The networks from an observation and a seat to a number for each action."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import keras
 import tensorflow as tf
@@ -17,9 +16,12 @@ def action_network(spec: TaskSpec, config: NFSPConfig) -> keras.Model:
     encoder = spec.encoder(normalize=False)
     leaves = encoder.inputs()
     seat = keras.Input((), dtype="int32", name="player")
-    seats = spec.players if spec.players and config.share_networks else 0
-    features = WithSeat(seats)(spec.trunk(encoder(leaves)), seat)
-    return keras.Model([*leaves, seat], spec.head(features, spec.actions.size, config.hidden_sizes, "relu", gain=0.01))
+    seats_told = 0
+    if config.share_networks and spec.players:
+        seats_told = spec.players
+    features = WithSeat(seats_told)(spec.trunk(encoder(leaves)), seat)
+    numbers = spec.head(features, spec.actions.size, config.hidden_sizes, "relu", gain=0.01)
+    return keras.Model([*leaves, seat], numbers)
 
 
 def outputs(model: keras.Model, turn: Turn) -> Tensor:
@@ -32,7 +34,9 @@ def joint_network(models: Sequence[keras.Model]) -> keras.Model:
     if len(models) == 1:
         return models[0]
     inputs = [keras.Input(each.shape[1:], dtype=each.dtype, name=each.name) for each in models[0].inputs]
-    return keras.Model(inputs, OfOwnSeat(dtype="float32")([model(inputs) for model in models], inputs[-1]))
+    seat = inputs[-1]
+    of_all_seats = [model(inputs) for model in models]
+    return keras.Model(inputs, OfOwnSeat(dtype="float32")(of_all_seats, seat))
 
 
 def of_own_seat(outputs: Sequence[Tensor], seat: Tensor) -> Tensor:
@@ -51,9 +55,11 @@ class WithSeat(keras.layers.Layer):
         self._size = size
 
     def call(self, features: Tensor, seat: Tensor) -> Tensor:
-        return tf.concat([features, tf.one_hot(seat, self._size)], axis=1) if self._size else features
+        if not self._size:
+            return features
+        return tf.concat([features, tf.one_hot(seat, self._size)], axis=1)
 
-    def compute_output_spec(self, features: Any, seat: Any) -> keras.KerasTensor:
+    def compute_output_spec(self, features: keras.KerasTensor, seat: keras.KerasTensor) -> keras.KerasTensor:
         return keras.KerasTensor((None, features.shape[1] + self._size), "float32")
 
 
@@ -63,5 +69,5 @@ class OfOwnSeat(keras.layers.Layer):
     def call(self, outputs: Sequence[Tensor], seat: Tensor) -> Tensor:
         return of_own_seat(outputs, seat)
 
-    def compute_output_spec(self, outputs: Any, seat: Any) -> keras.KerasTensor:
+    def compute_output_spec(self, outputs: Sequence[keras.KerasTensor], seat: keras.KerasTensor) -> keras.KerasTensor:
         return keras.KerasTensor(outputs[0].shape, "float32")

@@ -35,11 +35,13 @@ class AnticipatoryPlayers:
         inherited_rows: Tensor | int = 0,
     ) -> None:
         def advice(turn: Turn) -> tuple[Tensor, Tensor]:
-            values = of_own_seat([outputs(each, turn) for each in best_responses], turn.player)
-            best = greedy_choice(values, turn.action_mask)
-            return best, of_own_seat([outputs(each, turn) for each in averages], turn.player)
+            """The best response's choice, and the average policy's logits."""
+            values = of_own_seat([outputs(network, turn) for network in best_responses], turn.player)
+            logits = of_own_seat([outputs(network, turn) for network in averages], turn.player)
+            return greedy_choice(values, turn.action_mask), logits
 
         self._advice = games.of_records(advice, rows=games.num_envs * games.max_turns)
+        # [hand, seat]: who follows the best response.
         self._responds = uniform([games.num_envs, games.num_players], seed) < anticipation
         self._memories = memories
         self._epsilon = epsilon
@@ -51,13 +53,19 @@ class AnticipatoryPlayers:
         responds = tf.gather(self._responds, turn.player, batch_dims=1)
         noise = gumbel(uniform(logits.shape, draw_seed))
         usual = sample_with(Categorical(logits, turn.action_mask), noise)
+
         # The reservoir gets the best action also when a random one is played, so exploring does not blur the average.
         for index, (memories, own) in enumerate(self._owners(turn.player)):
             inheriting = self._inheriting[index]
             choice = Choice(record, tf.where(inheriting, usual, best))
-            memories.add_choices(choice, live & own & (responds | inheriting), fold(reservoir_seed, index))
-        drawn = sample_with(Categorical(tf.where(responds[:, None], 0.0, logits), turn.action_mask), noise)
-        return tf.where(responds & (uniform(best.shape, explore_seed) >= self._epsilon), best, drawn)
+            is_kept = live & own & (responds | inheriting)
+            memories.add_choices(choice, is_kept, fold(reservoir_seed, index))
+
+        # A responder explores by a draw with equal logits. All others draw from the average policy.
+        drawn_logits = tf.where(responds[:, None], 0.0, logits)
+        drawn = sample_with(Categorical(drawn_logits, turn.action_mask), noise)
+        explores = uniform(best.shape, explore_seed) < self._epsilon
+        return tf.where(responds & ~explores, best, drawn)
 
     def observe(self, transitions: GameTransition, seat: Tensor, real: Tensor) -> None:
         for memories, own in self._owners(seat):
@@ -65,4 +73,5 @@ class AnticipatoryPlayers:
 
     def _owners(self, seat: Tensor) -> list[tuple[Memories, Tensor]]:
         """Each owner's memories, and the rows of `seat` that are its own."""
-        return [(each, seat % len(self._memories) == index) for index, each in enumerate(self._memories)]
+        owner = seat % len(self._memories)
+        return [(memories, owner == index) for index, memories in enumerate(self._memories)]

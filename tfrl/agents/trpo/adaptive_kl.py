@@ -16,23 +16,40 @@ class AdaptiveKL:
     """
 
     def __init__(self) -> None:
-        start = {"factor": 1, "iterations": 0, "episodes": 0, "total_return": 0, "last_mean": tf.float32.min}
-        self.variables = {name: tf.Variable(each, dtype=tf.float64, trainable=False) for name, each in start.items()}
+        self._factor = _variable(1)
+        # The sums over the window so far.
+        self._iterations = _variable(0)
+        self._episodes = _variable(0)
+        self._total_return = _variable(0)
+        # Any return beats this, so the first window counts as a rise.
+        self._last_mean = _variable(tf.float32.min)
+        self.variables = {
+            "factor": self._factor,
+            "iterations": self._iterations,
+            "episodes": self._episodes,
+            "total_return": self._total_return,
+            "last_mean": self._last_mean,
+        }
 
     def update(self, episodes: Tensor, total_return: Tensor) -> Tensor:
         """Counts an iteration in which so many episodes ended, and returns the factor."""
-        state = self.variables
-        window = {
-            "iterations": state["iterations"] + 1,
-            "episodes": state["episodes"] + episodes,
-            "total_return": state["total_return"] + total_return,
-        }
-        due = (window["iterations"] >= _WINDOW) & (window["episodes"] > 0)
-        mean = tf.math.divide_no_nan(window["total_return"], window["episodes"])
-        change = _CHANGE * (2 * tf.cast(mean > state["last_mean"], tf.float64) - 1)
-        factor = tf.where(due, tf.clip_by_value(state["factor"] + change, _FLOOR, 1), state["factor"])
-        state["factor"].assign(factor)
-        state["last_mean"].assign(tf.where(due, mean, state["last_mean"]))
-        for name, value in window.items():
-            state[name].assign(tf.where(due, tf.zeros_like(value), value))
+        iterations = self._iterations + 1
+        episodes = self._episodes + episodes
+        total_return = self._total_return + total_return
+        window_ends = (iterations >= _WINDOW) & (episodes > 0)
+
+        mean = tf.math.divide_no_nan(total_return, episodes)
+        moved = tf.where(mean > self._last_mean, self._factor + _CHANGE, self._factor - _CHANGE)
+        factor = tf.where(window_ends, tf.clip_by_value(moved, _FLOOR, 1), self._factor)
+        self._factor.assign(factor)
+        self._last_mean.assign(tf.where(window_ends, mean, self._last_mean))
+
+        zero = tf.zeros([], tf.float64)
+        self._iterations.assign(tf.where(window_ends, zero, iterations))
+        self._episodes.assign(tf.where(window_ends, zero, episodes))
+        self._total_return.assign(tf.where(window_ends, zero, total_return))
         return tf.cast(factor, tf.float32)
+
+
+def _variable(start: float) -> tf.Variable:
+    return tf.Variable(start, dtype=tf.float64, trainable=False)

@@ -1,24 +1,25 @@
 """Trust region policy optimisation (Schulman et al. 2015) with generalised advantage estimation (2016)."""
 
 import functools
-from typing import Any, NamedTuple
+import warnings
 
 import keras
-import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl import Memory, RunningNormalizer, math
+from tfrl import Memory, math
 from tfrl.agents.trpo.adaptive_kl import AdaptiveKL
 from tfrl.agents.trpo.config import TRPOConfig
-from tfrl.agents.trpo.demonstrations import demonstrated
-from tfrl.agents.trpo.parameters import FlatModel
+from tfrl.agents.trpo.demonstrations import checksum, demonstrated
+from tfrl.agents.trpo.policy_step import PolicyStep
+from tfrl.agents.trpo.rewards import Local, RewardUnits
+from tfrl.agents.trpo.samples import Samples, advantage_and_target, explained_variance, standardized, thinned
 from tfrl.extend import (
     Count,
     Distributed,
     EnvAgent,
+    Metrics,
     Parts,
-    RewardNormalizer,
     Round,
     Schedule,
     TaskSpec,
@@ -26,10 +27,8 @@ from tfrl.extend import (
     Transition,
     checked,
 )
-from tfrl.math.returns import discounted_sums
 from tfrl.math.seeds import fold, random_rows
-from tfrl.math.sequences import count_and_length, gather_sequences
-from tfrl.math.trust_region import dot
+from tfrl.math.sequences import AnyFeatures
 
 # The steps in each of a recurrent agent's sequences, wherever it does not take whole rollouts.
 _SEQUENCE_LENGTH = 32
@@ -37,17 +36,6 @@ _IMITATION_BATCH = 256
 _IMITATION_RATE = 3e-3
 _SWEEPS = 20  # Of the critic over a log, each with new targets.
 _SWEEP_UPDATES = 100
-
-
-class Samples(NamedTuple):
-    """Steps that are ready to learn from. Each field is [row, ...]."""
-
-    features: Any
-    action_mask: Tensor
-    action: Tensor
-    advantage: Tensor
-    value_target: Tensor
-    weight: Tensor  # 0 for a step that is no transition, and 1 on average
 
 
 class TRPO(EnvAgent[TRPOConfig]):
@@ -59,12 +47,18 @@ class TRPO(EnvAgent[TRPOConfig]):
 
     config_class = TRPOConfig
 
+    #: The checksum of the log that `imitate` was last given, until a restore replaces the weights that copied it.
+    _given_log: int | None = None
+
     def imitate(self, memory: Memory, updates: int = 5_000) -> dict[str, float]:
         """Copies the actions in a log by so many gradient steps, and fits the critic to it. Returns mean metrics."""
         updates = checked("updates", updates, Count)
         with self.shared_scope():
             trainer = Trainer(self._actor, keras.optimizers.Adam(), max_gradient_norm=10.0)
-        return self.update_on_log(functools.partial(self._copy, trainer, updates), memory)
+        metrics = self.update_on_log(functools.partial(self._copy, trainer, updates), memory)
+        self._given_log = checksum(memory)
+        self._imitated_log.assign(self._given_log)
+        return metrics
 
     def build(self, spec: TaskSpec) -> Parts:
         config = self.config
@@ -73,184 +67,140 @@ class TRPO(EnvAgent[TRPOConfig]):
             normalize=config.normalize_observations, center=config.center_observations, clip=config.observation_clip
         )
         self._actor = spec.actor(self._encoder, config.hidden_sizes, config.activation, config.initial_log_std)
-        self._flat_actor = FlatModel(self._actor)
+        self._policy_step = PolicyStep(spec, config, self._actor)
         self._critic = spec.critic(self._encoder, config.hidden_sizes, config.activation)
         self._trainer = Trainer(self._critic, keras.optimizers.Adam(config.value_learning_rate))
-        standardizes = config.scale_returns and config.standardize_rewards
-        self._reward_normalizer = RewardNormalizer(config.discount) if standardizes else None
-        self._reward_scaler = RunningNormalizer(center=False, clip=None if standardizes else 10.0)
+        self._rewards = RewardUnits(config)
         self._adaptive_kl = AdaptiveKL()
+        # The checksum of the log that the run last imitated.
+        self._imitated_log = tf.Variable(0, dtype=tf.int64, trainable=False)
         state = {
+            "imitated_log": self._imitated_log,
             "encoder": self._encoder,
             "actor": self._actor,
             "critic": self._critic,
             "critic_optimizer": self._trainer,
-            "reward_normalizer": self._reward_normalizer,
-            "reward_scaler": self._reward_scaler,
+            **self._rewards.state,
             "adaptive_kl": self._adaptive_kl,
         }
         return Parts(spec.policy(self._actor, self._encoder, stochastic=True), state)
 
-    def build_local(self, num_envs: int, rollout_length: int) -> dict[str, tf.Variable]:
-        return {"trailing_return": tf.Variable(tf.zeros([num_envs]), trainable=False)}
+    def build_local(self, num_envs: int, rollout_length: int) -> Local:
+        return Local(trailing_return=tf.Variable(tf.zeros([num_envs]), trainable=False))
 
-    def update(self, data: Distributed[Transition], round: Round) -> dict[str, Any]:
+    def update(self, data: Distributed[Transition], round: Round) -> Metrics:
         config = self.config
-        data = self._standardized(data)
-        if config.scale_returns:
-            self._reward_scaler.absorb(data.moments(self._trailing_returns, round.local))
-        samples = data.map(self._estimate_advantages)
-        spread = samples.moments(lambda rows: (tf.stack([rows.advantage, rows.value_target], 1), rows.weight))
-        samples = samples.map(_standardize, spread, round.new_steps)
+        data = self._rewards.of_rollout(data, round.local)
 
-        max_kl = Schedule("exponential", config.max_kl, config.max_kl_half_life)(round.steps)
-        if config.adaptive_kl:
-            max_kl *= self._adaptive_kl.update(round.episodes, round.total_return)
+        # Estimate the advantages under the current critic.
+        samples = data.map(self._estimate_advantages)
+        spread = samples.moments(advantage_and_target)
+        samples = samples.map(standardized, spread, round.new_steps)
+
+        # Without recurrence, both of these are the samples as they are.
         whole = samples.map(self._spec.sequences, data)
         pieces = samples.map(self._spec.sequences, data, _SEQUENCE_LENGTH)
-        fisher_samples = pieces.map(self._thinned, data) if config.fisher_subsample > 1 else whole
-        metrics = self._improve_policy(whole, fisher_samples, max_kl)
+
+        # Improve the policy within the trust region.
+        fisher_samples = whole
+        if config.fisher_subsample > 1:
+            fisher_samples = pieces.map(self._thinned, data)
+        max_kl = self._max_kl(round)
+        metrics = self._policy_step.take(whole, fisher_samples, max_kl)
+
+        # Fit the critic to the returns.
         regression = self._trainer.fit_epochs(
             self._value_loss, pieces, epochs=config.value_epochs, batch_size=config.value_batch_size, seed=round.seed
         )
+
         # Last, so that the networks learned from the very features that they acted on.
         self._encoder.update(data)
-
-        advantage_variance, target_variance = tf.unstack(spread.variance)
-        explained = tf.math.divide_no_nan(target_variance - advantage_variance, target_variance)
-        return metrics | {"value_loss": regression["loss"], "explained_variance": explained, "max_kl": max_kl}
-
-    def _standardized(self, data: Distributed[Transition]) -> Distributed[Transition]:
-        return self._reward_normalizer.standardized(data) if self._reward_normalizer else data
-
-    def _copy(self, trainer: Trainer, updates: int, data: Distributed[Transition], round: Round) -> dict[str, Any]:
-        def loss(steps: Transition, seed: Tensor) -> Tensor:
-            rows = random_rows(steps.rows(), _IMITATION_BATCH, seed)
-            outputs = self._actor(self._encoder(rows.observation), training=False)
-            shown = demonstrated(self._spec.actions, rows.action, rows.action_mask)
-            return tf.reduce_mean(shown.kl(self._spec.distribution(outputs, rows.action_mask)))
-
-        self._encoder.settle(data)
-        metrics = trainer.fit(loss, data, updates=updates, seed=round.seed, learning_rate=_IMITATION_RATE, anneal=True)
-        # A critic that knows nothing would make the first steps random, and as long as the trust region allows.
-        data = self._standardized(data)
-        if self.config.scale_returns:
-            self._reward_scaler.absorb(data.moments(lambda steps: self._return_sums(steps, 0.0)))
-
-        def sweep(number: Tensor) -> dict[str, Tensor]:
-            regression = self._trainer.fit(
-                lambda rows, seed: self._value_loss(random_rows(rows, _IMITATION_BATCH, seed)),
-                data.map(self._estimate_advantages),
-                updates=_SWEEP_UPDATES,
-                seed=fold(round.seed, -1 - number),
-            )
-            return {"value_loss": regression["loss"].total / _SWEEP_UPDATES}
-
-        return metrics | {"value_loss": self._trainer.repeat(sweep, _SWEEPS)["value_loss"]}
-
-    def _improve_policy(
-        self, samples: Distributed[Samples], fisher_samples: Distributed[Samples], max_kl: Tensor | float
-    ) -> dict[str, Tensor]:
-        """Takes the natural-gradient step that a line search accepts, if there is one."""
-        config = self.config
-        actor = self._flat_actor
-        start = actor.read()
-        old = samples.map(lambda rows: self._distribution(start, rows))
-
-        def gain_and_kl(rows: Samples, old: Any, parameters: Tensor) -> tuple[Tensor, Tensor]:
-            """The surrogate objective's gain over the old policy, and the KL from it."""
-            new = self._distribution(parameters, rows)
-            gain = tf.math.expm1(new.log_prob(rows.action) - old.log_prob(rows.action)) * rows.advantage
-            if config.entropy_bonus:
-                gain += config.entropy_bonus * (new.entropy() - old.entropy())
-            gain = tf.reduce_mean(rows.weight * gain)
-            if actor.has_penalty:
-                gain -= actor.penalty(parameters) - tf.stop_gradient(actor.penalty(start))
-            return gain, tf.reduce_mean(rows.weight * old.kl(new))
-
-        def gradient_and_entropy(rows: Samples, old: Any) -> tuple[Tensor, Tensor]:
-            _, gradient = math.flat_gradient(lambda: gain_and_kl(rows, old, start)[0], [start])
-            return gradient, tf.reduce_mean(rows.weight * old.entropy())
-
-        def fisher_product(rows: Samples, vector: Tensor) -> Tensor:
-            return math.fisher_vector_product(self._distribution, start, vector, rows, weights=rows.weight)
-
-        def damped_product(vector: Tensor) -> Tensor:
-            product = fisher_samples.mean(fisher_product, vector) + config.cg_damping * vector
-            return actor.free_part(product, start, gradient)
-
-        gradient, entropy = samples.mean(gradient_and_entropy, old)
-        free_gradient = actor.free_part(gradient, start, gradient)
-        direction = math.conjugate_gradient(damped_product, free_gradient, iterations=config.cg_iterations)
-        # Conjugate gradient leaves its residual orthogonal to x, so x'Fx equals x'g and needs no further product.
-        step = direction * tf.sqrt(tf.math.divide_no_nan(2 * max_kl, dot(direction, gradient)))
-        found = math.line_search(
-            lambda candidate: samples.mean(gain_and_kl, old, actor.project(candidate)),
-            start,
-            step,
-            max_kl=max_kl,
-            trials=config.line_search_trials,
-            shrink=config.line_search_shrink,
-        )
-        actor.assign(actor.project(found.parameters))
-        return {
-            "kl": found.kl,
-            "surrogate_gain": found.gain,
-            "accepted_step": found.fraction,
-            "entropy": entropy,
-            "gradient_norm": tf.norm(gradient),
+        return metrics | {
+            "value_loss": regression["loss"],
+            "explained_variance": explained_variance(spread),
+            "max_kl": max_kl,
         }
 
-    def _distribution(self, parameters: Tensor, rows: Samples) -> Any:
-        return self._spec.distribution(self._flat_actor(parameters, rows.features), rows.action_mask)
-
-    def _thinned(self, rows: Samples, steps: Transition) -> Samples:
-        """One in `fisher_subsample` of each environment's steps or sequences. Neighbours give different times."""
-        time, env = np.divmod(np.arange(count_and_length(rows)[0]), steps.reward.shape[1])
-        return gather_sequences(rows, np.flatnonzero((time + env) % self.config.fisher_subsample == 0))
-
-    def _value(self, features: Any) -> Tensor:
-        return self._critic(features, training=False)[:, 0]
-
-    def _value_loss(self, rows: Samples) -> Tensor:
-        return tf.reduce_mean(rows.weight * tf.square(self._value(rows.features) - rows.value_target))
+    def after_restore(self) -> None:
+        super().after_restore()
+        if self._given_log not in (None, int(self._imitated_log.numpy())):
+            warnings.warn(
+                "The restored run keeps its own weights, and has no record of having imitated the log that this agent "
+                "was given. To copy that log, call restore(path) first and then imitate, or use a new run folder.",
+                stacklevel=2,
+            )
+        self._given_log = None
 
     def _estimate_advantages(self, steps: Transition) -> Samples:
-        config = self.config
         rows = steps.rows()
         features = self._encoder(rows.observation)
         value = self._value(features)
         next_value = self._value(self._encoder(rows.next_observation))
         advantage = math.generalized_advantages(
-            self._reward_scaler(steps.reward) if config.scale_returns else steps.reward,
+            steps.reward,
             tf.reshape(value, steps.reward.shape),
             tf.reshape(next_value, steps.reward.shape),
             steps.terminated,
             steps.truncated,
-            discount=config.discount,
-            gae_lambda=config.gae_lambda,
+            discount=self.config.discount,
+            gae_lambda=self.config.gae_lambda,
         )
         advantage = tf.reshape(advantage, [-1])
-        weight = tf.cast(rows.valid, tf.float32)
-        return Samples(features, rows.action_mask, rows.action, advantage, advantage + value, weight)
+        return Samples(
+            features=features,
+            action_mask=rows.action_mask,
+            action=rows.action,
+            advantage=advantage,
+            value_target=advantage + value,
+            weight=tf.cast(rows.valid, tf.float32),
+        )
 
-    def _trailing_returns(self, steps: Transition, local: dict[str, tf.Variable]) -> tuple[Tensor, Tensor]:
-        carried = local["trailing_return"]
-        sums, valid = self._return_sums(steps, carried)
-        carried.assign(tf.where(steps.terminated[-1] | steps.truncated[-1] | ~valid[-1], 0.0, sums[-1]))
-        return sums, valid
+    def _max_kl(self, round: Round) -> Tensor:
+        """The bound for this round's step."""
+        config = self.config
+        schedule = Schedule("exponential", config.max_kl, config.max_kl_half_life)
+        max_kl = schedule(round.steps)
+        if config.adaptive_kl:
+            max_kl *= self._adaptive_kl.update(round.episodes, round.total_return)
+        return max_kl
 
-    def _return_sums(self, steps: Transition, carried: Any) -> tuple[Tensor, Tensor]:
-        """The discounted sums of each episode's rewards so far, whose deviation scales the rewards."""
-        discount = self.config.discount
-        ended = steps.terminated | steps.truncated
-        rewards = tf.concat([steps.reward[:1] + discount * carried, steps.reward[1:]], axis=0)
-        return discounted_sums(rewards[::-1], tf.roll(ended, 1, axis=0)[::-1], discount)[::-1], steps.valid
+    def _thinned(self, rows: Samples, steps: Transition) -> Samples:
+        _, num_envs = steps.reward.shape
+        return thinned(rows, num_envs, self.config.fisher_subsample)
 
+    def _value(self, features: AnyFeatures) -> Tensor:
+        return self._critic(features, training=False)[:, 0]
 
-def _standardize(rows: Samples, spread: Any, steps: Tensor) -> Samples:
-    """Gives the advantages mean 0 and deviation 1, and the weights mean 1."""
-    mean = tf.cast(spread.mean[0], tf.float32)
-    std = tf.cast(tf.sqrt(spread.variance[0]), tf.float32)
-    share = tf.cast(tf.math.divide_no_nan(steps, spread.size), tf.float32)
-    return rows._replace(advantage=(rows.advantage - mean) / (std + 1e-8), weight=rows.weight * share)
+    def _value_loss(self, rows: Samples) -> Tensor:
+        errors = self._value(rows.features) - rows.value_target
+        return tf.reduce_mean(rows.weight * tf.square(errors))
+
+    def _copy(self, trainer: Trainer, updates: int, log: Distributed[Transition], round: Round) -> Metrics:
+        """Fits the actor to a log's actions, and the critic to its returns."""
+        self._encoder.settle(log)
+        metrics = trainer.fit(
+            self._imitation_loss, log, updates=updates, seed=round.seed, learning_rate=_IMITATION_RATE, anneal=True
+        )
+        # A critic that knows nothing would make the first steps random, and as long as the trust region allows.
+        return metrics | self._fit_critic_to_log(self._rewards.of_log(log), round.seed)
+
+    def _imitation_loss(self, steps: Transition, seed: Tensor) -> Tensor:
+        rows = random_rows(steps.rows(), _IMITATION_BATCH, seed)
+        outputs = self._actor(self._encoder(rows.observation), training=False)
+        own = self._spec.distribution(outputs, rows.action_mask)
+        shown = demonstrated(self._spec.actions, rows.action, rows.action_mask)
+        return tf.reduce_mean(shown.kl(own))  # type: ignore[arg-type]  # Both are of one kind.
+
+    def _fit_critic_to_log(self, log: Distributed[Transition], seed: Tensor) -> Metrics:
+        def loss(samples: Samples, seed: Tensor) -> Tensor:
+            return self._value_loss(random_rows(samples, _IMITATION_BATCH, seed))
+
+        def sweep(number: Tensor) -> dict[str, Tensor]:
+            samples = log.map(self._estimate_advantages)
+            # Negative, since the actor's updates have used the seed with the numbers from 0 up.
+            sweep_seed = fold(seed, -1 - number)
+            regression = self._trainer.fit(loss, samples, updates=_SWEEP_UPDATES, seed=sweep_seed)
+            return {"value_loss": regression["loss"].total / _SWEEP_UPDATES}
+
+        means = self._trainer.repeat(sweep, _SWEEPS)
+        return {"value_loss": means["value_loss"]}

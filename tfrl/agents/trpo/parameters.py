@@ -1,13 +1,12 @@
 """A model's weights as one float32 vector, with their Keras regularisers and constraints."""
 
-from typing import Any
-
 import keras
 import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl.math import flatten, unflatten
 from tfrl.math.regularization import constrained, penalty
+from tfrl.math.sequences import AnyFeatures
 
 
 class FlatModel:
@@ -19,9 +18,10 @@ class FlatModel:
         self._has_constraints = any(each.constraint for each in self._weights)
         self.has_penalty = any(each.regularizer for each in self._weights)
 
-    def __call__(self, parameters: Tensor, features: Any) -> Any:
-        others = [each.value for each in self._model.non_trainable_variables]
-        return self._model.stateless_call(self._values(parameters), others, features, training=False)[0]
+    def __call__(self, parameters: Tensor, features: AnyFeatures) -> Tensor | list[Tensor]:
+        fixed = [variable.value for variable in self._model.non_trainable_variables]
+        outputs, _ = self._model.stateless_call(self._values(parameters), fixed, features, training=False)
+        return outputs
 
     def read(self) -> Tensor:
         """The model's own parameters, within their constraints."""
@@ -36,12 +36,15 @@ class FlatModel:
 
     def project(self, parameters: Tensor) -> Tensor:
         """`parameters` within their constraints."""
-        return _vector(constrained(self._weights, self._values(parameters))) if self._has_constraints else parameters
+        if not self._has_constraints:
+            return parameters
+        return _vector(constrained(self._weights, self._values(parameters)))
 
     def free_part(self, vector: Tensor, parameters: Tensor, gradient: Tensor) -> Tensor:
         """`vector`, with zeros for the parameters that `gradient` pushes against a constraint."""
         if not self._has_constraints:
             return vector
+        # A constraint is only a projection, so try a small step, and see where it is undone.
         pushed = parameters + 1e-4 * tf.sign(gradient)
         blocked = (self.project(pushed) == parameters) & (pushed != parameters)
         return tf.where(blocked, 0.0, vector)
@@ -51,5 +54,5 @@ class FlatModel:
         return [tf.cast(value, weight.dtype) for weight, value in zip(self._weights, values, strict=True)]
 
 
-def _vector(values: list[Any]) -> Tensor:
+def _vector(values: list[Tensor]) -> Tensor:
     return flatten([tf.cast(each, tf.float32) for each in values])

@@ -7,7 +7,7 @@ import contextlib
 import json
 import math
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,7 +33,7 @@ class Contents(NamedTuple):
 
     header: dict[str, Any]
     size: int  # in rows
-    columns: dict[str, ReadRows]
+    columns: Mapping[str, ReadRows]
     masses: np.ndarray | None = None
 
 

@@ -52,11 +52,11 @@ class Ring(Table):
 
         A row that is not held raises `IndexError`. In compiled code it reads as meaningless values.
         """
-        numbers = _as_numbers(numbers)
-        if tf.executing_eagerly() and not tf.reduce_all(self._holds(numbers)):
-            missing = numbers[~self._holds(numbers)][0]
+        wanted = _as_numbers(numbers)
+        if tf.executing_eagerly() and not tf.reduce_all(self._holds(wanted)):
+            missing = int(wanted[~self._holds(wanted)][0])
             raise IndexError(f"The memory has no row {missing}. It holds {len(self):,} from {int(self._start)} on.")
-        return self._read(numbers % self.capacity, self._field_names(fields))
+        return self._read(wanted % self.capacity, self._field_names(fields))
 
     def amend(self, numbers: ArrayLike, rows: Mapping[str, ArrayLike], *, where: ArrayLike | None = None) -> None:
         """Overwrites some fields of the rows with these numbers. Rows that are not held are left out.
@@ -68,10 +68,10 @@ class Ring(Table):
         """
         fields = {name: self.fields[name] for name in self._field_names(rows)}
         batch, keep = as_batch(fields, rows, where)
-        numbers = tf.reshape(_as_numbers(numbers), [-1])
-        if not numbers.shape.is_compatible_with(keep.shape):
-            raise ValueError(f"There are {keep.shape[0]} rows, but {numbers.shape[0]} numbers. Give one for each.")
-        slots = self._spared(numbers % self.capacity, keep & self._holds(numbers))
+        wanted = tf.reshape(_as_numbers(numbers), [-1])
+        if not wanted.shape.is_compatible_with(keep.shape):
+            raise ValueError(f"There are {keep.shape[0]} rows, but {wanted.shape[0]} numbers. Give one for each.")
+        slots = self._spared(wanted % self.capacity, keep & self._holds(wanted))
         self._write(slots, batch)
 
     def _holds(self, numbers: Tensor) -> Tensor:

@@ -41,6 +41,7 @@ def checked_log(
 def steps_of(log: Log, spec: TaskSpec) -> Transition:
     """A checked log as the agent sees steps, in arrays of [row, ...]."""
     size = len(log.reward)
+    ended = log.terminated | log.truncated
     return Transition(
         observation=spec.observations.arrays(log.observation, (size,)),
         action_mask=log.action_mask,
@@ -51,6 +52,7 @@ def steps_of(log: Log, spec: TaskSpec) -> Transition:
         terminated=log.terminated,
         truncated=log.truncated,
         valid=np.ones(size, bool),
+        first=np.append(True, ended[:-1]),
     )
 
 
@@ -64,7 +66,7 @@ def rollouts_of(steps: Transition, count: int, length: int) -> list[Transition]:
         is_real = time < len(rows)
         # An episode that goes on in another device's share ends here as at a time limit.
         is_cut = (time == len(rows) - 1) & ~own.terminated
-        own = own._replace(valid=own.valid & is_real, truncated=own.truncated | is_cut)
+        own = own._replace(valid=own.valid & is_real, truncated=own.truncated | is_cut, first=own.first | (time == 0))
         return tf.nest.map_structure(tf.constant, own)
 
     shares = np.array_split(np.arange(len(steps.reward)), count)

@@ -46,6 +46,7 @@ class Transition(NamedTuple):
     terminated: Tensor
     truncated: Tensor
     valid: Tensor  # False where there is nothing to learn from: a reset, a greedy trial, or a rollout with a fault.
+    first: Tensor  # True where `observation` starts an episode.
 
     def rows(self) -> "Transition":
         """These steps of [time, batch, ...] as [time * batch, ...]."""
@@ -181,7 +182,7 @@ class Rollout(Source):
             unroll = play()
             steps, report = self._conclude(running, unroll)
             if next_state:
-                steps = self._with_states(steps, start.recurrent, running.current.first, unroll)
+                steps = self._with_states(steps, start.recurrent, unroll)
             return steps, report
 
         return result
@@ -231,6 +232,7 @@ class Rollout(Source):
 
     def _conclude(self, before: _Running, play: Unroll) -> tuple[Transition, Report]:
         result = play.result
+        next_is_first = result.terminated | result.truncated | ~result.valid
         steps = Transition(
             observation=play.observed.observation,
             action_mask=play.observed.action_mask,
@@ -241,6 +243,7 @@ class Rollout(Source):
             terminated=result.terminated,
             truncated=result.truncated,
             valid=result.valid,
+            first=_delayed(next_is_first, before.current.first),
         )
         if self.compiled:
             fault = self._first_fault(steps, before.current.clock)
@@ -289,13 +292,11 @@ class Rollout(Source):
         )
         return report._replace(metrics=metrics)
 
-    def _with_states(self, steps: Transition, start: Tensor, first: Tensor, play: Unroll) -> Transition:
+    def _with_states(self, steps: Transition, start: Tensor, play: Unroll) -> Transition:
         """Adds the recurrent state before and after each step to its observations, and keeps the last."""
         after = play.decision.state.recurrent
         self.variables[_STATE].assign(after[-1])
-        result = play.result
-        next_is_first = result.terminated | result.truncated | ~result.valid
-        before = _restarted(_delayed(after, start), _delayed(next_is_first, first))
+        before = _restarted(_delayed(after, start), steps.first)
         observation = (*steps.observation, before)
         next_observation = (*steps.next_observation, after)
         return steps._replace(observation=observation, next_observation=next_observation)

@@ -1,0 +1,78 @@
+"""The units in which TRPO's critic learns: rewards over the deviation of their discounted sums."""
+
+import dataclasses
+
+import tensorflow as tf
+from tensorflow import Tensor
+
+from tfrl import RunningNormalizer
+from tfrl.agents.trpo.config import TRPOConfig
+from tfrl.extend import Distributed, RewardNormalizer, Transition
+from tfrl.math.returns import discounted_sums
+
+#: Rewards that are not standardised are cut off at so many deviations.
+_CLIP = 10.0
+
+
+@dataclasses.dataclass
+class Local:
+    """What each device carries from one rollout to the next."""
+
+    trailing_return: tf.Variable  # [batch], the discounted sum of the rewards in each episode under way
+
+
+class RewardUnits:
+    """Standardises rewards and scales them, as far as the config says (Engstrom et al. 2020).
+
+    Attributes:
+        state: The statistics, by their names in a checkpoint.
+    """
+
+    def __init__(self, config: TRPOConfig) -> None:
+        self._discount = config.discount
+        self._scales = config.scale_returns
+        self._normalizer: RewardNormalizer | None = None
+        clip: float | None = _CLIP
+        if config.scale_returns and config.standardize_rewards:
+            self._normalizer = RewardNormalizer(config.discount)
+            clip = None
+        self._scaler = RunningNormalizer(center=False, clip=clip)
+        self.state = {"reward_normalizer": self._normalizer, "reward_scaler": self._scaler}
+
+    def of_rollout(self, data: Distributed[Transition], local: Distributed[Local]) -> Distributed[Transition]:
+        """Takes new steps into the statistics, and gives them with rewards in these units."""
+        if not self._scales:
+            return data
+        data = self._standardized(data)
+        self._scaler.absorb(data.moments(self._carried_sums, local))
+        return data.map(self._scaled)
+
+    def of_log(self, data: Distributed[Transition]) -> Distributed[Transition]:
+        """The same for a log, which goes on from nothing."""
+        if not self._scales:
+            return data
+        data = self._standardized(data)
+        self._scaler.absorb(data.moments(lambda steps: (self._sums_so_far(steps, 0.0), steps.valid)))
+        return data.map(self._scaled)
+
+    def _standardized(self, data: Distributed[Transition]) -> Distributed[Transition]:
+        if self._normalizer:
+            return self._normalizer.standardized(data)
+        return data
+
+    def _scaled(self, steps: Transition) -> Transition:
+        return steps._replace(reward=self._scaler(steps.reward))
+
+    def _carried_sums(self, steps: Transition, local: Local) -> tuple[Tensor, Tensor]:
+        sums = self._sums_so_far(steps, local.trailing_return)
+        is_over = steps.terminated[-1] | steps.truncated[-1] | ~steps.valid[-1]
+        local.trailing_return.assign(tf.where(is_over, 0.0, sums[-1]))
+        return sums, steps.valid
+
+    def _sums_so_far(self, steps: Transition, carried: tf.Variable | float) -> Tensor:
+        """The discounted sum of each episode's rewards up to each step, in which the latest counts most."""
+        first_reward = steps.reward[:1] + self._discount * carried
+        rewards = tf.concat([first_reward, steps.reward[1:]], axis=0)
+        follows_end = tf.roll(steps.terminated | steps.truncated, 1, axis=0)
+        # These are returns with time reversed.
+        return discounted_sums(rewards[::-1], follows_end[::-1], self._discount)[::-1]
