@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import tensorflow as tf
@@ -12,6 +12,7 @@ from tensorflow import Tensor
 from tfrl.core.settings import Count, Natural, NonNegative, Positive, Range, checked
 from tfrl.data.seeds import as_seed
 from tfrl.math.seeds import fold, make_seed, normal
+from tfrl.math.tensors import along_leading_axes
 
 
 class OrnsteinUhlenbeck:
@@ -69,19 +70,20 @@ class OrnsteinUhlenbeck:
         if seed is None:
             seed = fold(make_seed(self._seed), self._draws.assign_add(1))
         value = self._value.read_value()
-        value += self._pull * (self._mean - value) + self._kick * normal(self.shape, as_seed(seed))
+        drift = self._pull * (self._mean - value)
+        value += drift + self._kick * normal(self.shape, as_seed(seed))
         self._value.assign(value)
         return value
 
-    def reset(self, where: Any = None) -> None:
+    def reset(self, where: ArrayLike | None = None) -> None:
         """Goes back to the start value: everywhere, or for the environments where `where`, bool [num_envs], is true."""
-        where = tf.convert_to_tensor(True if where is None else where)
-        if where.dtype != tf.bool:
-            raise TypeError(f"where must be a boolean for each environment, not {where.dtype.name}.")
-        if not where.shape.is_compatible_with(self.shape[: where.shape.rank]):
-            raise ValueError(f"where has shape {where.shape}, which is not how the noise's shape {self.shape} begins.")
-        where = where[(..., *[None] * (len(self.shape) - where.shape.rank))]
-        self._value.assign(tf.where(where, self._start, self._value))
+        resets = tf.convert_to_tensor(True if where is None else where)
+        if resets.dtype != tf.bool:
+            raise TypeError(f"where must be a boolean for each environment, not {resets.dtype.name}.")
+        if not resets.shape.is_compatible_with(self.shape[: resets.shape.rank]):
+            raise ValueError(f"where has shape {resets.shape}, which is not how the noise's shape {self.shape} begins.")
+        value = self._value.read_value()
+        self._value.assign(tf.where(along_leading_axes(resets, value), self._start, value))
 
     def _parameter(self, name: str, value: ArrayLike) -> np.ndarray:
         try:

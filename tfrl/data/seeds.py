@@ -9,4 +9,6 @@ from tfrl.math.seeds import make_seed
 
 def as_seed(seed: Tensor | int | None) -> Tensor | None:
     """A stateless seed for a user's integer; anything else as it is."""
-    return seed if seed is None or tf.is_tensor(seed) else make_seed(checked("seed", seed, Natural))
+    if seed is None or tf.is_tensor(seed):
+        return seed
+    return make_seed(checked("seed", seed, Natural))

@@ -32,7 +32,9 @@ class Gaussian(NamedTuple):
         """KL(self || other)."""
         log_ratio = self.log_std - other.log_std
         distance = (self.mean - other.mean) * tf.exp(-other.log_std)
-        return tf.reduce_sum(0.5 * (tf.math.expm1(2 * log_ratio) + tf.square(distance)) - log_ratio, axis=-1)
+        # expm1 keeps the KL of two close distributions from being lost in rounding.
+        divergences = 0.5 * (tf.math.expm1(2 * log_ratio) + tf.square(distance)) - log_ratio
+        return tf.reduce_sum(divergences, axis=-1)
 
     def entropy(self) -> Tensor:
         """The differential entropy, in nats."""
@@ -63,11 +65,12 @@ class Categorical(NamedTuple):
 
     def log_prob(self, value: Tensor) -> Tensor:
         """The log-probability of the entries numbered `value`, which is [...]."""
-        return entries(_only_legal(self, log_probabilities(self), -math.inf), tf.cast(value, tf.int32))
+        return entries(_exact_log_probabilities(self), tf.cast(value, tf.int32))
 
     def kl(self, other: "Categorical") -> Tensor:
         """KL(self || other)."""
-        return _expectation(self, log_probabilities(self) - _only_legal(other, log_probabilities(other), -math.inf))
+        log_ratio = log_probabilities(self) - _exact_log_probabilities(other)
+        return _expectation(self, log_ratio)
 
     def entropy(self) -> Tensor:
         """The entropy, in nats."""
@@ -131,14 +134,17 @@ def sample_with(distribution: Distribution, noise: Tensor) -> Tensor:
         return _joined(sample_with(gaussian, noise[..., :size]), sample_with(categorical, discrete_noise))
     if isinstance(distribution, Gaussian):
         return distribution.mean + tf.exp(distribution.log_std) * noise
-    return tf.argmax(_only_legal(distribution, distribution.logits + noise), axis=-1, output_type=tf.int32)
+    scores = _only_legal(distribution, distribution.logits + noise)
+    return tf.argmax(scores, axis=-1, output_type=tf.int32)
 
 
 def mode(distribution: Distribution) -> Tensor:
     """The most likely value."""
     if isinstance(distribution, Joint):
         return _joined(mode(distribution.continuous), mode(distribution.discrete))
-    return distribution.mean if isinstance(distribution, Gaussian) else sample_with(distribution, 0.0)
+    if isinstance(distribution, Gaussian):
+        return distribution.mean
+    return sample_with(distribution, 0.0)
 
 
 def coordinates(distribution: Distribution) -> list[Tensor]:
@@ -156,8 +162,12 @@ def fisher_product(distribution: Distribution, tangents: list[Tensor]) -> list[T
         gaussian, categorical = distribution
         return fisher_product(gaussian, tangents[:2]) + fisher_product(categorical, tangents[2:])
     if isinstance(distribution, Gaussian):
-        return [tangents[0] * tf.exp(-2 * distribution.log_std), 2 * tangents[1]]
-    return [distribution.probabilities() * (tangents[0] - _expectation(distribution, tangents[0])[..., None])]
+        mean_change, log_std_change = tangents
+        return [mean_change * tf.exp(-2 * distribution.log_std), 2 * log_std_change]
+    # The matrix is diag(p) - pp'.
+    (logit_change,) = tangents
+    centered = logit_change - _expectation(distribution, logit_change)[..., None]
+    return [distribution.probabilities() * centered]
 
 
 def log_probabilities(distribution: Categorical) -> Tensor:
@@ -170,6 +180,11 @@ def gumbel(noise: Tensor) -> Tensor:
     return -tf.math.log(-tf.math.log(tf.maximum(noise, 1e-20)))
 
 
+def _exact_log_probabilities(distribution: Categorical) -> Tensor:
+    """As `log_probabilities`, with minus infinity for an illegal entry."""
+    return _only_legal(distribution, log_probabilities(distribution), -math.inf)
+
+
 def _joined(entries: Tensor, choices: Tensor) -> Tensor:
     return tf.concat([entries, tf.cast(choices, entries.dtype)], axis=-1)
 
@@ -177,7 +192,8 @@ def _joined(entries: Tensor, choices: Tensor) -> Tensor:
 def _expectation(distribution: Categorical, values: Tensor) -> Tensor:
     probabilities = distribution.probabilities()
     # Select before multiplying: 0 * inf would be NaN, in the value and in its gradient.
-    return tf.reduce_sum(probabilities * tf.where(probabilities == 0, tf.zeros_like(values), values), axis=-1)
+    possible_values = tf.where(probabilities == 0, tf.zeros_like(values), values)
+    return tf.reduce_sum(probabilities * possible_values, axis=-1)
 
 
 def _only_legal(distribution: Categorical, values: Tensor, otherwise: float | None = None) -> Tensor:
@@ -188,4 +204,6 @@ def _only_legal(distribution: Categorical, values: Tensor, otherwise: float | No
     mask = tf.cast(distribution.mask, tf.bool)
     if tf.executing_eagerly() and not tf.reduce_all(tf.reduce_any(mask, axis=-1)):
         raise ValueError("The mask leaves no legal action. Every row of it needs at least one true entry.")
-    return tf.where(mask, values, tf.constant(values.dtype.min / 2 if otherwise is None else otherwise, values.dtype))
+    if otherwise is None:
+        otherwise = values.dtype.min / 2  # Half, so that subtracting a logit cannot overflow.
+    return tf.where(mask, values, tf.constant(otherwise, values.dtype))

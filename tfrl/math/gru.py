@@ -5,7 +5,7 @@ candidate. `kernel`, [size, 3 * size], holds the weights of the state.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tensorflow as tf
 from tensorflow import Tensor
@@ -33,19 +33,31 @@ def gru_sequence(inputs: Tensor, start: Tensor, restart: Tensor, kernel: Tensor)
     size = kernel.shape[0]
     keep = tf.cast(~restart, inputs.dtype)[..., None]
     fixed_inputs, fixed_start, fixed_kernel = map(tf.stop_gradient, (inputs, start, kernel))
-    states = _scan(lambda state, at: gru_step(at[0], at[1] * state, fixed_kernel), (fixed_inputs, keep), fixed_start)
+
+    def step(state: Tensor, at: tuple[Tensor, ...]) -> Tensor:
+        step_inputs, step_keep = at
+        return gru_step(step_inputs, step_keep * state, fixed_kernel)
+
+    # The loop finds the states, with no gradient.
+    states = _scan(step, (fixed_inputs, keep), fixed_start)
+
+    # Every step is then taken again from the state before it, all at once and with a gradient.
     before = keep * tf.concat([start[None], tf.stop_gradient(states[:-1])], axis=0)
     gates = _gates(tf.reshape(inputs, [-1, 3 * size]), tf.reshape(before, [-1, size]), kernel)
     gates = _Gates(*(tf.reshape(each, states.shape) for each in gates))
+
     fixed_gates = _Gates(*map(tf.stop_gradient, gates))
-    return _through_time(fixed_gates, tf.stop_gradient(before), keep, fixed_kernel)(_next_state(gates, before))
+    join_steps = _through_time(fixed_gates, tf.stop_gradient(before), keep, fixed_kernel)
+    return join_steps(_next_state(gates, before))
 
 
 def _gates(inputs: Tensor, state: Tensor, kernel: Tensor) -> _Gates:
     reset, update, candidate = tf.split(inputs, 3, axis=-1)
     own_reset, own_update, recalled = tf.split(state @ kernel, 3, axis=-1)
     reset = tf.sigmoid(reset + own_reset)
-    return _Gates(reset, tf.sigmoid(update + own_update), tf.tanh(candidate + reset * recalled), recalled)
+    update = tf.sigmoid(update + own_update)
+    candidate = tf.tanh(candidate + reset * recalled)
+    return _Gates(reset, update, candidate, recalled)
 
 
 def _next_state(gates: _Gates, state: Tensor) -> Tensor:
@@ -64,11 +76,13 @@ def _through_time(gates: _Gates, before: Tensor, keep: Tensor, kernel: Tensor) -
 
     def forward(earlier: Tensor, at: tuple[Tensor, ...]) -> Tensor:
         own, direct, indirect = at
-        return own + direct * earlier + tf.add_n(tf.split(indirect * (earlier @ kernel), 3, axis=-1))
+        through_gates = tf.split(indirect * (earlier @ kernel), 3, axis=-1)
+        return own + direct * earlier + tf.add_n(through_gates)
 
     def backward(later: Tensor, at: tuple[Tensor, ...]) -> Tensor:
         own, direct, indirect = at
-        return own + direct * later + (indirect * tf.concat([later] * 3, axis=-1)) @ transposed
+        by_gates = indirect * tf.concat([later] * 3, axis=-1)
+        return own + direct * later + by_gates @ transposed
 
     def tangents(own: Tensor) -> Tensor:
         return _scan(forward, (tf.stop_gradient(own), direct, indirect), tf.zeros_like(direct[0]))
@@ -91,15 +105,20 @@ def _scan(step: Callable[..., Tensor], steps: tuple[Tensor, ...], start: Tensor,
     length = steps[0].shape[0]
 
     def place(turn: Tensor | int) -> Tensor:
-        return tf.clip_by_value(length - 1 - turn if reverse else turn, 0, length - 1)
+        if reverse:
+            turn = length - 1 - turn
+        return tf.clip_by_value(turn, 0, length - 1)
 
     def fetch(turn: Tensor | int) -> tuple[Tensor, ...]:
         return tuple(tf.gather(each, place(turn)) for each in steps)
 
-    def advance(turn: Tensor, state: Tensor, at: tuple[Tensor, ...], earlier: tf.TensorArray) -> tuple[Any, ...]:
+    def advance(turn: Tensor, state: Tensor, at: tuple[Tensor, ...], earlier: tf.TensorArray) -> tuple[object, ...]:
         return turn + 1, step(state, at), fetch(turn + 1), earlier.write(place(turn), state)
 
     first = (0, start, fetch(0), tf.TensorArray(start.dtype, length, element_shape=start.shape))
     _, last, _, earlier = tf.while_loop(lambda turn, *_: turn < length, advance, first, parallel_iterations=1)
     states = tf.ensure_shape(earlier.stack(), [length, *start.shape])
-    return tf.concat([last[None], states[:-1]] if reverse else [states[1:], last[None]], axis=0)
+    # Those are the states before each step.
+    if reverse:
+        return tf.concat([last[None], states[:-1]], axis=0)
+    return tf.concat([states[1:], last[None]], axis=0)

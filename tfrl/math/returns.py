@@ -18,9 +18,10 @@ def discounted_returns(
         discount: Between 0 and 1.
     """
     reward, terminated, truncated = _tensors(reward, terminated, truncated)
-    cut = tf.concat([truncated[:-1], tf.ones_like(truncated[-1:])], axis=0)
-    bootstrap = _unless(terminated | ~cut, tf.cast(next_value, reward.dtype))
-    return discounted_sums(reward + discount * bootstrap, terminated | cut, discount)
+    # The end of the data counts as a time limit.
+    is_cut = tf.concat([truncated[:-1], tf.ones_like(truncated[-1:])], axis=0)
+    bootstrap = _unless(terminated | ~is_cut, tf.cast(next_value, reward.dtype))
+    return discounted_sums(reward + discount * bootstrap, terminated | is_cut, discount)
 
 
 def generalized_advantages(
@@ -47,7 +48,8 @@ def discounted_sums(values: Tensor, stop: Tensor, discount: float) -> Tensor:
     """sums[t] = values[t] + discount * sums[t + 1], without the second term where `stop` is true."""
 
     def accumulate(later: Tensor, step: tuple[Tensor, Tensor]) -> Tensor:
-        return step[0] + discount * _unless(step[1], later)
+        value, stops_here = step
+        return value + discount * _unless(stops_here, later)
 
     return tf.scan(accumulate, (values, stop), tf.zeros_like(values[0]), reverse=True)
 
@@ -59,7 +61,8 @@ def _unless(condition: Tensor, values: Tensor) -> Tensor:
 
 def _tensors(reward: Tensor, terminated: Tensor, truncated: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     reward = tf.convert_to_tensor(reward)
-    reward = reward if reward.dtype.is_floating else tf.cast(reward, tf.float32)
+    if not reward.dtype.is_floating:
+        reward = tf.cast(reward, tf.float32)
     terminated = tf.cast(terminated, tf.bool)
     truncated = tf.cast(truncated, tf.bool)
     if not all(reward.shape.is_compatible_with(each.shape) for each in (terminated, truncated)):

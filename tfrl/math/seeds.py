@@ -15,15 +15,21 @@ from tensorflow import Tensor
 T = TypeVar("T")
 Shape: TypeAlias = Sequence[int] | Tensor
 
+# SplitMix64's constants. Each round is a shift and a factor.
+_INCREMENT = 0x9E3779B97F4A7C15
+_MIXING_ROUNDS = [(30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)]
+
 
 def make_seed(number: Tensor | int) -> Tensor:
     """The seed that a non-negative integer stands for."""
-    return _from_bits(_hash(tf.cast(tf.convert_to_tensor(number, dtype_hint=tf.int64), tf.uint64)))
+    number = tf.convert_to_tensor(number, dtype_hint=tf.int64)
+    return _from_bits(_hash(tf.cast(number, tf.uint64)))
 
 
 def python_seeds(seed: np.ndarray, count: int) -> list[int]:
     """`count` independent integers below 2**31, for environments and games that run in Python."""
-    return (np.random.SeedSequence(seed.view(np.uint32)).generate_state(count) >> 1).tolist()
+    words = np.random.SeedSequence(seed.view(np.uint32)).generate_state(count)
+    return (words >> 1).tolist()
 
 
 def fold(seed: Tensor, data: Tensor | int) -> Tensor:
@@ -49,8 +55,10 @@ def random_bits(count: Tensor | int, seed: Tensor) -> Tensor:
 
 def uniform(shape: Shape, seed: Tensor, low: float = 0.0, high: float = 1.0) -> Tensor:
     """float32, uniform between `low` and `high`. It is never exactly 0 or 1 by default."""
-    top = tf.cast(tf.cast(tf.bitwise.right_shift(_bits(shape, seed), 41), tf.int32), tf.float32)
-    return low + (high - low) * 2.0**-23 * (top + 0.5)
+    # The top 23 bits pick one of so many cells, whose middles float32 holds exactly.
+    top_bits = tf.bitwise.right_shift(_bits(shape, seed), 64 - 23)
+    cell = tf.cast(tf.cast(top_bits, tf.int32), tf.float32)
+    return low + (high - low) * 2.0**-23 * (cell + 0.5)
 
 
 def normal(shape: Shape, seed: Tensor) -> Tensor:
@@ -60,23 +68,29 @@ def normal(shape: Shape, seed: Tensor) -> Tensor:
 
 def random_rows(rows: T, count: int, seed: Tensor) -> T:
     """`count` rows of a nest of [row, ...], drawn with replacement."""
-    picks = integers([count], seed, tf.nest.flatten(rows)[0].shape[0])
+    size = tf.nest.flatten(rows)[0].shape[0]
+    picks = integers([count], seed, size)
     return tf.nest.map_structure(lambda each: tf.gather(each, picks), rows)
 
 
 def _bits(shape: Shape, seed: Tensor) -> Tensor:
+    """uint64, with every bit random."""
+    shape = tf.cast(shape, tf.int64)
+    counters = tf.reshape(tf.range(tf.reduce_prod(shape)), shape)
     # Hashed once more, so that draws are unrelated to the seeds that `fold` makes.
-    counters = tf.range(tf.reduce_prod(tf.cast(shape, tf.int64)))
-    return _stream(_hash(_to_bits(seed)), tf.reshape(counters, tf.cast(shape, tf.int64)))
+    return _stream(_hash(_to_bits(seed)), counters)
 
 
 def _stream(state: Tensor, index: Tensor | int) -> Tensor:
-    return _hash(state + (tf.cast(index, tf.uint64) + 1) * tf.constant(0x9E3779B97F4A7C15, tf.uint64))
+    """The outputs with these numbers, of the generator that starts from `state`."""
+    increments = tf.cast(index, tf.uint64) + 1
+    return _hash(state + increments * tf.constant(_INCREMENT, tf.uint64))
 
 
 def _hash(bits: Tensor) -> Tensor:
-    for shift, factor in [(30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)]:
-        bits = tf.bitwise.bitwise_xor(bits, tf.bitwise.right_shift(bits, shift)) * tf.constant(factor, tf.uint64)
+    for shift, factor in _MIXING_ROUNDS:
+        mixed = tf.bitwise.bitwise_xor(bits, tf.bitwise.right_shift(bits, shift))
+        bits = mixed * tf.constant(factor, tf.uint64)
     return bits
 
 
@@ -87,4 +101,5 @@ def _to_bits(seed: Tensor) -> Tensor:
 
 
 def _from_bits(bits: Tensor) -> Tensor:
-    return tf.cast(tf.bitwise.right_shift(bits[..., None], tf.constant([0, 32], tf.uint64)), tf.int32)
+    low_and_high = tf.bitwise.right_shift(bits[..., None], tf.constant([0, 32], tf.uint64))
+    return tf.cast(low_and_high, tf.int32)

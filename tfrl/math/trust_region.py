@@ -1,19 +1,22 @@
 """The pieces of a natural-gradient step inside a KL bound (Schulman et al. 2015). Parameters are flat vectors."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl.math.distributions import Distribution, coordinates, fisher_product
+from tfrl.math.tensors import all_finite, along_leading_axes, select
+
+T = TypeVar("T")
 
 
 def fisher_vector_product(
-    distribution: Callable[[Tensor, Any], Distribution],
+    distribution: Callable[[Tensor, T], Distribution],
     parameters: Tensor,
     vector: Tensor,
-    data: Any,
+    data: T,
     *,
     weights: Tensor | None = None,
     subsample: int = 1,
@@ -35,7 +38,8 @@ def fisher_vector_product(
         raise ValueError(f"subsample must be at least 1, not {subsample!r}.")
     if subsample > 1:
         data = tf.nest.map_structure(lambda each: each[::subsample], data)
-        weights = None if weights is None else weights[::subsample]
+        if weights is not None:
+            weights = weights[::subsample]
     parameters = tf.convert_to_tensor(parameters)
     with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
         tape.watch(parameters)
@@ -54,8 +58,10 @@ def fisher_vector_product(
 
     products = fisher_product(current, tangents)
     if weights is not None:
-        products = [each * tf.reshape(weights, [-1] + [1] * (each.shape.rank - 1)) for each in products]
-    return transposed_jacobian(products) / tf.cast(tf.shape(outputs[0])[0], parameters.dtype)
+        weights = tf.convert_to_tensor(weights, dtype_hint=parameters.dtype)
+        products = [product * along_leading_axes(weights, product) for product in products]
+    batch_size = tf.cast(tf.shape(outputs[0])[0], parameters.dtype)
+    return transposed_jacobian(products) / batch_size
 
 
 class _Descent(NamedTuple):
@@ -85,6 +91,7 @@ def conjugate_gradient(
         length = now.squared_error / curvature
         solution = tf.where(usable, now.solution + length * now.direction, now.solution)
         residual = now.residual - length * mapped
+        # An error of zero ends the loop.
         squared_error = tf.where(usable, dot(residual, residual), tf.zeros_like(curvature))
         direction = residual + squared_error / now.squared_error * now.direction
         return (_Descent(solution, residual, direction, squared_error),)
@@ -124,14 +131,18 @@ def line_search(
     def attempt(fraction: Tensor, found: LineSearchResult) -> tuple[Tensor, LineSearchResult]:
         candidate = parameters + fraction * step
         gain, kl = (tf.reshape(tf.cast(each, zero.dtype), []) for each in score(candidate))
-        good = (gain > 0) & (kl <= max_kl) & tf.reduce_all(tf.math.is_finite(tf.concat([candidate, [gain, kl]], 0)))
+        is_finite = all_finite(tf.concat([candidate, [gain, kl]], axis=0))
+        is_accepted = (gain > 0) & (kl <= max_kl) & is_finite
         tried = LineSearchResult(candidate, fraction, gain, kl)
-        return fraction * shrink, tf.nest.map_structure(lambda new, old: tf.where(good, new, old), tried, found)
+        return fraction * shrink, select(is_accepted, tried, found)
 
-    start = (zero + 1, LineSearchResult(parameters, zero, zero, zero))
-    return tf.while_loop(
-        lambda _, found: found.fraction == 0, attempt, start, maximum_iterations=trials, parallel_iterations=1
-    )[1]
+    def goes_on(_: Tensor, found: LineSearchResult) -> Tensor:
+        return found.fraction == 0
+
+    no_step = LineSearchResult(parameters, zero, zero, zero)
+    whole = tf.ones_like(zero)
+    _, found = tf.while_loop(goes_on, attempt, (whole, no_step), maximum_iterations=trials, parallel_iterations=1)
+    return found
 
 
 def dot(left: Tensor, right: Tensor) -> Tensor:

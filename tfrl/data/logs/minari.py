@@ -26,7 +26,8 @@ def read_dataset(dataset: "MinariDataset | str", leave_out: Collection[str]) -> 
         import minari
     except ImportError as error:
         raise missing_extra("from_minari", "minari") from error
-    dataset = minari.load_dataset(dataset) if isinstance(dataset, str) else dataset
+    if isinstance(dataset, str):
+        dataset = minari.load_dataset(dataset)
     if not isinstance(dataset, minari.MinariDataset):
         raise TypeError(f"from_minari takes a MinariDataset or its id, not {dataset!r}.")
     observations = Observations(_kept_space(dataset.observation_space, leave_out))
@@ -37,7 +38,8 @@ def read_dataset(dataset: "MinariDataset | str", leave_out: Collection[str]) -> 
     episodes = [_read_episode(each, observations, actions, masks) for each in dataset.iterate_episodes()]
     if not episodes:
         raise ValueError("The Minari dataset has no episodes.")
-    return tf.nest.map_structure(lambda *each: np.concatenate(each), *episodes).memory(observations, actions)
+    log = tf.nest.map_structure(lambda *columns: np.concatenate(columns), *episodes)
+    return log.memory(observations, actions)
 
 
 def _read_episode(episode: "EpisodeData", observations: Observations, actions: Actions, masks: MaskReader) -> Log:
@@ -68,8 +70,9 @@ def _with_tuples(info: Any) -> Any:
         return info
     members = {key: _with_tuples(each) for key, each in info.items()}
     places = [f"_index_{place}" for place in range(len(members))]
-    is_tuple = places and members.keys() == set(places)
-    return tuple(members[place] for place in places) if is_tuple else members
+    if places and members.keys() == set(places):
+        return tuple(members[place] for place in places)
+    return members
 
 
 def _kept_space(space: Space, leave_out: Collection[str]) -> Space:

@@ -37,11 +37,17 @@ def time_order(before: Leaves, after: Leaves, ended: np.ndarray) -> TimeOrder:
     """
     rows = np.arange(len(ended))
     goes_on = _goes_on(before, after, ended)
-    backwards = _goes_on([each[::-1] for each in before], [each[::-1] for each in after], ended[::-1])
+    backwards = _goes_on(_sliced(before, np.s_[::-1]), _sliced(after, np.s_[::-1]), ended[::-1])
     if _breaks(backwards, ended[::-1]) < _breaks(goes_on, ended) / 2:
         rows = rows[::-1]
         goes_on = backwards
-    return _joined(TimeOrder(rows, goes_on), fingerprints(before)[rows], fingerprints(after)[rows], ended[rows])
+    origins = fingerprints(before)[rows]
+    targets = fingerprints(after)[rows]
+    return _joined(TimeOrder(rows, goes_on), origins, targets, ended[rows])
+
+
+def _sliced(leaves: Leaves, rows: slice) -> Leaves:
+    return [leaf[rows] for leaf in leaves]
 
 
 def _breaks(goes_on: np.ndarray, ended: np.ndarray) -> int:
@@ -52,13 +58,15 @@ def _breaks(goes_on: np.ndarray, ended: np.ndarray) -> int:
 def _goes_on(before: Leaves, after: Leaves, ended: np.ndarray) -> np.ndarray:
     """bool [row]: whether the next row begins where this one led, but for rounding."""
     is_open = ~ended[:-1]
-    gaps = _distances([each[:-1] for each in after], [each[1:] for each in before], before)
+    gaps = _distances(_sliced(after, np.s_[:-1]), _sliced(before, np.s_[1:]), before)
     moves = _distances(after, before, before, exact_parts=False)
     is_near = is_open & (gaps < _LARGEST_ROUNDING * np.median(moves))
 
     # Rounding shows in most rows of a log that has it. Without that, a near miss is a coincidence.
     is_mostly_near = np.count_nonzero(is_near) > np.count_nonzero(is_open) / 2
-    tolerance = 4 * np.quantile(gaps[is_near], 0.99, method="lower") if is_mostly_near else 0
+    tolerance = 0.0
+    if is_mostly_near:
+        tolerance = 4 * float(np.quantile(gaps[is_near], 0.99, method="lower"))
     return np.append(is_open & (gaps <= tolerance), False)
 
 
@@ -81,7 +89,8 @@ def _distances(first: Leaves, second: Leaves, whole: Leaves, *, exact_parts: boo
 def _unit(values: np.ndarray) -> np.ndarray:
     """Each entry's deviation, or its size if it never changes."""
     size = np.where(values[0] == 0, 1, np.abs(values[0].astype(np.float64)))
-    return np.where((values != values[0]).any(axis=0), values.std(axis=0, dtype=np.float64), size)
+    changes = (values != values[0]).any(axis=0)
+    return np.where(changes, values.std(axis=0, dtype=np.float64), size)
 
 
 def _joined(order: TimeOrder, origins: np.ndarray, targets: np.ndarray, ended: np.ndarray) -> TimeOrder:
@@ -91,6 +100,7 @@ def _joined(order: TimeOrder, origins: np.ndarray, targets: np.ndarray, ended: n
         origins: The fingerprint of each row's observation, in that order, as are `targets` and `ended`.
         targets: That of its next observation.
     """
+    # The runs of rows that already follow each other, and the one run that begins at each observation.
     lasts = np.flatnonzero(~order.goes_on)
     firsts = np.append(0, lasts[:-1] + 1)
     values, counts = np.unique(origins, return_counts=True)
@@ -100,8 +110,10 @@ def _joined(order: TimeOrder, origins: np.ndarray, targets: np.ndarray, ended: n
 
     open_runs = np.flatnonzero(~ended[lasts])
     wanted = targets[lasts[open_runs]]
-    pairs = zip(open_runs.tolist(), wanted.tolist(), strict=True)
-    following = {run: run_from.pop(target) for run, target in pairs if target in run_from}
+    following = {}
+    for run, target in zip(open_runs.tolist(), wanted.tolist(), strict=True):
+        if target in run_from:
+            following[run] = run_from.pop(target)  # No run follows two.
 
     rows = []
     goes_on = []
@@ -119,6 +131,7 @@ def _chains(count: int, following: dict[int, int]) -> list[list[int]]:
     followers = set(following.values())
     left = set(range(count))
     chains = []
+    # Those that follow nothing come first. What is left after their chains lies on rings.
     for start in sorted(range(count), key=followers.__contains__):
         chain = []
         run: int | None = start
