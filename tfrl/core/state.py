@@ -26,15 +26,15 @@ class Local:
         self.own = named_variables(state)
         self.variables = named_variables({"source": source}) | self.own
         # A memory's rows are large and start as zeros, so of those no copy is kept.
-        self._first = [(each, None if _all_zero(each) else each.numpy()) for each in self.own.values()]
+        self._first_values = {name: each.numpy() for name, each in self.own.items() if not _all_zero(each)}
 
     def clear(self) -> None:
         """Puts the agent's state back to what it was made as."""
-        for variable, value in self._first:
-            if value is None:
-                fill(variable, tf.zeros)
+        for name, variable in self.own.items():
+            if name in self._first_values:
+                variable.assign(self._first_values[name])
             else:
-                variable.assign(value)
+                fill(variable, tf.zeros)
 
     def release(self) -> dict[str, tf.Variable]:
         """Frees its empty memories, so that those of a successor have room. Returns the other variables."""
@@ -74,6 +74,7 @@ def _all_zero(variable: tf.Variable) -> bool:
         return False
     if variable.dtype == tf.bool:
         return not tf.reduce_any(variable)
+    # Comparing each entry with zero would make a second array as large as the memory.
     return bool(tf.reduce_min(variable) == 0) and bool(tf.reduce_max(variable) == 0)
 
 
@@ -82,8 +83,10 @@ def named_variables(part: Any, prefix: str = "") -> dict[str, tf.Variable]:
 
     A part is None, a variable, anything with `variables`, or a dict, list or dataclass of parts.
     """
-    if isinstance(part, tf.Variable | keras.Variable):
-        return {prefix.rstrip("/"): part if isinstance(part, tf.Variable) else part.value}
+    if isinstance(part, tf.Variable):
+        return {prefix.rstrip("/"): part}
+    if isinstance(part, keras.Variable):
+        return {prefix.rstrip("/"): part.value}
     if part is None:
         return {}
     if hasattr(part, "variables"):
@@ -93,7 +96,10 @@ def named_variables(part: Any, prefix: str = "") -> dict[str, tf.Variable]:
     if not isinstance(part, Mapping | list | tuple):
         raise TypeError(f"The state {prefix.rstrip('/')} is a {type(part).__name__}, which holds no variables to save.")
     members = part.items() if isinstance(part, Mapping) else enumerate(part)
-    return {name: each for key, member in members for name, each in named_variables(member, f"{prefix}{key}/").items()}
+    variables: dict[str, tf.Variable] = {}
+    for key, member in members:
+        variables |= named_variables(member, f"{prefix}{key}/")
+    return variables
 
 
 class StoredNest:

@@ -77,6 +77,9 @@ class NFSPConfig(GameConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for start, size in [("learning_starts", "memory_capacity"), ("average_learning_starts", "reservoir_capacity")]:
-            if getattr(self, size) is not None and getattr(self, start) > getattr(self, size):
-                raise ValueError(f"{start} exceeds {size}, so learning would never start. Lower it.")
+        if self.memory_capacity and self.learning_starts > self.memory_capacity:
+            raise ValueError("learning_starts exceeds memory_capacity, so learning would never start. Lower it.")
+        if self.reservoir_capacity and self.average_learning_starts > self.reservoir_capacity:
+            raise ValueError(
+                "average_learning_starts exceeds reservoir_capacity, so learning would never start. Lower it."
+            )

@@ -50,13 +50,14 @@ class FolderFormat:
         self.require_replaceable(path)
         staging = staging_folder(path)
         shutil.rmtree(staging, ignore_errors=True)
-        if (path / _PENDING).exists():
+        if (path / _PENDING).exists():  # An earlier write was killed while it copied its files into place.
             self._install(path)
         staging.mkdir(parents=True)
         try:
             yield staging
             self._seal(staging, contents)
-            if staging.parent == path:
+            is_replacing = staging.parent == path
+            if is_replacing:
                 self._require_unclaimed(path, staging)
                 if (path / MANIFEST).exists() and not self._may_replace(path, staging):
                     self.set_aside(
@@ -76,8 +77,11 @@ class FolderFormat:
         path = _newest(Path(path))
         manifest = self.manifest(path)
         whole = manifest.pop("checksum", None) == _json_digest(manifest)
-        if isinstance(version := manifest.get("version"), int) and version > self.version:
-            raise (CheckpointError if whole else DamagedFolder)(
+        version = manifest.get("version")
+        if isinstance(version, int) and version > self.version:
+            # A run falls back from a damaged checkpoint to an older one, but must not from a whole and newer one.
+            error_class = CheckpointError if whole else DamagedFolder
+            raise error_class(
                 f"{path} has the newer {self.name} format version {version}, but this tfrl reads up to version "
                 f"{self.version}. Upgrade tfrl."
             )
@@ -131,7 +135,10 @@ class FolderFormat:
 
     def require_replaceable(self, path: Path) -> None:
         """Raises unless the folder is new, empty or of this format."""
-        if not path.exists() or (path.is_dir() and all(each.name == _PARTIAL for each in path.iterdir())):
+        if not path.exists():
+            return
+        is_empty = path.is_dir() and all(each.name == _PARTIAL for each in path.iterdir())
+        if is_empty:
             return
         try:
             self.manifest(_newest(path))
@@ -155,7 +162,9 @@ class FolderFormat:
 
     def _own_files(self, path: Path) -> set[str]:
         """Only names that lie inside the folder count, whatever its manifest says."""
-        names = self.manifest(path)["files"] if (path / MANIFEST).exists() else {}
+        if not (path / MANIFEST).exists():
+            return set()
+        names = self.manifest(path)["files"]
         return {name for name in names if (path / name).parent.resolve().is_relative_to(path)}
 
     def _install(self, path: Path) -> None:
@@ -175,11 +184,15 @@ class FolderFormat:
                 shutil.copymode(target, scratch)
             scratch.replace(target)
             sync(target.parent)
-        shutil.rmtree(pending.rename(path / _PARTIAL))
+        # Renamed first, so that a kill cannot leave half of it under the name that opens.
+        pending.rename(path / _PARTIAL)
+        shutil.rmtree(path / _PARTIAL)
 
     def _seal(self, folder: Path, contents: Mapping[str, Any]) -> None:
         files = {name: _file_digest(folder / name) for name in sorted(_files(folder))}
-        manifest = json.loads(json.dumps({"format": self.name, "version": self.version, **contents, "files": files}))
+        manifest = {"format": self.name, "version": self.version, **contents, "files": files}
+        # The checksum must be that of what a reader will see, where tuples are lists and keys are text.
+        manifest = json.loads(json.dumps(manifest))
         manifest["checksum"] = _json_digest(manifest)
         (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
         _sync_all(folder)
@@ -202,13 +215,17 @@ def staging_folder(path: Path) -> Path:
     if path.exists():
         return path / _PARTIAL
     # The name may already be as long as a name can be.
-    return path.with_name(f".{path.name[:40]}-{zlib.crc32(os.fsencode(path.name)):08x}{_PARTIAL}")
+    name_hash = zlib.crc32(os.fsencode(path.name))
+    return path.with_name(f".{path.name[:40]}-{name_hash:08x}{_PARTIAL}")
 
 
 def _newest(path: Path) -> Path:
     """Where the newest whole version of a folder is."""
-    path = path.resolve() if ".." in path.parts else path  # As in writing, it may lead through a folder that is absent.
-    return path / _PENDING if (path / _PENDING).exists() else _moved_aside(path) or path
+    if ".." in path.parts:  # As in writing, it may lead through a folder that is absent.
+        path = path.resolve()
+    if (path / _PENDING).exists():
+        return path / _PENDING
+    return _moved_aside(path) or path
 
 
 def _moved_aside(path: Path) -> Path | None:
