@@ -23,6 +23,7 @@ from .gathered.settings import (
 from .gathered.tools import (
     Actions as Actions,
     AdjointSolver as AdjointSolver,
+    Bundle as Bundle,
     CheckedGradient as CheckedGradient,
     DiscreteActions as DiscreteActions,
     Distributed as Distributed,
@@ -49,4 +50,3 @@ from .gathered.tools import (
     unwatched as unwatched,
 )
 from .rounds import Round as Round
-from .runs.bundles import Bundle as Bundle

@@ -4,6 +4,7 @@ from tfrl.core.devices.replicas import Distributed as Distributed
 from tfrl.core.reports import Mean as Mean, Metrics as Metrics
 from tfrl.core.spaces.actions import Actions as Actions, DiscreteActions as DiscreteActions
 from tfrl.core.state import StoredNest as StoredNest
+from tfrl.core.storage.bundles import Bundle as Bundle
 from tfrl.core.trainer import TargetNetwork as TargetNetwork, Trainer as Trainer
 from tfrl.data.logs.preloaded import PreloadedRows as PreloadedRows
 from tfrl.envs.collection.rollout import Transition as Transition
