@@ -77,6 +77,7 @@ def each_page(pages):
 
 
 @each_page([page for page in PAGES if blocks(page, "python")])
+@pytest.mark.slow
 def test_python_blocks_run(page, tmp_path, monkeypatch, capsys):
     learn, names = Agent.learn, {"__name__": "__main__"}
     trained = []

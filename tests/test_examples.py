@@ -46,6 +46,7 @@ def test_no_example_is_left_out():
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.slow
 def test_it_runs(name, tmp_path, monkeypatch, capsys):
     arguments, expected = EXAMPLES[name]
     path = str(PATHS[name])
@@ -56,6 +57,7 @@ def test_it_runs(name, tmp_path, monkeypatch, capsys):
     assert re.search(expected, capsys.readouterr().out) if expected else len(list(tmp_path.glob("*.png"))) == 2
 
 
+@pytest.mark.slow
 def test_several_workers(tmp_path):
     output, _ = finish(start(PATHS["several_workers"], *SMALL, cwd=tmp_path))
     assert output.count("Evaluation(mean=") == 1 and (tmp_path / "exports/several-workers/saved_model.pb").exists()

@@ -8,6 +8,7 @@ import tfrl
 FOLDERS = sorted(path.parent for path in ROOT.glob("saved_models/*/card.json"))
 
 
+@pytest.mark.slow
 def test_each_agents_model_earns_its_score_with_tensorflow_alone():
     cards = {folder.name: json.loads((folder / "card.json").read_text()) for folder in FOLDERS}
     assert {card["agent"] for card in cards.values()} == {"BDQ", "ModelBasedPPG", "NFSP", "PPG", "TRPO"}

@@ -114,6 +114,7 @@ def test_a_factory_is_named_in_python_too():
         tfrl.TRPO("dials:Dail")
 
 
+@pytest.mark.slow
 def test_seeds_stop_and_resume_as_a_whole_and_each_is_as_if_alone(run):
     command = f"train trpo dials:Dial {TINY} --run-dir all --jobs 2"
     Path("all").mkdir()
@@ -165,6 +166,7 @@ def test_the_interval_of_few_seeds_holds_the_truth_as_often_as_it_says(seeds):
     assert np.mean((low < 0) & (high > 0)) == pytest.approx(0.95, abs=0.02)
 
 
+@pytest.mark.slow
 def test_a_study_survives_a_kill_and_ends_in_settings_that_train(run):
     Path("space.toml").write_text("[search]\nMax-KL = { low = 0.02, high = 0.1, log = true }\nactivation = ['tanh']")
     command = f"tune trpo dials:Dial --config space.toml --trials 2 --steps 30 --check-seeds 1 --run-dir study {TINY}"

@@ -32,6 +32,7 @@ sys.exit(main())
 FOLLOWER = "import os, time; from tfrl.cli.processes.local_cluster import follow_launcher; follow_launcher(); "
 
 
+@pytest.mark.slow
 def test_a_local_cluster_saves_on_ctrl_c_without_sending_signals(tmp_path):
     flags = "--local-cluster 2 --steps 1e9 --run-dir run --method euler --batch-size 2 --hidden-sizes 2"
     process = start("-c", WINDOWS_LIKE, "train", "ppg", "lqr", *flags.split(), cwd=tmp_path)
@@ -69,6 +70,7 @@ def test_workers_divide_the_gpus_and_claim_only_the_memory_that_they_use(monkeyp
     assert sorted(capfd.readouterr().out.split()) == [f"{each}:true" for each in expected]
 
 
+@pytest.mark.slow
 def test_xla_keeps_its_cache_under_a_path_with_backslashes(tmp_path, monkeypatch):
     home = tmp_path / 'C:\\Users\\new "me"'
     monkeypatch.delenv("TF_XLA_FLAGS")

@@ -58,6 +58,7 @@ def age_heartbeats(folder):
     database.close()
 
 
+@pytest.mark.slow
 def test_a_version_1_study_goes_on_under_another_name():
     shutil.copytree(TESTS / "fixtures/study_v1", "renamed")
     settings = Path("renamed/best.toml").read_bytes()

@@ -38,6 +38,7 @@ def command(tmp_path, monkeypatch):
     return call
 
 
+@pytest.mark.slow
 def test_a_damaged_program_is_compiled_anew(tmp_path, monkeypatch):
     monkeypatch.delenv("TF_XLA_FLAGS")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))

@@ -84,12 +84,14 @@ def test_a_config_anywhere_has_its_own_presets_or_none(tmp_path):
         extend.EnvConfig.preset("grid")
 
 
+@pytest.mark.slow
 def test_ppo_learns_cartpole():
     agent = tiny_ppo(tfrl.envs.CartPole(), num_envs=16, rollout_length=128, hidden_sizes=(32,), epochs=10)
     agent.learn(50_000)
     assert tfrl.evaluate(agent.policy, "CartPole-v1", episodes=3).mean > 300
 
 
+@pytest.mark.slow
 def test_an_update_of_ppo_on_two_devices_equals_the_update_on_one(mirrored):
     one = tiny_ppo(tfrl.envs.CartPole(), num_envs=4, rollout_length=30)
     two = tiny_ppo(tfrl.envs.CartPole(), num_envs=2, rollout_length=30, strategy=mirrored)

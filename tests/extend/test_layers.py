@@ -36,8 +36,7 @@ def test_constraints_hold(name, eager):
     assert len(found) == (2 if name in ("trpo", "nfsp") else 1) and all(each.min() == 0 for each in found)
 
 
-@pytest.mark.parametrize("devices", [1, 2])
-def test_constraints_and_regularisers_mean_the_same_under_a_strategy(mirrored, devices):
+def test_constraints_and_regularisers_mean_the_same_under_a_strategy(mirrored):
     def trained(strategy):
         problem = tfrl.problems.LQR(horizon=1.0, initial_states=lambda count, _: tf.ones([count, 2]))
         layer = lambda: keras.layers.Dense(4, kernel_constraint="non_neg", kernel_regularizer="l1")  # noqa: E731
@@ -48,9 +47,11 @@ def test_constraints_and_regularisers_mean_the_same_under_a_strategy(mirrored, d
         agent.learn(3)
         return agent.policy.model.trainable_weights[0].numpy()
 
-    placed = trained(mirrored if devices == 2 else tf.distribute.OneDeviceStrategy("CPU:0"))
-    np.testing.assert_allclose(placed, trained(None), atol=1e-6)
-    assert placed.min() == 0
+    plain = trained(None)
+    for strategy in (tf.distribute.OneDeviceStrategy("CPU:0"), mirrored):
+        placed = trained(strategy)
+        np.testing.assert_allclose(placed, plain, atol=1e-6)
+        assert placed.min() == 0
 
 
 @pytest.mark.parametrize("name", AGENTS)

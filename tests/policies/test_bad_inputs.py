@@ -98,6 +98,7 @@ for first, second in zip(before, trained()):
 """
 
 
+@pytest.mark.slow
 def test_global_seeds_and_op_determinism_change_neither_training_nor_an_exports_draws(tmp_path):
     def draws(folder):
         model = tf.saved_model.load(str(folder))

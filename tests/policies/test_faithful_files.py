@@ -117,5 +117,6 @@ tiny_trpo("CartPole-v1").learn(1, run_dir=sys.argv[1])
 """
 
 
+@pytest.mark.slow
 def test_training_needs_nothing_of_tensorflow_lite(tmp_path):
     finish(start("-c", WITHOUT_LITE, tmp_path))

@@ -96,6 +96,7 @@ def played(tmp_path_factory):
     return folder, cases
 
 
+@pytest.mark.slow
 def test_onnxruntime_alone_acts_as_each_live_policy(played):
     folder, cases = played
     for name, (_, _, expected) in cases.items():

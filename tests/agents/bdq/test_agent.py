@@ -69,6 +69,7 @@ def test_it_finds_the_optimal_q_and_policy_of_a_task_with_uneven_masked_branches
 
 
 @pytest.mark.optimized_xla
+@pytest.mark.slow
 def test_from_random_play_it_finds_the_q_of_every_choice():
     # A branch's Q is its own share of the reward, what the other branches earn on average, and the discounted future.
     menus = np.split(np.where(Menus.LEGAL, Menus.PRICES / 3, np.nan), [2, 6], axis=1)
@@ -244,6 +245,7 @@ def test_no_compiled_operation_passes_over_the_whole_memory():
     assert operations <= {"parameter", "get-tuple-element", "bitcast", "fusion", "scatter", "dynamic-update-slice"}
 
 
+@pytest.mark.slow
 def test_updates_on_two_devices_equal_those_on_one(mirrored, monkeypatch):
     def all_rows(memory, count, seed):
         return memory._read(tf.range(count), list(memory.fields))
@@ -262,6 +264,7 @@ def test_updates_on_two_devices_equal_those_on_one(mirrored, monkeypatch):
         np.testing.assert_allclose((shared_state(two) | actual)[name], value, rtol=1e-3, atol=1e-5, err_msg=name)
 
 
+@pytest.mark.slow
 def test_the_continuous_recipe_learns_masked_mixed_actions_on_two_devices_and_resumes_and_exports(mirrored, tmp_path):
     small = {"trunk_sizes": (16, 16), "batch_size": 16, "learning_starts": 500, "memory_capacity": 2000}
     config = dataclasses.replace(tfrl.BDQConfig.preset("continuous"), **small, discount=0.5, prioritized=True)

@@ -35,6 +35,7 @@ class Levers(gymnasium.Env):
     ("offset", "settings"),
     [(200, {}), (1e7, {}), (20, {"normalize_rewards": True, "discount": 0.5})],
 )
+@pytest.mark.slow
 def test_q_values_are_in_the_tasks_units_and_the_best_is_still_chosen(offset, settings):
     rates = {"updates_per_step": 2, "learning_rate": 0.01, "target_period": 50, "batch_size": 16}
     agent = tiny_bdq(lambda: Levers([offset - 1, offset + 1, offset]), **rates | settings)
@@ -47,6 +48,7 @@ def test_q_values_are_in_the_tasks_units_and_the_best_is_still_chosen(offset, se
 
 
 @pytest.mark.parametrize("make", [tiny_bdq, tiny_trpo])
+@pytest.mark.slow
 def test_a_forced_choice_is_no_preference_even_if_it_pays_more(make):
     def task():
         return Levers([1.0, 0.0, 0.0], masked=True)

@@ -42,6 +42,7 @@ def same_weights(first, second):
 
 
 @pytest.mark.optimized_xla
+@pytest.mark.slow
 def test_it_nears_an_equilibrium_of_kuhn_poker_logs_the_way_there_and_exports_it(tmp_path):
     agent = NFSP(KuhnPoker(), NFSPConfig.preset("kuhn_poker"), seed=0)
     history = agent.learn(400_000, run_dir=tmp_path / "run")
@@ -97,6 +98,7 @@ def test_each_half_has_its_own_pace_and_each_seat_can_have_its_own_networks(eage
     assert len(set(by_seat[:, 0])) == 3
 
 
+@pytest.mark.slow
 def test_it_trains_on_pettingzoo_and_acts_on_its_raw_observations():
     def make():
         return pettingzoo.make("aec", "classic/tictactoe-v3")
@@ -139,6 +141,7 @@ def test_a_nan_reward_raises_and_reaches_neither_weights_nor_memory(eager):
     assert np.isfinite(agent._engine.local.values[0].state.memories[0].memory["reward"]).all()
 
 
+@pytest.mark.slow
 def test_an_update_on_two_devices_equals_the_update_on_one(mirrored):
     one = NFSP("kuhn_poker", small(num_envs=32, batch_size=16, average_batch_size=16))
     two = NFSP("kuhn_poker", small(updates_per_step=2 / 16, average_updates_per_step=2 / 16), strategy=mirrored)

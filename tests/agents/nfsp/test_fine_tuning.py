@@ -4,6 +4,7 @@ import pytest
 import tfrl
 
 
+@pytest.mark.slow
 def test_an_inherited_average_policy_is_not_forgotten(tmp_path):
     config = tfrl.NFSPConfig(num_envs=1024, hidden_sizes=(8,), memory_capacity=10_000, reservoir_capacity=50_000)
     old = tfrl.NFSP("matrix_pd", config)

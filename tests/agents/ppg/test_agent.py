@@ -31,6 +31,7 @@ def weights(agent):
 
 
 @pytest.mark.optimized_xla
+@pytest.mark.slow
 def test_it_comes_within_a_hundredth_of_riccati_and_exports(tmp_path):
     problem = LQR([[0, 1], [-1, 0]], [[0], [1]], np.diag([2, 1]), 0.5)
     config = tfrl.PPGConfig(hidden_sizes=(), learning_rate=0.1, learning_rate_half_life=60)
@@ -60,6 +61,7 @@ def test_a_run_resumes_bit_for_bit_across_changes_of_the_horizon(tmp_path, eager
 
 
 @pytest.mark.parametrize(("optimizer", "rounding"), [("adam", 1e-6), ("soap", 1e-4)])
+@pytest.mark.slow
 def test_two_replicas_update_as_one_does_on_the_same_start_states(mirrored, optimizer, rounding):
     one, two = (quick(from_ones(horizon=1), each, optimizer=optimizer) for each in (None, mirrored))
     alone, shared = one.learn(3), two.learn(3)
@@ -104,6 +106,7 @@ def test_backsolve_warns_and_logs_its_miss(eager):
     assert history["error_estimate"] == pytest.approx(miss, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_it_trains_on_a_stiff_float64_problem():
     problem = from_ones(A=np.diag([-1e5, 0]), horizon=1, dtype="float64")
     agent = quick(problem, method=Quadrature(solver="bdf", rtol=1e-2, atol=1e-2), batch_size=1, learning_rate=0.03)
@@ -151,6 +154,7 @@ def test_huge_bounds_stand_for_none(bounds, eager):
     np.testing.assert_allclose(costs(bounds), free, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_policy_that_sees_the_time_keeps_a_limit_at_the_cost_that_bryson_and_denham_found(tmp_path):
     problem = tfrl.ControlProblem(
         lambda t, x, u: tf.concat([x[:, 1:], u], axis=1),

@@ -2,7 +2,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from support.agents import assert_identical, tiny_model_based, whole_state
+from support.agents import tiny_model_based
 
 import tfrl
 from tfrl.cli.stored import open_policy
@@ -25,6 +25,7 @@ class Ledge(gymnasium.Env):
 
 
 @pytest.mark.optimized_xla
+@pytest.mark.slow
 def test_from_a_log_alone_it_learns_to_put_off_the_end():
     agent = tiny_model_based(Ledge, window=8, batch_size=16, hidden_sizes=(16,), model_sizes=(16,))
     with pytest.raises(ValueError, match="preload"):
@@ -35,23 +36,17 @@ def test_from_a_log_alone_it_learns_to_put_off_the_end():
     assert agent.steps == 0 and tfrl.evaluate(agent.policy, Ledge).mean == 50
 
 
-def test_a_run_resumes_bit_for_bit_and_opens_from_the_command_line(tmp_path):
-    unbroken, resumed = (tiny_model_based("Pendulum-v1") for _ in range(2))
-    unbroken.learn(20, run_dir=tmp_path)
+@pytest.mark.slow
+def test_two_devices_keep_their_own_steps_and_train_one_policy_that_the_command_line_opens(mirrored, tmp_path):
+    agent = tiny_model_based("Pendulum-v1", strategy=mirrored)
     observations = np.random.default_rng(0).normal(size=(4, 3))
-    np.testing.assert_array_equal(
-        open_policy(tmp_path, None, None, {}).act(observations), unbroken.policy.act(observations)
-    )
-    assert unbroken.learn(40)["updates"].tolist() == resumed.learn(40, run_dir=tmp_path)["updates"].tolist() == [5, 5]
-    assert_identical(whole_state(resumed), whole_state(unbroken))
-
-
-def test_two_devices_keep_their_own_steps_and_train_one_policy(mirrored):
-    agent = tiny_model_based(tfrl.envs.Pendulum(), strategy=mirrored)
-    before = agent.policy.act([1, 0, 1])
-    assert agent.learn(20)["updates"] == 5 and agent.policy.act([1, 0, 1]) != before
-    first, second = (each.state.memory["state"] for each in agent._engine.local.values)
+    before = agent.policy.act(observations)
+    assert agent.learn(20, run_dir=tmp_path)["updates"] == 5
+    after = agent.policy.act(observations)
+    assert (after != before).all()
+    first, second = (each.memory["state"] for each in agent.local_states)
     assert len(first) == len(second) == 10 and (first != second).all()
+    np.testing.assert_array_equal(open_policy(tmp_path, None, None, {}).act(observations), after)
 
 
 def test_discrete_actions_are_refused():

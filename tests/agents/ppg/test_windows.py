@@ -38,6 +38,7 @@ def test_each_row_has_its_own_window_and_ends_in_the_value_unless_its_trajectory
     np.testing.assert_allclose(3 * result.gradients[0], 3 + 20 - 0.25, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_windows_too_short_to_see_the_goal_reach_riccatis_cost_and_resume(tmp_path):
     problem = LQR(A=[[0, 1], [0, 0]], B=[[0], [1]], horizon=8)
     rates = {"learning_rate": 0.02, "learning_rate_half_life": 200}

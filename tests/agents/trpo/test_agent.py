@@ -39,6 +39,7 @@ print(total)
 
 
 @pytest.mark.optimized_xla
+@pytest.mark.slow
 def test_the_preset_learns_a_compiled_pendulum_that_plays_without_tfrl(tmp_path):
     agent = tfrl.TRPO(tfrl.envs.Pendulum(), tfrl.TRPOConfig.preset("Pendulum-v1"))
     history = agent.learn(120_000)
@@ -49,6 +50,7 @@ def test_the_preset_learns_a_compiled_pendulum_that_plays_without_tfrl(tmp_path)
     assert tfrl.evaluate(tfrl.load_policy(tmp_path), "Pendulum-v1").mean == pytest.approx(score, abs=0.1)
 
 
+@pytest.mark.slow
 def test_five_hundred_iterations_are_one_xla_program_traced_once_in_flat_memory():
     class Counted(tfrl.envs.Pendulum):
         traces = 0
@@ -212,6 +214,7 @@ def test_the_bound_halves_in_each_half_life():
     assert (history["kl"] <= history["max_kl"]).all()
 
 
+@pytest.mark.slow
 def test_images_train_compiled():
     space = spaces.Dict(image=spaces.Box(0, 255, (2, 8, 10), np.uint8), speed=spaces.Box(0, 1))
     agent = tiny_trpo(Sampler(space, spaces.MultiBinary(2), reward=lambda action: float(action.sum())))
@@ -220,6 +223,7 @@ def test_images_train_compiled():
     assert history["kl"].max() > 0 and (convolution.get_weights()[0] != before).any()
 
 
+@pytest.mark.slow
 def test_an_update_on_two_devices_equals_the_update_on_one(mirrored):
     settings = {"value_epochs": 3, "cg_iterations": 4, "entropy_bonus": 0.1, "rollout_length": 30}
     one = tiny_trpo(tfrl.envs.CartPole(), num_envs=4, **settings)

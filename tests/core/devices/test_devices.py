@@ -82,7 +82,9 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name", [name if name in AGENTS else pytest.param(name, marks=pytest.mark.slow) for name in CASES]
+)
 def test_every_operation_in_training_has_a_gpu_kernel(name):
     agent = CASES[name]()
     if isinstance(agent, tfrl.PPG):

@@ -66,6 +66,7 @@ def start_workers(*arguments, **environment):
     ]
 
 
+@pytest.mark.slow
 def test_two_workers_survive_a_kill_and_end_with_identical_weights(tmp_path):
     run_dir = tmp_path / "run"
     survivor, victim = start_workers("trpo", run_dir)
@@ -90,6 +91,7 @@ def test_two_workers_survive_a_kill_and_end_with_identical_weights(tmp_path):
     assert json.loads((run_dir / "settings.json").read_text())["replicas"] == 2
 
 
+@pytest.mark.slow
 def test_a_worker_that_never_starts_is_reported(tmp_path):
     lonely = start(
         "-m", "support.train", "trpo", tmp_path, environment={"TF_CONFIG": local_configs(2)[0], "PATIENCE": "2"}

@@ -26,6 +26,7 @@ for task in [lambda: gymnasium.make("ByClass-v0"), "ByName-v0", lambda: gymnasiu
 """
 
 
+@pytest.mark.slow
 def test_ids_that_a_script_registers_reach_the_workers():
     assert finish(start("-c", SCRIPT))[0].split() == ["3.0", "2.0", "4.0"]
 

@@ -92,6 +92,7 @@ def order(observation):
 
 
 @pytest.mark.parametrize("make", [tiny_trpo, tiny_bdq])
+@pytest.mark.slow
 def test_masked_mixed_actions_are_copied_and_survive_the_first_training(make):
     sizes = {"hidden_sizes": (16,)} if make is tiny_trpo else {"trunk_sizes": (48,), "bins": 5, "batch_size": 16}
     agent = make(Shop, **sizes)
@@ -109,6 +110,7 @@ def test_masked_mixed_actions_are_copied_and_survive_the_first_training(make):
         assert history["kl"] > 0, "the policy must have moved"
 
 
+@pytest.mark.slow
 def test_imitation_fits_the_critic_and_fixes_the_features():
     def task():
         return gymnasium.make("Pendulum-v1", max_episode_steps=20)

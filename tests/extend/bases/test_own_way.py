@@ -36,6 +36,7 @@ def test_a_policy_whose_greedy_action_loops_without_end_draws_within_the_budget(
     assert not restored.policy.deterministic
 
 
+@pytest.mark.slow
 def test_a_users_recurrent_agent_finds_its_way_and_resumes_exactly(tmp_path):
     def make():
         return tiny_ppo(CompiledCorridor, num_envs=2, rollout_length=50, recurrent_size=2, learning_rate=1e-9)
@@ -56,6 +57,7 @@ def test_a_users_recurrent_agent_finds_its_way_and_resumes_exactly(tmp_path):
         np.testing.assert_array_equal(again[name], expected[name])
 
 
+@pytest.mark.slow
 def test_replicas_reach_one_verdict(mirrored):
     agent = tiny_trpo(CompiledCorridor(), num_envs=1, rollout_length=50, strategy=mirrored)
     agent.learn(2_000)

@@ -40,21 +40,28 @@ def interrupt(name, run_dir):
 
 
 @pytest.mark.parametrize("name", AGENTS)
+@pytest.mark.slow
 def test_a_run_that_is_interrupted_killed_and_resumed_equals_the_unbroken_one(tmp_path, name):
-    run_dir, unbroken = tmp_path / "run", tiny_agent(name)
+    run_dir = tmp_path / "run"
+    agent = tiny_agent(name)
+    agent.save(tmp_path / "untrained")
     saved = interrupt(name, run_dir) if name in SIGNALS else 0
 
     process = start_training(name, run_dir)
     with pytest.raises(tfrl.CheckpointError, match="in use by another run"):
-        unbroken.learn(1, run_dir=run_dir)
+        agent.learn(1, run_dir=run_dir)
     time.sleep(random.Random(name).uniform(0, 0.1))
     process.kill()
     finish(process, -signal.SIGKILL)
 
-    total, resumed = open_checkpoint(run_dir)[1]["steps"] + 300, tiny_agent(name)
-    assert resumed.learn(total, run_dir=run_dir)["steps"][0] > saved
-    assert logged_steps(run_dir) == unbroken.learn(total)["steps"].tolist()
-    assert_identical(whole_state(resumed), whole_state(unbroken))
+    total = open_checkpoint(run_dir)[1]["steps"] + 300
+    assert agent.learn(total, run_dir=run_dir)["steps"][0] > saved
+    resumed = whole_state(agent)
+
+    # A second agent would have to compile again.
+    agent.restore(tmp_path / "untrained")
+    assert agent.learn(total)["steps"].tolist() == logged_steps(run_dir)
+    assert_identical(whole_state(agent), resumed)
 
 
 STUCK = """
@@ -71,6 +78,7 @@ tiny_trpo(lambda: Counter(stick), num_workers=int(sys.argv[2])).learn(100, run_d
 """
 
 
+@pytest.mark.slow
 def test_a_second_ctrl_c_stops_at_once(tmp_path):
     process = start("-c", STUCK, tmp_path, 0)
     assert process.stdout.readline(), process.stderr.read()
@@ -84,6 +92,7 @@ def test_a_second_ctrl_c_stops_at_once(tmp_path):
 
 
 @pytest.mark.skipif(not Path("/proc").is_dir(), reason="reads /proc")
+@pytest.mark.slow
 def test_a_stuck_worker_does_not_outlive_a_killed_parent(tmp_path):
     process = start("-c", STUCK, tmp_path, 1)
     worker = int(process.stdout.readline())

@@ -171,6 +171,7 @@ def short_iterations(eager, monkeypatch):
     monkeypatch.setattr(tfrl.BDQ, "iteration_steps", 1)
 
 
+@pytest.mark.slow
 def test_no_stored_row_or_weight_is_gone():
     # Shrinking would take many minutes, and Hypothesis prints the steps without it.
     quick = {"max_examples": 4, "stateful_step_count": 12, "phases": [Phase.generate]}

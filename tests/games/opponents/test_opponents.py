@@ -165,6 +165,7 @@ def test_mistakes_are_named():
 
 
 @pytest.mark.parametrize(("make", "game"), [(tiny_trpo, "kuhn_poker"), (tiny_bdq, "phantom_ttt")])
+@pytest.mark.slow
 def test_agents_train_on_a_batch_of_seats(make, game):
     env = game_as_env(game, opinionated(game), seat=None)
     agent = make(env, num_envs=4, rollout_length=32)
@@ -172,6 +173,7 @@ def test_agents_train_on_a_batch_of_seats(make, game):
     assert set(tfrl.evaluate(agent.policy, env).returns) <= {-2, -1, 0, 1, 2}
 
 
+@pytest.mark.slow
 def test_the_approximate_exploitability_is_near_the_exact_one_also_where_payoffs_do_not_sum_to_zero():
     game = "matrix_pd"
     result = tfrl.approximate_exploitability(RandomPolicy(), game, hands=10_000)
