@@ -34,6 +34,7 @@ def test_a_return_is_minus_the_cost_in_every_batch(policy, monkeypatch):
     assert result.lengths.min() > 0
 
 
+@pytest.mark.slow
 def test_a_stiff_problem_falls_back_to_bdf(policy, monkeypatch):
     monkeypatch.setattr(problem_evaluation, "_EXPLICIT", tfrl.ppg.Quadrature(max_steps=50))
     assert tfrl.evaluate(policy, decay(rate=998.0), episodes=1).mean == pytest.approx(-5 / 2000, rel=0.01)

@@ -15,6 +15,7 @@ from tfrl.cli.processes.local_cluster import local_configs
 from tfrl.extend.runs.run_folder import open_checkpoint
 
 
+@pytest.mark.slow
 def test_replicas_collect_apart_stay_in_step_and_restore_anywhere(mirrored, tmp_path):
     agent = tiny_trpo("CartPole-v1", strategy=mirrored)
     assert iterate(agent, 2)["steps"].tolist() == [36, 72] and agent._encoder.normalizer.count.numpy() == 72

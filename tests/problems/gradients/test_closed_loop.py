@@ -98,6 +98,7 @@ def test_euler_comes_close_on_the_same_problem():
     assert_matches(result, forced_pendulum, BOUND, rtol=2e-3)
 
 
+@pytest.mark.slow
 def test_a_stiff_problem_needs_bdf_and_is_right_with_it():
     stiff = problem(fast_actuator, np.inf)
     with pytest.raises(SolverError, match="solver='bdf'"):

@@ -114,6 +114,7 @@ def reference():
 
 
 @pytest.mark.parametrize("method", [Interpolating(**TIGHT), Quadrature(**TIGHT)], ids=name)
+@pytest.mark.slow
 def test_events_jumps_and_saved_times_together_match_scipys_finite_differences(method):
     p = list(map(number, PARAMETERS))
     field, cost, floor, bounce, wall, terminal = hybrid(tf, p)
@@ -142,6 +143,7 @@ def test_events_jumps_and_saved_times_together_match_scipys_finite_differences(m
     np.testing.assert_allclose([*by_parameters, *np.ravel(by_start)], derivatives, rtol=1e-6, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_events_at_one_instant_a_switch_on_the_surface_and_a_threshold_that_jumps():
     """Two like entries turn back together. A third doubles its speed at 0, and a fourth restarts when told to."""
     told = number(1.25)
@@ -193,6 +195,7 @@ def test_a_bad_event_is_named():
         gradient_of(uncontrolled(falling, 2, 1.0, events=[Event(lambda t, x: x)]), [number(0)])([[1.0, 0.0]])
 
 
+@pytest.mark.slow
 def test_all_events_on_one_surface_fire_in_order_though_the_first_leaves_it():
     """A lift by `rise`, a sum of the heights after it, and a stop at the third. The conditions round differently."""
     rise = number(0.3)

@@ -32,6 +32,7 @@ def errors(hybrid, gradient, variables, p):
     ],
     ids=lambda each: " ".join(each) if isinstance(each, list) else "",
 )
+@pytest.mark.slow
 def test_costs_and_gradients_match_scipys(names, dtype, method, bound):
     hybrid = Hybrid(names, seed=len("".join(names)))
     variables = [tf.Variable(0, dtype=dtype) for _ in range(4)]

@@ -103,6 +103,7 @@ def test_euler_ends_at_the_horizon_and_gives_the_policy_the_real_time(horizon, s
 
 
 @pytest.mark.parametrize("method", [Interpolating(), Quadrature(), Backsolve(), Euler(step=0.001)], ids=name)
+@pytest.mark.slow
 def test_the_whole_gradient_compiles_in_float32_inside_a_function_of_the_users(method):
     gradient, k = with_gain(scalar_problem(dtype="float32"), method)
     compiled = tf.function(gradient, jit_compile=True, autograph=False).get_concrete_function(tf.constant(ONE))

@@ -59,6 +59,7 @@ def test_a_log_that_is_read_by_its_index_is_followed_to_its_last_entry():
     np.testing.assert_allclose(tape.gradient(last, log), 4, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_other_ways_to_jump_and_a_branch_that_is_undefined_past_its_end():
     """The first entry rises at 1 from 0, and the others each integrate something that jumps where it passes `level`."""
     level = number(0.7)
@@ -158,6 +159,7 @@ def test_an_event_just_before_the_end_of_an_environments_step_acts():
     np.testing.assert_array_equal(scores.returns, -1)
 
 
+@pytest.mark.slow
 def test_the_stiff_solver_passes_through_a_jump():
     """x' = 1 + u below 1 and a quarter of that above. At u = 0, x(2) = 1.25 and its derivative by u is 0.5."""
     u = number(0.0)

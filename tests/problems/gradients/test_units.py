@@ -57,6 +57,7 @@ def rescalable(method, time):
 @given(factors=FACTORS)
 @example(factors=(1e-9, 1e9, 1e-9, 1e-9))
 @example(factors=(1e9, 1e-9, 1e9, 1e9))
+@pytest.mark.slow
 def test_the_gradient_is_the_same_in_any_units(method, time, factors):
     gradient, units, gains = rescalable(method, time)
     units.assign(factors)

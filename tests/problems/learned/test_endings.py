@@ -25,6 +25,7 @@ def corridor(left, right):
 
 
 @pytest.mark.parametrize(("left", "right"), [(10, 10), (-5, 10)])
+@pytest.mark.slow
 def test_each_ending_costs_what_it_did_in_the_log(left, right):
     problem = LearnedProblem(corridor(left, right), 0.05, horizon=2, hidden_sizes=(16,))
     before = problem.errors()

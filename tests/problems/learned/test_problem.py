@@ -24,6 +24,7 @@ def oscillator(step, units=(1, 1), offset=0, **changes):
 
 
 @pytest.mark.parametrize(("step", "units", "offset"), [(0.01, (1, 1), 0), (0.2, (1e4, 1e-6), (3e5, 0))])
+@pytest.mark.slow
 def test_the_field_has_the_jacobians_of_an_oscillator_and_its_cost_rate_in_any_units(step, units, offset, tmp_path):
     problem = LearnedProblem(oscillator(step, units, offset), step)
     x = tf.constant(np.array([[0, 0], [0.5, -0.5]]) * units + offset, tf.float32)
@@ -44,6 +45,7 @@ def test_the_field_has_the_jacobians_of_an_oscillator_and_its_cost_rate_in_any_u
     assert (tmp_path / "errors.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_it_ends_where_the_log_does_charges_for_doubt_and_measures_on_rows_that_it_never_saw():
     generator = np.random.default_rng(0)
     rows = []
