@@ -38,7 +38,8 @@ def play(task, moves):
     script = Script(games, moves)
     with games.bridge.original_errors():
         decisions, fault = SelfPlay(games).play(script, make_seed(0))
-    return script.notes, int(decisions), [int(each) for each in fault[:3]]
+    found = [fault.code, fault.details["environment"], fault.details["step"]]
+    return script.notes, int(decisions), [int(each) for each in found]
 
 
 @pytest.fixture(params=["arrays", "python"])
