@@ -1,6 +1,7 @@
 """What keeps the source readable, beyond ruff and the import contracts."""
 
 import ast
+import importlib
 import re
 
 from support.agents import BUILT_IN
@@ -14,6 +15,27 @@ def nodes(path):
 def test_the_package_has_few_entries():
     entries = [path for path in ROOT.glob("tfrl/*") if path.suffix == ".py" or (path / "__init__.py").exists()]
     assert 0 < len(entries) <= 14
+
+
+def public_names(module):
+    """What `from module import ...` may take, if the manual shows that module."""
+    package = importlib.import_module("tfrl")
+    if module != "tfrl" and module.removeprefix("tfrl.") not in package.__all__:
+        return []
+    return importlib.import_module(module).__all__
+
+
+def imports_from_outside_the_kit(tree, own_package):
+    found = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            found += [alias.name for alias in node.names if alias.name.startswith("tfrl")]
+        elif isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "tfrl":
+            if f"{node.module}.".startswith(("tfrl.math.", f"{own_package}.")):
+                continue
+            allowed = public_names(node.module)
+            found += [f"{node.module}.{alias.name}" for alias in node.names if alias.name not in allowed]
+    return found
 
 
 def private_members(tree):
@@ -34,6 +56,16 @@ def private_members(tree):
 
 def agent_modules():
     return {path: ast.parse(path.read_text()) for path in ROOT.glob("tfrl/agents/*/*.py")}
+
+
+def test_the_built_in_agents_import_only_the_kit_the_maths_and_public_names():
+    stray = ast.parse(
+        "import tfrl.core\nfrom tfrl.extend import Trainer, rounds\nfrom tfrl.core.trainer import Trainer"
+    )
+    assert len(imports_from_outside_the_kit(stray, "tfrl.agents.trpo")) == 3
+
+    for path, tree in agent_modules().items():
+        assert imports_from_outside_the_kit(tree, f"tfrl.agents.{path.parent.name}") == [], path
 
 
 def test_the_built_in_agents_use_no_private_member_of_their_bases():

@@ -102,7 +102,7 @@ class Replay:
         stops = ~path["continues"] | path["ends_rollout"]
         returns = n_step_returns(path["reward"], stops, numbers, steps=config.return_steps, discount=config.discount)
 
-        # XLA reads only the fields that are used.
+        # Fields that go unused are never read.
         first = self.memory.read(drawn.number)
         last = self.memory.read(returns.last[0])
         return Sample(
