@@ -96,16 +96,16 @@ class PeriodicEvaluation:
         if SCORE not in notes or not exported_by(policy.trained_by, notes):
             return None
 
-        same = {name: notes.get(name, trial[name]) == trial[name] for name in ("task", "episodes", "seed")}
-        changes = differences(notes.get("task_parameters"), trial["task_parameters"])
-        if all(same.values()) and not any(changes.values()):
-            return notes[SCORE]
-
+        # A task can change in ways that no record shows, so the stored score is never trusted.
         best_policy = load_policy(self._best_path)
         rescored = score_task(best_policy, self._task, self._options).evaluation.mean
         if math.isclose(rescored, notes[SCORE], rel_tol=1e-6):  # Whatever has changed is harmless.
             return notes[SCORE]
-        self._best_is_of_other_task = not same["task"] or any(changes.values())
+
+        same = {name: notes.get(name, trial[name]) == trial[name] for name in ("task", "episodes", "seed")}
+        changes = differences(notes.get("task_parameters"), trial["task_parameters"])
+        only_the_task_can_explain_it = same["episodes"] and same["seed"]
+        self._best_is_of_other_task = only_the_task_can_explain_it or not same["task"] or any(changes.values())
         if rescored > score:
             return rescored
         return None

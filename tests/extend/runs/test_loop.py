@@ -67,7 +67,7 @@ def test_the_progress_bar_shows_when_asked_and_not_in_a_pipe(capsys):
 
 
 def test_periodic_evaluation_keeps_the_best_policy_also_over_a_resume(tmp_path):
-    scores = iter([2.0, 5.0, 3.0, 4.0, 6.0])
+    scores = iter([2.0, 5.0, 3.0, 4.0, 5.0, 6.0])  # A resume scores the best anew.
 
     def judge():
         reward = next(scores) / 4
