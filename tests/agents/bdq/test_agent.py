@@ -13,6 +13,7 @@ from support.tasks import ORDER_MASK
 
 import tfrl
 from tfrl.bdq import EpsilonGreedy
+from tfrl.data.replay.ring import Draw
 
 TINY = tfrl.BDQConfig(trunk_sizes=(8,), head_sizes=(), batch_size=16, learning_starts=100, memory_capacity=1000)
 
@@ -170,7 +171,9 @@ def test_clipping_changes_the_rewards_that_are_learned_from_but_not_those_report
     agent = tfrl.BDQ(Panel(), dataclasses.replace(TINY, bins=(3, 5), rollout_length=4, reward_clip=2, return_steps=2))
     agent._engine.rounds = 1
     assert agent.learn(4)["episode_return"].tolist() == [4 * 50]
-    np.testing.assert_allclose(memory_of(agent)["reward"], [2 + 2 * TINY.discount] * 3 + [2], rtol=1e-6)
+    sample = agent.local_states[0].experience.sample(100, 0)
+    returns = np.array([2 + 2 * TINY.discount] * 3 + [2])
+    np.testing.assert_allclose(sample.reward, returns[sample.number], rtol=1e-6)
 
 
 def test_the_export_returns_actions_not_bins(panel, tmp_path):
@@ -248,9 +251,9 @@ def test_no_compiled_operation_passes_over_the_whole_memory():
 @pytest.mark.slow
 def test_updates_on_two_devices_equal_those_on_one(mirrored, monkeypatch):
     def all_rows(memory, count, seed):
-        return memory._read(tf.range(count), list(memory.fields))
+        return Draw(tf.range(count, dtype=tf.int64), tf.ones(count))
 
-    monkeypatch.setattr(tfrl.Memory, "sample", all_rows)
+    monkeypatch.setattr(tfrl.Memory, "draw", all_rows)
     options = {"rollout_length": 8, "learning_starts": 0, "target_period": 2, "max_gradient_norm": 0.1}
     options |= {"learning_rate": 0.02, "learning_rate_half_life": 32}
     config = dataclasses.replace(TINY, head_sizes=(4,), **options)
