@@ -123,6 +123,7 @@ def tiny_agent(name, *, seed=0, strategy=None, **settings):
         return tfrl.NFSP(
             tfrl.games.KuhnPoker(), tfrl.NFSPConfig(**sizes | rates | extras | settings), seed=seed, strategy=strategy
         )
+    assert name == "ppg", name
     rates = {"method": tfrl.ppg.Euler(step=0.5), "batch_size": 4, "hidden_sizes": (5,), "learning_rate_half_life": 3}
     return tfrl.PPG(tfrl.problems.DifferentialDrive(), tfrl.PPGConfig(**rates | settings), seed=seed, strategy=strategy)
 

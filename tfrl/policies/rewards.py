@@ -62,7 +62,12 @@ class RewardNormalizer(keras.layers.Layer):
         return steps.map(lambda own: own._replace(reward=self.standardize(own.reward, own.terminated)))
 
     def standardize(self, reward: Tensor, terminated: Tensor, steps: Tensor | int = 1) -> Tensor:
-        """Rewards of any shape. Each may be the discounted sum of so many `steps`."""
+        """Rewards of any shape. Each may be the discounted sum of so many `steps`.
+
+        Taking a constant c from every value is the same as taking c * (1 - discount ** steps) from a reward, or all of
+        c where the episode terminates. That factor is the reward's own decay. With c = mean reward / mean decay, the
+        rewards are centred, and the best policy stays the same.
+        """
         mean_reward, decay, scale = self._constants()
         steps = tf.cast(steps, tf.float64)
         goes_on = tf.cast(~terminated, tf.float64)

@@ -39,6 +39,7 @@ class PPG(ProblemAgent[PPGConfig]):
 
     def update(self, data: Distributed[tuple[list[Tensor], dict[str, Tensor]]], round: Round) -> Metrics:
         config = self.config
+        # Collecting has solved the closed loop from fresh starts, and its adjoint back: `data` holds dJ/dθ.
         gradients, metrics = data.mean(lambda estimate: estimate)
 
         schedule = Schedule("exponential", config.learning_rate, config.learning_rate_half_life)

@@ -1,6 +1,5 @@
 """The base of agents that keep a replay memory, and take logs into it."""
 
-import abc
 import collections
 import functools
 import warnings
@@ -63,9 +62,12 @@ class ReplayAgent(EnvAgent[ConfigT]):
         while self._kept_rows - self._logs[0].size >= self._capacity:
             self._kept_rows -= self._logs.popleft().size
 
-    @abc.abstractmethod
     def stored_observations(self, local: Any) -> list[np.ndarray]:
-        """The leaves of the observations in one device's memory, each [row, ...]."""
+        """The leaves of the observations in one device's memory, each [row, ...].
+
+        They tell the logged rows of a run that was stored without `preloaded_rows`. No other run needs them.
+        """
+        raise NotImplementedError(f"{type(self).__name__} needs `stored_observations` to open this run.")
 
     def logged_rows(self) -> int:
         """How many logged rows each device was given, rounded down, in a run without a record of them."""
@@ -126,6 +128,7 @@ class ReplayAgent(EnvAgent[ConfigT]):
         mean = self.logged_rows()
         if not self._replicas.any(mean > 0)[0]:
             return None
+        # The mean was rounded down, so each device but one may have had a row more.
         at_most = (mean + 1) * self._replicas.count - 1
         held = [self.stored_observations(local) for local in self.local_states if len(local.memory)]
         observations = np.concatenate([np.zeros(0, np.int64), *map(fingerprints, held)])
