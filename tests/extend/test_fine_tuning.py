@@ -9,23 +9,23 @@ pytestmark = pytest.mark.usefixtures("eager")
 
 
 @pytest.mark.parametrize("name", ["trpo", "bdq", "nfsp", "ppg"])
-@pytest.mark.parametrize("source", ["run", "export"])
-def test_weights_and_statistics_are_taken_and_the_rest_is_new(name, source, tmp_path):
-    old, new = tiny_agent(name), tiny_agent(name, seed=1)
-    fresh = shared_state(new)
+def test_weights_and_statistics_are_taken_and_the_rest_is_new(name, tmp_path):
+    old = tiny_agent(name)
     iterate(old, 1, run_dir=tmp_path / "run")
-    if source == "export":
-        old.policy.export(tmp_path / "export")
-    new.start_from(tmp_path / source)
-    np.testing.assert_equal(new.policy.model.get_weights(), old.policy.model.get_weights())
-    state, trained = shared_state(new), shared_state(old)
-    for key in (key for key in state if "optimizer" in key or key in ("steps", "seed", "rounds")):
-        np.testing.assert_array_equal(state[key], fresh[key], key)
-    for key in (key for key in state if key.startswith("critic/")):
-        np.testing.assert_array_equal(state[key], (trained if source == "run" else fresh)[key], key)
-    if name == "bdq":
-        np.testing.assert_equal(new._target.model.get_weights(), new._q.get_weights())
-        assert new._epsilon(new._engine.steps) == 0
+    old.policy.export(tmp_path / "export")
+    for source in ("run", "export"):
+        new = tiny_agent(name, seed=1)
+        fresh = shared_state(new)
+        new.start_from(tmp_path / source)
+        np.testing.assert_equal(new.policy.model.get_weights(), old.policy.model.get_weights())
+        state, trained = shared_state(new), shared_state(old)
+        for key in (key for key in state if "optimizer" in key or key in ("steps", "seed", "rounds")):
+            np.testing.assert_array_equal(state[key], fresh[key], key)
+        for key in (key for key in state if key.startswith("critic/")):
+            np.testing.assert_array_equal(state[key], (trained if source == "run" else fresh)[key], key)
+        if name == "bdq":
+            np.testing.assert_equal(new._target.model.get_weights(), new._q.get_weights())
+            assert new._epsilon(new._engine.steps) == 0
 
 
 def test_the_original_is_safe_and_what_does_not_fit_is_named(tmp_path):

@@ -36,6 +36,7 @@ def test_constraints_hold(name, eager):
     assert len(found) == (2 if name in ("trpo", "nfsp") else 1) and all(each.min() == 0 for each in found)
 
 
+@pytest.mark.slow
 def test_constraints_and_regularisers_mean_the_same_under_a_strategy(mirrored):
     def trained(strategy):
         problem = tfrl.problems.LQR(horizon=1.0, initial_states=lambda count, _: tf.ones([count, 2]))
@@ -60,6 +61,7 @@ def test_regularisers_pull_the_weights(name, eager):
     assert pulled and all(np.linalg.norm(a) < np.linalg.norm(b) for a, b in zip(pulled, plain, strict=True))
 
 
+@pytest.mark.slow
 def test_trpo_goes_on_learning_against_a_constraint():
     env = Sampler(spaces.Discrete(3), spaces.Discrete(2), reward=float)
     layer = lambda: keras.layers.Dense(8, kernel_constraint="non_neg", bias_constraint="non_neg")  # noqa: E731
@@ -84,23 +86,24 @@ def test_losses_on_activity_are_refused_by_name(name, layer):
         AGENTS[name](network=layer)
 
 
-@pytest.fixture(params=["float64", "mixed_bfloat16"])
-def set_global_dtype(request):
-    def change():
-        keras.config.set_dtype_policy(request.param)
+@pytest.fixture
+def set_global_dtype():
+    def change(policy):
+        keras.config.set_dtype_policy(policy)
         keras.config.set_floatx(keras.config.dtype_policy().variable_dtype)
 
     yield change
-    keras.config.set_floatx("float32")
-    keras.config.set_dtype_policy("float32")
+    change("float32")
 
 
 @pytest.mark.parametrize("name", AGENTS)
+@pytest.mark.slow
 def test_keras_global_dtype_changes_only_the_users_layers(name, set_global_dtype, eager):
     usual = AGENTS[name]()
     iterate(usual, 1)
-    set_global_dtype()
-    changed = AGENTS[name]()
-    iterate(changed, 1)
-    assert_identical(shared_state(usual), shared_state(changed))
-    assert name == "ppg" or kernels(name)  # PPG refuses, by name, a layer of another dtype than its problem's.
+    for policy in ("float64", "mixed_bfloat16"):
+        set_global_dtype(policy)
+        changed = AGENTS[name]()
+        iterate(changed, 1)
+        assert_identical(shared_state(usual), shared_state(changed))
+        assert name == "ppg" or kernels(name)  # PPG refuses, by name, a layer of another dtype than its problem's.

@@ -271,12 +271,15 @@ def test_updates_on_two_devices_equal_those_on_one(mirrored, monkeypatch):
 def test_the_continuous_recipe_learns_masked_mixed_actions_on_two_devices_and_resumes_and_exports(mirrored, tmp_path):
     small = {"trunk_sizes": (16, 16), "batch_size": 16, "learning_starts": 500, "memory_capacity": 2000}
     config = dataclasses.replace(tfrl.BDQConfig.preset("continuous"), **small, discount=0.5, prioritized=True)
-    first, second = (tfrl.BDQ(CompiledShop(), config, strategy=mirrored) for _ in range(2))
-    first.learn(1000, run_dir=tmp_path / "run")
-    first.learn(4000)
-    second.learn(4000, run_dir=tmp_path / "run")
-    assert_identical(whole_state(first), whole_state(second))
-    second.policy.export(tmp_path / "export")
+    agent = tfrl.BDQ(CompiledShop(), config, strategy=mirrored)
+    agent.learn(1000, run_dir=tmp_path / "run")
+    agent.learn(4000)
+    unbroken = whole_state(agent)
+    agent.restore(tmp_path / "run")
+    assert agent.steps < 2000
+    agent.learn(4000)
+    assert_identical(whole_state(agent), unbroken)
+    agent.policy.export(tmp_path / "export")
     order = tfrl.load_policy(tmp_path / "export").act([0, 0], action_mask=ORDER_MASK)
     assert (order["mode"], order["amount"][0]) == (3, 25)
 

@@ -71,6 +71,7 @@ def test_two_replicas_update_as_one_does_on_the_same_start_states(mirrored, opti
         quick(strategy=mirrored, batch_size=5)
 
 
+@pytest.mark.slow
 def test_a_solve_that_outgrows_its_capacity_is_repeated_and_counted_once(eager, monkeypatch):
     method = Interpolating(rtol=1e-2, atol=1e-2)
     roomy = quick(method=method)
@@ -175,6 +176,7 @@ def test_a_policy_that_sees_the_time_keeps_a_limit_at_the_cost_that_bryson_and_d
     assert loaded.act([1 / 9, 0, 0.5]) == pytest.approx(0, abs=0.5)
 
 
+@pytest.mark.slow
 def test_the_violation_is_the_worst_of_all_replicas_and_a_hopeless_limit_warns(mirrored):
     problem = tfrl.ControlProblem(
         lambda t, x, u: 0 * x, lambda t, x, u: t, LQR().initial_states, 1.0, 2, constraints=lambda t, x, u: x + 9
@@ -224,6 +226,7 @@ def test_a_start_of_holding_needs_a_time_to_hold():
         quick(short_horizon=2.0, short_until=5)
 
 
+@pytest.mark.slow
 def test_the_settings_load_without_tensorflow_and_no_module_loads_tfp():
     code = (
         "import sys, tfrl; tfrl.PPGConfig(method=tfrl.ppg.Quadrature()); assert 'tensorflow' not in sys.modules;"

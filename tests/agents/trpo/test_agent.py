@@ -176,6 +176,7 @@ CHANGES = {
 
 
 @pytest.mark.usefixtures("eager")
+@pytest.mark.slow
 def test_each_setting_changes_the_training():
     def outcome(**settings):
         agent = tiny_trpo("Pendulum-v1", **{"max_kl": 4.0, "cg_damping": 1e-3, "rollout_length": 3} | settings)

@@ -151,6 +151,7 @@ def test_trpo_warns_if_a_restore_discards_its_copy_of_another_log(tmp_path, eage
         longer.restore(tmp_path / "saved")
 
 
+@pytest.mark.slow
 def test_devices_share_a_longer_log_without_doubling_it(mirrored, tmp_path):
     first, longer = (bdq(strategy=mirrored) for _ in range(2))
     first.preload(log_of(range(10)))

@@ -87,6 +87,7 @@ def test_a_value_that_was_chosen_is_never_replaced(tmp_path):
         agent.restore(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_restore_that_fails_after_a_new_set_up_leaves_the_agent_as_it_was(tmp_path):
     release(trunk_sizes=(3,), num_envs=3)(tfrl.envs.Pendulum()).save(tmp_path)
     later = release(rollout_length=64)

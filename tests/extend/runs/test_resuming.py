@@ -118,6 +118,7 @@ def test_a_run_stays_ended_while_its_score_holds(tmp_path, seconds):
     assert run(5)[0]["steps"].tolist() == [54, 72]
 
 
+@pytest.mark.slow
 def test_a_changed_task_takes_a_stopped_run_further(tmp_path):
     env = Counter()
     agent = tiny_trpo(env)
