@@ -108,7 +108,8 @@ class EnvConfig(Config):
         worker_timeout: The seconds after which a silent worker is an error.
         rollout_length: The steps of each environment between updates. None leaves it to the agent.
         image_channels: Where an image has its channels, if its shape leaves that open.
-        observation_epsilon: Added to each variance of the normaliser, to quiet entries that hold only rounding noise.
+        image_encoder: Whether images go through a CNN, or are standardised for dense layers. None goes by their size.
+        observation_epsilon: A number makes the normaliser a plain one, which adds it to each variance.
         info_keys: Keys of `info` whose last values and totals in each episode become metrics.
     """
 
@@ -117,7 +118,8 @@ class EnvConfig(Config):
     worker_timeout: Positive = 60.0
     rollout_length: Count | None = None
     image_channels: Literal["first", "last"] | None = None
-    observation_epsilon: NonNegative = 0.0
+    image_encoder: Literal["cnn", "dense"] | None = None
+    observation_epsilon: NonNegative | None = None
     info_keys: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:

@@ -12,13 +12,16 @@ from tfrl.core.devices.replicas import Distributed
 from tfrl.core.spaces.leaves.leaf import Leaf
 from tfrl.core.spaces.observations import Observations
 from tfrl.math.sequences import RecurrentFeatures
-from tfrl.policies.normalizer import EPSILON, RunningNormalizer
+from tfrl.policies.feature_normalizer import FeatureNormalizer, details_of
+from tfrl.policies.normalizer import RunningNormalizer
 
 Features: TypeAlias = Tensor | dict[str, Tensor]
 #: Makes a symbolic batch from a name, the shape of a row, and a dtype.
 _MakeSymbol: TypeAlias = Callable[[str, tuple[int | None, ...], str], keras.KerasTensor]
+#: Gives the rows that one replica's steps add to some statistics, and which of them count.
+_Sampler: TypeAlias = Callable[[Any], tuple[Tensor, Tensor]]
 
-# A settled rollout counts as this many of its size.
+# To a plain normaliser, a settled rollout counts as this many of its size.
 _SETTLED_WEIGHT = 1e6
 
 
@@ -34,6 +37,30 @@ class _Statistics(NamedTuple):
         sizes = [leaf.statistics_size for leaf in self.leaves]
         parts = tf.split(standardized, sizes, axis=standardized.shape.rank - 1)
         return {leaf.name: part for leaf, part in zip(self.leaves, parts, strict=True)}
+
+    def update(self, steps: Distributed, samples: _Sampler) -> None:
+        normalizer = self.normalizer
+        moments = steps.moments(samples)
+        if not isinstance(normalizer, FeatureNormalizer):
+            normalizer.absorb(moments)
+            return
+
+        def details(own_steps: Any) -> tuple[Tensor, Tensor]:
+            rows, counted = samples(own_steps)
+            return details_of(rows, mean, size), counted
+
+        mean, size = normalizer.preview(moments)
+        normalizer.absorb(moments, steps.moments(details).mean)
+
+    def settle(self, steps: Distributed, samples: _Sampler) -> None:
+        normalizer = self.normalizer
+        if isinstance(normalizer, FeatureNormalizer):
+            normalizer.forget()
+            self.update(steps, samples)
+            normalizer.settle()
+        else:
+            moments = steps.moments(samples)
+            normalizer.absorb(moments._replace(size=_SETTLED_WEIGHT * moments.size))
 
     def samples(self, values: Mapping[str, Tensor], valid: Tensor) -> tuple[Tensor, Tensor]:
         """The rows that a batch adds to the statistics, and which of them count."""
@@ -55,6 +82,9 @@ class Encoder(keras.layers.Layer):
     them is not flat, as an image is not, kept in a dict by name. If `recurrent`, the networks' state follows the
     leaves, and the layer gives `RecurrentFeatures`.
 
+    Args:
+        epsilon: With a number, normalisers use the plain variance plus that. With None, they are `FeatureNormalizer`s.
+
     Attributes:
         normalizer: The one that all measurements share, or None.
         own_normalizers: Those of the other leaves that have statistics, in their order.
@@ -67,7 +97,7 @@ class Encoder(keras.layers.Layer):
         normalize: bool,
         center: bool = True,
         clip: float | None = 10.0,
-        epsilon: float = EPSILON,
+        epsilon: float | None = None,
         recurrent: bool = False,
     ) -> None:
         super().__init__(name="encoder", dtype="float32", autocast=False)
@@ -76,7 +106,7 @@ class Encoder(keras.layers.Layer):
         self.normalizer: RunningNormalizer | None = None
         self.own_normalizers: list[RunningNormalizer] = []
         if normalize:
-            make_normalizer = functools.partial(RunningNormalizer, center=center, clip=clip, epsilon=epsilon)
+            make_normalizer = functools.partial(_new_normalizer, center=center, clip=clip, epsilon=epsilon)
             shared_size = sum(leaf.statistics_size for leaf in self._measurements())
             if shared_size:
                 self.normalizer = make_normalizer([shared_size])
@@ -105,14 +135,12 @@ class Encoder(keras.layers.Layer):
     def update(self, steps: Distributed) -> None:
         """Adds what a rollout acted on to the statistics, if any are kept."""
         for statistics in self._statistics():
-            moments = steps.moments(functools.partial(self._samples, statistics))
-            statistics.normalizer.absorb(moments)
+            statistics.update(steps, functools.partial(self._samples, statistics))
 
     def settle(self, steps: Distributed) -> None:
-        """Makes a rollout outweigh all others, earlier and later, so that features stay as they are."""
+        """Takes the statistics from a log alone, and holds them, so that what is learned from it stays valid."""
         for statistics in self._statistics():
-            moments = steps.moments(functools.partial(self._samples, statistics))
-            statistics.normalizer.absorb(moments._replace(size=_SETTLED_WEIGHT * moments.size))
+            statistics.settle(steps, functools.partial(self._samples, statistics))
 
     def compute_output_spec(self, observation: Sequence[keras.KerasTensor]) -> Features | RecurrentFeatures:
         return self._symbolic_output(_placeholder)
@@ -171,6 +199,12 @@ class Encoder(keras.layers.Layer):
         for leaf, values in zip(self.observations.leaves, steps.observation, strict=False):
             rows[leaf.name] = tf.reshape(values, [-1, *leaf.shape])
         return statistics.samples(rows, tf.reshape(steps.valid, [-1]))
+
+
+def _new_normalizer(shape: list[int], *, center: bool, clip: float | None, epsilon: float | None) -> RunningNormalizer:
+    if epsilon is None:
+        return FeatureNormalizer(shape, center=center, clip=clip)
+    return RunningNormalizer(shape, center=center, clip=clip, epsilon=epsilon)
 
 
 def _input(name: str, shape: tuple[int | None, ...], dtype: str) -> keras.KerasTensor:

@@ -55,7 +55,7 @@ class RunningNormalizer(keras.layers.Layer):
     def call(self, values: Tensor) -> Tensor:
         """[..., *shape], standardised."""
         if values.dtype == tf.float64:
-            shift, scale = self._affine(_moments(self))
+            shift, scale = self._affine(self.moments())
         else:
             values = tf.cast(values, tf.float32)
             shift = self._shift.value
@@ -82,7 +82,15 @@ class RunningNormalizer(keras.layers.Layer):
         """Takes in all that `other` has seen."""
         if other.shape != self.shape:
             raise ValueError(f"A normaliser of shape {other.shape} cannot be merged into one of shape {self.shape}.")
-        self.absorb(_moments(other))
+        self.absorb(other.moments())
+
+    def moments(self) -> Moments:
+        """Those of all that it has seen."""
+        return Moments(
+            size=tf.convert_to_tensor(self.count.value),
+            mean=tf.convert_to_tensor(self.mean.value),
+            variance=tf.convert_to_tensor(self.variance.value),
+        )
 
     def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
         return input_shape
@@ -92,7 +100,7 @@ class RunningNormalizer(keras.layers.Layer):
 
     def absorb(self, batch: Moments) -> Tensor:
         """Takes in the `size`, `mean` and `variance` of a batch if they are finite, and says whether they were."""
-        old = _moments(self)
+        old = self.moments()
         merged = old.merged(batch)
         finite = tf.reduce_all(tf.math.is_finite(merged.variance))
         accepted = finite & (batch.size > 0)
@@ -125,14 +133,6 @@ class RunningNormalizer(keras.layers.Layer):
 
     def _statistic(self, name: str, shape: tuple[int, ...], initializer: str, dtype: str) -> keras.Variable:
         return self.add_weight(shape, initializer, dtype, trainable=False, autocast=False, name=name)
-
-
-def _moments(normalizer: RunningNormalizer) -> Moments:
-    return Moments(
-        size=tf.convert_to_tensor(normalizer.count.value),
-        mean=tf.convert_to_tensor(normalizer.mean.value),
-        variance=tf.convert_to_tensor(normalizer.variance.value),
-    )
 
 
 def _assign(variable: keras.Variable, value: Tensor) -> None:

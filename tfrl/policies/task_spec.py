@@ -14,7 +14,6 @@ from tfrl.math.sequences import RecurrentFeatures, as_sequences
 from tfrl.policies.encoder import Encoder
 from tfrl.policies.interface import Interface
 from tfrl.policies.networks import Network, WithLogStd, dense, hidden_layers, torso
-from tfrl.policies.normalizer import EPSILON
 from tfrl.policies.policy import Policy
 from tfrl.policies.recurrence import GRU, Recurrence, with_state
 
@@ -36,7 +35,7 @@ class TaskSpec:
         network: The user's function that makes a layer, or None.
         recurrence: None, unless the config has a `recurrent_size`, which is then its `size`. In training, each
             observation has the networks' state as one more leaf.
-        observation_epsilon: What an encoder adds to each variance.
+        observation_epsilon: A number makes an encoder's normalisers plain ones, which add it to each variance.
     """
 
     observations: Observations
@@ -45,7 +44,7 @@ class TaskSpec:
     players: int | None = None
     network: Network | None = None
     recurrence: Recurrence | None = None
-    observation_epsilon: float = EPSILON
+    observation_epsilon: float | None = None
 
     def encoder(self, *, normalize: bool = True, center: bool = True, clip: float | None = 10.0) -> Encoder:
         """The layer from a raw observation to features. Its `update(steps)` adds a rollout to its statistics."""

@@ -186,6 +186,7 @@ def test_each_setting_changes_the_training():
     usual = outcome()
     assert [name for name, value in CHANGES.items() if outcome(**{name: value}) == usual] == []
     tested_elsewhere = {"num_workers", "worker_timeout", "adaptive_kl", "image_channels", "recurrent_size", "info_keys"}
+    tested_elsewhere |= {"image_encoder"}
     assert tfrl.TRPOConfig().to_dict().keys() == CHANGES.keys() | tested_elsewhere
 
 
@@ -218,7 +219,8 @@ def test_the_bound_halves_in_each_half_life():
 @pytest.mark.slow
 def test_images_train_compiled():
     space = spaces.Dict(image=spaces.Box(0, 255, (2, 8, 10), np.uint8), speed=spaces.Box(0, 1))
-    agent = tiny_trpo(Sampler(space, spaces.MultiBinary(2), reward=lambda action: float(action.sum())))
+    task = Sampler(space, spaces.MultiBinary(2), reward=lambda action: float(action.sum()))
+    agent = tiny_trpo(task, image_encoder="cnn")
     convolution = next(each for each in agent._actor.layers if isinstance(each, keras.layers.Conv2D))
     before, history = convolution.get_weights()[0], iterate(agent, 2)
     assert history["kl"].max() > 0 and (convolution.get_weights()[0] != before).any()

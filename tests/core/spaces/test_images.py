@@ -76,3 +76,29 @@ def test_a_run_that_read_frames_the_old_way_goes_on_so(tmp_path, eager):
             unfit.restore(OLD_RUN)
         assert_identical(before, whole_state(unfit))
         assert iterate(unfit, 1)["steps"] > 0
+
+
+def convolves(agent):
+    return any(len(weight.shape) == 4 for weight in agent.policy.model.weights)
+
+
+def test_a_small_image_is_a_grid_unless_the_user_says_otherwise():
+    assert not convolves(tiny_trpo(grid(9, 9, 3)))
+    assert convolves(tiny_trpo(grid(9, 9, 3), image_encoder="cnn"))
+    assert convolves(tiny_trpo(grid(32, 9, 3)))
+    assert not convolves(tiny_trpo(grid(32, 9, 3), image_encoder="dense"))
+    with pytest.raises(ValueError, match="image_encoder has no effect"):
+        tiny_trpo(grid(7, 7, 3), image_encoder="cnn")
+
+
+def test_a_grid_is_standardised_cell_by_cell_and_exported(tmp_path, eager):
+    agent = tiny_trpo(grid(3, 9, 10))
+    iterate(agent, 1)
+    (normalizer,) = agent._encoder.own_normalizers
+    cells = np.random.default_rng(0).integers(256, size=(2, 3, 9, 10), dtype=np.uint8)
+    expected = normalizer(cells.reshape(2, -1)).numpy().reshape(cells.shape).transpose(0, 2, 3, 1)
+    assert normalizer.count.numpy() == agent.steps
+    np.testing.assert_array_equal(agent._encoder([cells]), expected)
+
+    agent.policy.export(tmp_path)
+    np.testing.assert_allclose(tfrl.load_policy(tmp_path).probabilities(cells), agent.policy.probabilities(cells), 1e-6)

@@ -1,4 +1,4 @@
-"""Which axis of an image holds its channels, where its shape allows either end."""
+"""How images are read: which axis holds the channels, and whether one is a picture or a grid of cells."""
 
 import warnings
 from collections.abc import Collection
@@ -8,6 +8,9 @@ from tfrl.core.spaces.leaves.boxes import SMALLEST_IMAGE, Image
 from tfrl.core.spaces.observations import Observations
 
 Channels = Literal["first", "last"]
+
+#: An image whose sides are both shorter than this is taken for a grid.
+_SMALLEST_PICTURE = 32
 
 
 def read_images(observations: Observations, channels: Channels | None, stack_sizes: Collection[int]) -> Observations:
@@ -25,6 +28,13 @@ def read_images(observations: Observations, channels: Channels | None, stack_siz
         reading = _reading(image, channels, stack_sizes)
         axes[image.name] = _axes(image, reading)
     return Observations(observations.space, axes)
+
+
+def with_grids(observations: Observations, *, any_size: bool) -> Observations:
+    """`observations` with the small images, or with all, as grids."""
+    images = [leaf for leaf in observations.leaves if isinstance(leaf, Image)]
+    grids = [image.name for image in images if any_size or max(image.feature_shape[:2]) < _SMALLEST_PICTURE]
+    return Observations(observations.space, observations.image_axes, grids)
 
 
 def _reading(image: Image, channels: Channels | None, stack_sizes: Collection[int]) -> Channels:

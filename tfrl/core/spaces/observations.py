@@ -1,6 +1,6 @@
 """An observation of any supported space as a flat tuple of arrays, its leaves."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ from gymnasium import Space, spaces
 from numpy.typing import ArrayLike
 
 from tfrl.core.spaces.leaves import leaf_class
-from tfrl.core.spaces.leaves.boxes import Image
+from tfrl.core.spaces.leaves.boxes import Grid, Image
 from tfrl.core.spaces.leaves.leaf import Leaf
 from tfrl.core.spaces.nests import Nest, Path, export_name, require_small_nest
 
@@ -25,16 +25,19 @@ class Observations:
 
     Args:
         image_axes: For images, by name, their height and width axes, in place of those that the shape suggests.
+        grids: The names of those among them that are grids of cells, and no pictures.
 
     Attributes:
         measurements: The indices of the leaves that hold plain numbers.
     """
 
-    def __init__(self, space: Space, image_axes: Mapping[str, Sequence[int]] | None = None) -> None:
+    def __init__(
+        self, space: Space, image_axes: Mapping[str, Sequence[int]] | None = None, grids: Collection[str] = ()
+    ) -> None:
         require_small_nest(space, "observation space")
         self.space = space
         self.holds_mask = isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
-        self.leaves = tuple(_leaf(path, part, image_axes or {}) for path, part in _sorted_parts(space, ()))
+        self.leaves = tuple(_leaf(path, part, image_axes or {}, grids) for path, part in _sorted_parts(space, ()))
         self.measurements = [index for index, leaf in enumerate(self.leaves) if leaf.is_measurement]
         self.image_axes = {leaf.name: leaf.image_axes for leaf in self.leaves if leaf.image_axes}
 
@@ -77,11 +80,13 @@ def _sorted_parts(space: Space, path: Path) -> Iterator[tuple[Path, Space]]:
         yield path, space
 
 
-def _leaf(path: Path, space: Space, image_axes: Mapping[str, Sequence[int]]) -> Leaf:
+def _leaf(path: Path, space: Space, image_axes: Mapping[str, Sequence[int]], grids: Collection[str]) -> Leaf:
     name = export_name("observation", path)
     leaf = leaf_class(space, name)(path, space)
     if isinstance(leaf, Image) and name in image_axes:
         height_axis, _ = image_axes[name]
+        if name in grids:
+            return Grid(path, leaf.space, height_axis)
         return Image(path, leaf.space, height_axis)
     return leaf
 

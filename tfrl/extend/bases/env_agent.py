@@ -9,6 +9,8 @@ from tensorflow import Tensor
 from tfrl.core.devices.replicas import Distributed
 from tfrl.core.reports import Metrics, counted_if
 from tfrl.core.spaces.actions import Bins, actions_of
+from tfrl.core.spaces.images import with_grids
+from tfrl.core.spaces.observations import Observations
 from tfrl.core.state import named_variables
 from tfrl.data.replay.memory import Memory
 from tfrl.envs.collection.logged import logged_rollouts
@@ -83,10 +85,24 @@ class EnvAgent(Agent[ConfigT]):
             recurrence = Recurrence(recurrent_size)
         return dataclasses.replace(
             spec,
+            observations=self._encoded_observations(spec),
             actions=actions_of(spec.actions.space, spec.actions.bins, normalized=normalize_actions),
             recurrence=recurrence,
             observation_epsilon=config.observation_epsilon,
         )
+
+    def _encoded_observations(self, spec: TaskSpec) -> Observations:
+        config = self.config
+        observations = spec.observations
+        if not observations.image_axes:
+            reason = f"without an image: a uint8 Box up to 255 with two axes of 8 or more, unlike {observations.space}."
+            config.require_unused(("image_encoder",), f"{reason} For convolutions over other Boxes, pass network=.")
+            return observations
+        if config.image_encoder == "dense":
+            return with_grids(observations, any_size=True)
+        if config.image_encoder == "cnn" or spec.network:
+            return observations
+        return with_grids(observations, any_size=False)
 
     def learn_round(self, data: Distributed[Transition], round: Round) -> Metrics:
         if not self.task_kind.may_collect_nothing:

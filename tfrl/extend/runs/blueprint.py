@@ -13,6 +13,8 @@ DEFAULT_SIZES = ("default_num_envs", "default_rollout_steps")
 _OF_THE_PROCESS = ("num_workers", "worker_timeout", "info_keys")
 #: These matter only to an agent that takes on the stored environments and memories.
 _OF_THE_BATCH = ("num_envs", "rollout_length")
+#: These decide what the stored networks were shown.
+_OF_THE_ENCODER = ("image_encoder", "observation_epsilon")
 #: Fixed settings that shape only what a fine-tuned run starts afresh.
 _NOT_OF_WEIGHTS = ("memory_capacity", "reservoir_capacity", "prioritized", "priority_exponent", "optimizer")
 
@@ -42,7 +44,7 @@ class Blueprint:
 
     def fine_tuning(self, manifest: Mapping[str, Any]) -> "Blueprint":
         """As `resuming`, but only for the settings that give the stored weights their meaning."""
-        return self._taking([*settings_of_weights(self.config), "observation_epsilon"], manifest)
+        return self._taking([*settings_of_weights(self.config), *_OF_THE_ENCODER], manifest)
 
     def _taking(self, names: Collection[str], manifest: Mapping[str, Any]) -> "Blueprint":
         own = self.config.to_dict()
@@ -55,7 +57,19 @@ class Blueprint:
             raise CheckpointError(
                 f"The stored run's settings do not go with those that this agent was given ({chosen}): {error}"
             ) from error
+        _require_same_normalizer(stored, config.to_dict())
         return dataclasses.replace(self, config=config)
+
+
+def _require_same_normalizer(stored: Mapping[str, Any], own: Mapping[str, Any]) -> None:
+    """A plain normaliser keeps other statistics than the default one."""
+    stored_epsilon = stored.get("observation_epsilon")
+    own_epsilon = own.get("observation_epsilon")
+    if (stored_epsilon is None) != (own_epsilon is None):
+        raise CheckpointError(
+            f"The stored run has observation_epsilon={stored_epsilon}, and so another kind of normaliser than "
+            f"observation_epsilon={own_epsilon} gives. Leave it unset, or start a new run."
+        )
 
 
 def settings_of_weights(config: Config) -> list[str]:

@@ -143,11 +143,14 @@ class Image(BoxLeaf):
     def encode(self, values: Tensor, standardized: Tensor | None) -> Tensor:
         import tensorflow as tf
 
+        return self._channels_last(tf.cast(values, tf.float32) / 255)
+
+    def _channels_last(self, values: Tensor) -> Tensor:
+        import tensorflow as tf
+
         channel_axes = [axis for axis in range(len(self.shape)) if axis not in self.image_axes]
         axes_in_batch = [axis + 1 for axis in (*self.image_axes, *channel_axes)]
-        brightness = tf.cast(values, tf.float32) / 255
-        channels_last = tf.transpose(brightness, [0, *axes_in_batch])
-        return tf.reshape(channels_last, [-1, *self.feature_shape])
+        return tf.reshape(tf.transpose(values, [0, *axes_in_batch]), [-1, *self.feature_shape])
 
     def embed(self, features: KerasTensor) -> KerasTensor:
         """The network of Mnih et al. (2013), with smaller kernels for small images."""
@@ -168,6 +171,24 @@ class Image(BoxLeaf):
         flat = keras.layers.Reshape([-1], dtype="float32")(features)
         require_layers("the network", [flat.shape[-1], _IMAGE_EMBEDDING_SIZE])
         return keras.layers.Dense(_IMAGE_EMBEDDING_SIZE, **rectified())(flat)
+
+
+class Grid(Image):
+    """An image of cells, such as a board of codes. Each entry is standardised, and no convolution follows."""
+
+    def __init__(self, path: Path, space: spaces.Box, height_axis: int) -> None:
+        super().__init__(path, space, height_axis)
+        self.statistics_size = self.size
+
+    def encode(self, values: Tensor, standardized: Tensor | None) -> Tensor:
+        import tensorflow as tf
+
+        if standardized is None:
+            return super().encode(values, None)
+        return self._channels_last(tf.reshape(standardized, [-1, *self.shape]))
+
+    def embed(self, features: KerasTensor) -> KerasTensor:
+        return features
 
 
 def _likely_height_axis(shape: tuple[int, ...]) -> int:
