@@ -87,7 +87,7 @@ def test_a_loaded_policy_keeps_its_way_and_can_be_exported_in_the_other(policy, 
 
 @pytest.mark.parametrize("name", ["policy.pt", "policy.H5", "policy.tar.gz", "policy.onxx", "policy.tflight"])
 def test_a_folder_is_not_given_the_name_of_another_format(policy, name, tmp_path):
-    with pytest.raises(ValueError, match=r"SavedModel folder.*\.onnx or \.tflite"):
+    with pytest.raises(ValueError, match=r"SavedModel folder.*\.onnx, \.tflite or \.c"):
         policy.export(tmp_path / name)
     assert not list(tmp_path.iterdir())
 

@@ -60,7 +60,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
             _add_agent(_command(agents, name, purpose), find_agent(name), add_own)
 
     _add_evaluation(_command(commands, "evaluate", "play a policy and print its score, or compare several"))
-    _add_export(_command(commands, "export", "write a policy as a SavedModel, an ONNX file or a TFLite file"))
+    _add_export(_command(commands, "export", "write a policy as a SavedModel, or as an ONNX, TFLite or C file"))
     _add_plot(_command(commands, "plot", "draw learning curves, with the spread over seeds"))
     _command(commands, "tasks", "list the tasks that are built in or have presets")
     # A local cluster starts its workers with the same words.
@@ -93,7 +93,7 @@ def _add_evaluation(evaluate: argparse.ArgumentParser) -> None:
 
 def _add_export(export: argparse.ArgumentParser) -> None:
     export.add_argument("source", type=Path, help=_SOURCE)
-    export.add_argument("target", type=Path, help="a folder, or a file that ends in .onnx or .tflite")
+    export.add_argument("target", type=Path, help="a folder, or a file that ends in .onnx, .tflite or .c")
     export.add_argument("--task", help="module:factory, if a checkpoint asks for its control problem")
     _add_stored_policy(export)
 

@@ -24,8 +24,10 @@ from tfrl.policies.interface import Interface, Tensors, row_count
 SavedModel: TypeAlias = Any
 
 EXPORT = FolderFormat("export", version=1, supersedes=export_supersedes)
-#: Those of the exports that are one file.
-SUFFIXES = (".onnx", ".tflite")
+# Names of folders lie too near ".c" for it to be among these.
+_LONG_SUFFIXES = (".onnx", ".tflite")
+#: Those of the exports that are files.
+SUFFIXES = (*_LONG_SUFFIXES, ".c")
 # A list, since a folder may well be called policy.v2 or lr-0.01.
 _OTHER_FORMATS = re.compile(
     r"\.(pt|pt2|pte|pth|ptl|jit|torch|torchscript|ckpt|safetensors|gguf|bin|msgpack|keras|h5|hdf5|pb|pbtxt|tfjs|litert"
@@ -79,12 +81,12 @@ def _fresh_noise(actions: Actions, inputs: Tensors) -> Tensor:
 def require_folder_name(path: PathLike) -> None:
     """Raises if the name of a new SavedModel folder would pass for a file of some other format."""
     suffix = Path(path).suffix.lower()
-    misspelt = difflib.get_close_matches(suffix, SUFFIXES, cutoff=0.75)
+    misspelt = difflib.get_close_matches(suffix, _LONG_SUFFIXES, cutoff=0.75)
     looks_like_file = misspelt or _OTHER_FORMATS.fullmatch(suffix)
     if looks_like_file and not Path(path).exists():
         raise ValueError(
             f"{path} would be a SavedModel folder, not a {suffix} file. Leave out the suffix. For one file, give "
-            "policy.export or tfrl export a name that ends in .onnx or .tflite."
+            "policy.export or tfrl export a name that ends in .onnx, .tflite or .c."
         )
 
 

@@ -157,10 +157,11 @@ class Policy:
         return probabilities[0]
 
     def export(self, path: PathLike, *, deterministic: bool | None = None) -> None:
-        """Writes one file if `path` ends in .onnx or .tflite, and otherwise a SavedModel that needs only TensorFlow.
+        """Writes a file if `path` ends in .onnx, .tflite or .c, and otherwise a SavedModel that needs only TensorFlow.
 
         A folder replaces an earlier export of the same run. That of another run, or a run's best, is first copied to
         `path`-earlier-N, and any other folder is refused. A file is kept only if it acts as this policy does.
+        A C file comes with a header of the same stem, and neither replaces a file that tfrl did not write.
 
         Args:
             path: Where to write.
@@ -336,8 +337,8 @@ def _refuse_other_outputs(path: Path) -> None:
     if path.suffix.lower() in SUFFIXES and path.is_file():
         raise CheckpointError(
             f"{path} is a file for another runtime, and load_policy opens only a SavedModel folder. Run an .onnx file "
-            "with onnxruntime and a .tflite file with ai-edge-litert, or load a folder that policy.export(FOLDER) or "
-            "tfrl export RUN FOLDER wrote."
+            "with onnxruntime and a .tflite file with ai-edge-litert, compile a .c file, or load a folder that "
+            "policy.export(FOLDER) or tfrl export RUN FOLDER wrote."
         )
     found = stored_format(path)
     is_run_folder = found is None and (path / "checkpoints").is_dir()

@@ -10,7 +10,7 @@ from tfrl.core.storage.folders import stored_format
 
 
 def run(arguments: argparse.Namespace) -> None:
-    """Writes the SavedModel, the ONNX file or the TFLite file of a stored policy."""
+    """Writes the SavedModel, or the ONNX, TFLite or C file, of a stored policy."""
     source = arguments.source
     target = arguments.target
     is_export = stored_format(source) == "export"
@@ -28,7 +28,7 @@ def run(arguments: argparse.Namespace) -> None:
         require_folder_name(target)
         if is_export:
             raise ValueError(
-                f"{source} is a SavedModel already. Copy it, or name a target that ends in .onnx or .tflite."
+                f"{source} is a SavedModel already. Copy it, or name a target that ends in .onnx, .tflite or .c."
             )
         EXPORT.copy(found, target)
     print(f"Export: {target}")

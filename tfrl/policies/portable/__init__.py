@@ -1,1 +1,1 @@
-"""A policy as one file that runs without TensorFlow: ONNX, or LiteRT's TFLite. Only exporting imports this."""
+"""A policy as a file that runs without TensorFlow: ONNX, LiteRT's TFLite, or C. Only exporting imports this."""

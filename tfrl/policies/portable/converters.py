@@ -1,4 +1,4 @@
-"""The two file formats: how a graph becomes one, and how one is run."""
+"""The file formats: how a graph becomes one, and how one is run."""
 
 import abc
 import importlib.util
@@ -89,6 +89,16 @@ class Onnx(Converter):
         session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
         names = [each.name for each in session.get_outputs()]
         return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True))
+
+
+class OnnxForC(Onnx):
+    """The first half of the way to C."""
+
+    name = "C"
+
+    def __init__(self) -> None:
+        if not all(map(importlib.util.find_spec, ["tf2onnx", "onnxruntime", "emx_onnx_cgen"])):
+            raise missing_extra("Exporting to C", "c")
 
 
 class LiteRT(Converter):

@@ -1,0 +1,1 @@
+"""A policy as a C99 source and its header."""
