@@ -83,7 +83,5 @@ def _check_observed(batch: CompiledBatch, observed: MaskedObservation, step: int
         for index, row in enumerate(rows):
             if not np.isfinite(row).all():
                 raise Flaw.OBSERVATION.error(index, step, leaf.name)
-            low = getattr(leaf.space, "low", 0)
-            high = getattr(leaf.space, "high", 1)
-            if leaf.categories is None and not np.allclose(row, np.clip(row, low, high)):
+            if not leaf.within_bounds(row):
                 raise ValueError(f"{leaf.name} is {row} at step {step}, which is outside {leaf.space}.")

@@ -30,17 +30,18 @@ class PlainFunction:
         """Each part of the action, float64 [batch, ...], as `Actions.encode` takes them.
 
         Args:
-            leaves: Of the observations, each [batch, ...].
+            leaves: Of the observations as they are stored, each [batch, ...].
             mask: bool [batch, choices], without columns if the task has none.
         """
         actions = []
         for row, own_mask in enumerate(mask):
-            own_leaves = [leaf[row] for leaf in leaves]
+            pairs = zip(self._observations.leaves, leaves, strict=True)
+            own_leaves = [leaf.shown(values[row]) for leaf, values in pairs]
             actions.append(self.act_once(own_leaves, own_mask))
         return [np.stack(part) for part in zip(*actions, strict=True)]
 
     def act_once(self, leaves: Sequence[np.ndarray], mask: np.ndarray, **offered: object) -> list[np.ndarray]:
-        """The same without the batch axis."""
+        """The same without the batch axis, for leaves as their spaces have them."""
         return self._parts(self.ask(leaves, mask, **offered))
 
     def ask(self, leaves: Sequence[np.ndarray], mask: np.ndarray, **offered: object) -> Nest:

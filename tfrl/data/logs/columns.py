@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 from gymnasium import Space, spaces
 
+from tfrl.core.spaces.leaves.leaf import Leaf
 from tfrl.data.replay.memory import Memory
 
 #: Each field's values, [row, ...].
@@ -65,6 +66,17 @@ def in_space(columns: Columns, name: str, space: Space, *, bounded: bool) -> np.
     if not may_leave:
         require(name, values, _is_inside(values, space), f"is outside {space}")
     return values
+
+
+def observed(columns: Columns, leaf: Leaf, prefix: str = "") -> np.ndarray:
+    """The values of one leaf of the observations, from the fields whose names start with `prefix`."""
+
+    def read(name: str, space: Space | None) -> np.ndarray:
+        if space is None:
+            return field(columns, prefix + name)
+        return in_space(columns, prefix + name, space, bounded=False)
+
+    return leaf.from_log(read)
 
 
 def _is_inside(values: np.ndarray, space: Space) -> np.ndarray:

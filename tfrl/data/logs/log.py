@@ -9,7 +9,7 @@ from gymnasium import spaces
 from tfrl.core.spaces.actions import Actions
 from tfrl.core.spaces.observations import MASK_KEY, Observations
 from tfrl.core.spaces.resolution import require_resolved
-from tfrl.data.logs.columns import Columns, field, flags, in_space, require
+from tfrl.data.logs.columns import Columns, field, flags, in_space, observed, require
 from tfrl.data.logs.masks import NEXT_MASK_KEY, following_masks, mask_field, next_mask_field, require_following_rows
 from tfrl.data.logs.order import TimeOrder, time_order
 from tfrl.data.replay.memory import Memory
@@ -31,12 +31,10 @@ class Log(NamedTuple):
         """These steps in a memory that they fill."""
         if MASK_KEY in actions.names:
             raise ValueError(f"A log keeps masks in its field {MASK_KEY!r}. Rename the action's key 'mask'.")
-        names = [leaf.name for leaf in observations.leaves]
-        next_names = [f"next_{name}" for name in names]
-        rows = dict(zip(names, self.observation, strict=True))
+        rows = _fields(observations, self.observation)
         rows.update(zip(actions.names, self.action, strict=True))
         rows["reward"] = self.reward
-        rows.update(zip(next_names, self.next_observation, strict=True))
+        rows |= _fields(observations, self.next_observation, "next_")
         rows["terminated"] = self.terminated
         rows["truncated"] = self.truncated
         if self.action_mask.size:
@@ -47,6 +45,15 @@ class Log(NamedTuple):
         memory = Memory(len(self.reward), first_row)
         memory.add(rows)
         return memory
+
+
+def _fields(observations: Observations, leaves: list[np.ndarray], prefix: str = "") -> dict[str, np.ndarray]:
+    """A log holds observations as an export takes them."""
+    fields = {}
+    for leaf, values in zip(observations.leaves, leaves, strict=True):
+        for name, column in leaf.as_export_inputs(values).items():
+            fields[prefix + name] = column
+    return fields
 
 
 def read_log(
@@ -82,8 +89,8 @@ def ordered_log(
 def _checked_rows(columns: Columns, observations: Observations, actions: Actions, masked: bool) -> Log:
     """The rows in the order that they were given in, which is how errors number them."""
     leaves = observations.leaves
-    observation = [in_space(columns, leaf.name, leaf.space, bounded=False) for leaf in leaves]
-    next_observation = [in_space(columns, f"next_{leaf.name}", leaf.space, bounded=False) for leaf in leaves]
+    observation = [observed(columns, leaf) for leaf in leaves]
+    next_observation = [observed(columns, leaf, "next_") for leaf in leaves]
     parts = zip(actions.names, actions.parts.values(), strict=True)
     action = [in_space(columns, name, part, bounded=True) for name, part in parts]
     reward = field(columns, "reward", ())

@@ -10,8 +10,9 @@ from gymnasium import Space, spaces
 
 from tfrl.core.errors import missing_extra, suggestion
 from tfrl.core.spaces.actions import Actions, actions_of
+from tfrl.core.spaces.leaves import is_readable
 from tfrl.core.spaces.mask_sources import MaskReader
-from tfrl.core.spaces.nests import SIMPLE_SPACES, parts_of, values_of
+from tfrl.core.spaces.nests import parts_of, values_of
 from tfrl.core.spaces.observations import Observations
 from tfrl.data.logs.log import Log
 from tfrl.data.replay.memory import Memory
@@ -44,7 +45,11 @@ def read_dataset(dataset: "MinariDataset | str", leave_out: Collection[str]) -> 
 
 def _read_episode(episode: "EpisodeData", observations: Observations, actions: Actions, masks: MaskReader) -> Log:
     count = len(episode) + 1
-    leaves = observations.split(episode.observations)
+    leaves = []
+    for leaf, values in zip(observations.leaves, observations.split(episode.observations), strict=True):
+        if not isinstance(values, np.ndarray):  # An array keeps its precision, which is checked when the log is read.
+            values = leaf.array(values, (count,))
+        leaves.append(values)
     is_final = np.arange(count) == len(episode)
     kept = episode.observations
     if isinstance(observations.space, spaces.Dict):  # A mask that was left out is not to be read.
@@ -82,7 +87,7 @@ def _kept_space(space: Space, leave_out: Collection[str]) -> Space:
             raise ValueError(f"leave_out names {key!r}, which is no key of {space}. {suggestion(str(key), keys)}")
     kept = _without(space, leave_out)
     for path, part in parts_of(kept):
-        if not isinstance(part, SIMPLE_SPACES) and path and isinstance(path[-1], str):
+        if not is_readable(part) and path and isinstance(path[-1], str):
             raise TypeError(
                 f"The dataset's observation {path[-1]!r} is {part}, which a log cannot hold. Pass "
                 f"leave_out={[*leave_out, path[-1]]}."

@@ -80,7 +80,7 @@ class _View:
             self.observations = Observations(spaces.Tuple(parts))
         self.action_space = spaces.Discrete(games.num_actions)
         self.tells_seat = tells_seat
-        self.blank = tuple(_blank(leaf.space).astype(leaf.dtype)[None] for leaf in leaves)
+        self.blank = tuple(leaf.blank()[None] for leaf in leaves)
         self.only_first = np.arange(games.num_actions)[None] == 0
 
 
@@ -298,7 +298,7 @@ class Seat(SelfBatching):
         mask = masks[0].astype(np.int8)
         leaves = []
         for batch, leaf in zip(batches, observations.leaves, strict=True):
-            leaves.append(batch.astype(leaf.space.dtype)[0])
+            leaves.append(leaf.shown(batch[0]))
         return shown_observation(observations, leaves, mask), {MASK_KEY: mask}
 
 
@@ -315,10 +315,3 @@ def _move(games: GameBatch, hand: _Hand, rows: Tensor, action: Tensor, seed: Ten
 def _where_live(live: np.ndarray, values: np.ndarray, blank: np.ndarray) -> np.ndarray:
     feature_axes = tuple(range(1, values.ndim))
     return np.where(np.expand_dims(live, feature_axes), values, blank)
-
-
-def _blank(space: gymnasium.Space) -> np.ndarray:
-    """A value in the space: as near to zero as a Box allows, and else the first."""
-    if isinstance(space, spaces.Box):
-        return np.asarray(np.clip(0, space.low, space.high))
-    return np.broadcast_to(getattr(space, "start", 0), space.shape or ())

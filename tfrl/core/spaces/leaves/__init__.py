@@ -25,6 +25,11 @@ def leaf_class(space: Space, name: str) -> type[Leaf]:
     )
 
 
+def is_readable(space: Space) -> bool:
+    """Whether some class reads a space which is no Dict or Tuple."""
+    return any(candidate.reads(space) for candidate in LEAF_CLASSES)
+
+
 def leaf_classes_by_kind() -> dict[str, type[Leaf]]:
     """For the name of each supported type of space, such as "Box", a class that can rebuild one from JSON data."""
     classes = {}

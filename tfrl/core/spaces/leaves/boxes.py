@@ -50,6 +50,12 @@ class BoxLeaf(Leaf):
         high = _build_bound(description["high"], shape, dtype)
         return spaces.Box(low, high, dtype=dtype)
 
+    def within_bounds(self, array: np.ndarray) -> bool:
+        return np.allclose(array, np.clip(array, self.space.low, self.space.high))
+
+    def blank(self) -> np.ndarray:
+        return np.asarray(np.clip(0, self.space.low, self.space.high)).astype(self.dtype)
+
     def probes(self, rows: int, spread: Spread | None, generator: np.random.Generator) -> np.ndarray:
         if spread is None:
             values = self._probes_within_bounds(rows, generator)

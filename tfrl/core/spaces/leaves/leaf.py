@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from gymnasium import Space
 from numpy.typing import ArrayLike
 
 from tfrl.core.spaces.masked_cells import require_unmasked
-from tfrl.core.spaces.nests import Path, export_name
+from tfrl.core.spaces.nests import Nest, Path, export_name
 
 if TYPE_CHECKING:
     from keras import KerasTensor
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 #: A space as JSON data. Its "kind" is the name of the space's type.
 Description = dict[str, Any]
+#: Gives a log's field of a name, [row, ...], after checking it against a simple space, if there is one.
+ReadField = Callable[[str, Space | None], np.ndarray]
 
 
 class Spread(NamedTuple):
@@ -130,6 +132,27 @@ class Leaf(abc.ABC):
             if outside.any():
                 raise ValueError(f"{self.name} is outside {self.space}: {given}. Mend the value, or widen the space.")
         return stored
+
+    def within_bounds(self, array: np.ndarray) -> bool:
+        """Whether a stored value also keeps to the bounds that `array` does not enforce."""
+        return True
+
+    # Values
+
+    def shown(self, array: np.ndarray) -> Nest:
+        """One stored value as its space has it: the inverse of `array`."""
+        return array.astype(self.space.dtype)
+
+    def blank(self) -> np.ndarray:
+        """A valid stored value, for where there is nothing to observe."""
+        if self.limits is None:
+            return np.zeros(self.shape, self.dtype)
+        least, _ = self.limits
+        return least
+
+    def from_log(self, read: ReadField) -> np.ndarray:
+        """A log's values, for `array` to take. Its fields are those that `as_export_inputs` gives."""
+        return read(self.name, self.space)
 
     # Statistics
 
