@@ -3,8 +3,8 @@ import pytest
 import tensorflow as tf
 
 from tfrl.problems.ode.methods import Accuracy
-from tfrl.problems.ode.quadrature import PANEL_RULE, STEP_RULE, Integral, Integrator, reach
-from tfrl.problems.ode.solution import Status, count_below
+from tfrl.problems.ode.quadrature import PANEL_RULE, STEP_RULE, Integral, Integrator
+from tfrl.problems.ode.solution import Dense, Status
 
 
 def integral(function, tolerance, mesh=(0.0, 1.0), max_steps=500):
@@ -12,7 +12,8 @@ def integral(function, tolerance, mesh=(0.0, 1.0), max_steps=500):
         return [tf.reduce_sum(rule * function(times.numpy()))[None] for rule in rules]
 
     def bounds(time):
-        return one, reach(knots, knots[1:] - knots[:-1], count_below(knots[1:], time, inclusive=True), time, 1)
+        steps = Dense(knots, None, knots[1:] - knots[:-1], len(mesh) - 1)
+        return one, steps.reach(time, 16, forwards=True)
 
     knots, one = tf.constant(mesh, tf.float64)[:, None], tf.ones([1], tf.float64)
     integrator = Integrator(PANEL_RULE, Accuracy(tolerance, tolerance, max_steps), one, one[0], 1.0)

@@ -13,6 +13,7 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl.math.tensors import select
+from tfrl.problems.ode.leaps import Leaps, least_leap
 from tfrl.problems.ode.methods import Accuracy
 from tfrl.problems.ode.solution import Dense, Solution, Status, epsilon, finite_rows, first_status, resolution
 from tfrl.problems.ode.steppers import Field, Memory, Request, Stepper, Trial
@@ -67,6 +68,10 @@ class Course(abc.ABC, Generic[C]):
     def arrive(self, carry: C, step: Step) -> Arrival[C]:
         """Acts on a step."""
 
+    def longest(self, time: Tensor) -> Tensor | float:
+        """[batch], a bound on the next step that is no boundary."""
+        return np.inf
+
     def record_specs(self, batch: int) -> Any:
         """The specs of an `Arrival`'s record."""
         return ()
@@ -86,6 +91,7 @@ class _Rows(NamedTuple):
     done: Tensor
     status: Tensor
     steps: Tensor  # Those accepted.
+    leaps: Leaps
 
     @property
     def all_ok(self) -> Tensor:
@@ -124,6 +130,7 @@ def solve(
     scout: tuple[Tensor, Tensor] | None = None,
     noise: Tensor | float = 0.0,
     input_epsilon: float = 0.0,
+    follow_leaps: bool = False,
 ) -> tuple[Solution, C, Any]:
     """Solves from `time` [batch] and `state` [batch, size]. Also returns the last carry, and the stacked records.
 
@@ -133,11 +140,14 @@ def solve(
             entry that begins with a long stretch of rounding noise is followed through all of that.
         noise: [batch], the `rounding_noise` of another solution that the field reads.
         input_epsilon: That of a shorter dtype to which the field rounds the state.
+        follow_leaps: Whether to step through each steep stretch of the field, and not across it.
     """
     field: Field = course.field
     if not tf.executing_eagerly():  # Traces the field once, not once for each stage.
         field = tf.function(lambda inputs, state: course.field(inputs, state), autograph=False)
-    controller = _Controller(course, stepper, field, accuracy, state, capacity, scout, noise, input_epsilon)
+    controller = _Controller(
+        course, stepper, field, accuracy, state, capacity, scout, noise, input_epsilon, follow_leaps
+    )
 
     first = controller.begin(carry, time)
     (last,) = tf.while_loop(controller.going, lambda loop: (controller.attempt(loop),), (first,))
@@ -157,6 +167,7 @@ def solve(
         evaluations=last.evaluations,
         jacobian_rows=last.jacobian_rows,
         dense=dense,
+        blind_jump=last.rows.leaps.blind_jump() if follow_leaps else None,
     )
     return solution, last.carry, records
 
@@ -185,6 +196,7 @@ class _Controller(Generic[C]):
     scout: tuple[Tensor, Tensor] | None
     noise: Tensor | float
     input_epsilon: float
+    follow_leaps: bool
 
     @property
     def max_step(self) -> float:
@@ -211,6 +223,7 @@ class _Controller(Generic[C]):
             done=tf.zeros([batch], tf.bool),
             status=tf.fill([batch], Status.OK.value),
             steps=tf.zeros([batch], tf.int32),
+            leaps=Leaps.none(self.origin),
         )
         return _Loop(
             rows,
@@ -230,7 +243,7 @@ class _Controller(Generic[C]):
         rows = loop.rows
         scouting = loop.attempts < 0
         start = rows.time
-        pace = rows.pace
+        pace = tf.minimum(rows.pace, self.course.longest(start))
         if self.scout is not None:
             start, pace = select(scouting, self.scout, (start, pace))
 
@@ -241,6 +254,10 @@ class _Controller(Generic[C]):
         end = tf.where(stops_short, start + tf.maximum(pace, shortest), limit)
         end = tf.where(rows.done, start, end)
         trial = self._trial(loop, start, end)
+        leaps = rows.leaps
+        if self.follow_leaps:
+            noise = rounding_noise(rows.state, rows.span, self.input_epsilon)
+            leaps, trial = leaps.judge(trial, start, end, shortest, least_leap(self.accuracy.rtol, noise))
 
         live = ~rows.done & ~scouting
         finite = finite_rows(rows.state + trial.change)
@@ -252,6 +269,8 @@ class _Controller(Generic[C]):
         taken = live & (precise | forced)
         arrival = self.course.arrive(loop.carry, self._step(loop, trial, taken, end))
         step = arrival.step
+        if self.follow_leaps:
+            leaps = leaps.after_step(rows.leaps, is_whole=taken & ~arrival.fresh & ~arrival.done)
 
         # A rejected trial shows how far an entry is about to move. One that starts from rest has no other measure.
         tried_motion = rows.state - self.origin + trial.change
@@ -281,14 +300,16 @@ class _Controller(Generic[C]):
             done=rows.done | arrival.done,
             status=tf.where(status == Status.OK.value, arrival.status, status),
             steps=rows.steps + tf.cast(taken, tf.int32),
+            leaps=leaps,
         )
+        detail = tf.where(taken, leaps.detail(rows.pace), rows.pace)
         return _Loop(
             next_rows,
             arrival.carry,
             attempts=loop.attempts + 1,
             evaluations=loop.evaluations + trial.evaluations,
             jacobian_rows=loop.jacobian_rows + trial.jacobian_rows,
-            stored=self._store(loop, _Piece(step.end, step.coefficients, rows.pace, arrival.record)),
+            stored=self._store(loop, _Piece(step.end, step.coefficients, detail, arrival.record)),
         )
 
     def _trial(self, loop: _Loop[C], start: Tensor, end: Tensor) -> Trial:

@@ -23,13 +23,14 @@ from tfrl.problems.ode.methods import (
     backward_accuracy,
     quadrature_accuracy,
 )
-from tfrl.problems.ode.quadrature import PANEL_RULE, STEP_RULE, Integrator, reach
+from tfrl.problems.ode.quadrature import PANEL_RULE, STEP_RULE, Integrator
 from tfrl.problems.ode.solution import Solution, Status, first_status, own
 from tfrl.problems.ode.steppers import STEPPERS
 from tfrl.problems.ode.system import System
 
 # A panel of so many longest steps has its nodes as close together as such a step has.
 _LONGEST_STEPS_IN_A_PANEL = 5
+_SHORTEST_STEPS_IN_A_PANEL = 16
 
 
 class Evaluations(NamedTuple):
@@ -55,9 +56,21 @@ def pull(system: System, path: Path, cotangents: Cotangents, unit: Tensor, metho
     """The backward pass. `unit` is the size of the sum that is differentiated."""
     if isinstance(method, Euler):
         return _backpropagate(system, path, cotangents)
+    path = path._replace(diagnostics=path.diagnostics.then(_blind_jumps(path.solution)))
     if isinstance(method, Quadrature):
-        return _quadrature(system, path, cotangents, unit, method, capacity)
-    return _step_by_step(system, path, cotangents, unit, method)
+        backward = _quadrature(system, path, cotangents, unit, method, capacity)
+    else:
+        backward = _step_by_step(system, path, cotangents, unit, method)
+    return backward._replace(diagnostics=path.diagnostics.then(backward.diagnostics))
+
+
+def _blind_jumps(forward: Solution) -> Diagnostics:
+    """A jump that is no switch has no surface from which to tell how its time moves."""
+    if forward.blind_jump is None:
+        return Diagnostics.of(Pass.BACKWARD, first_status(), forward.time[0])
+    time = tf.reduce_min(forward.blind_jump)
+    status = first_status((tf.math.is_finite(time), Status.BLIND_JUMP))
+    return Diagnostics.of(Pass.BACKWARD, status, time)
 
 
 def _step_by_step(system: System, path: Path, cotangents: Cotangents, unit: Tensor, method: Adaptive) -> Backward:
@@ -140,9 +153,8 @@ def _quadrature(
         return course.sums(clock, nodes, adjoints.at(nodes, pieces), rules)
 
     def bounds(clock: Tensor) -> tuple[Tensor, Tensor]:
-        t = -clock
-        for_adjoint = reach(adjoints.knots, adjoints.paces, adjoints.piece_after(clock), clock, direction=1)
-        for_state = reach(states.knots, states.paces, states.piece_before(t), t, direction=-1)
+        for_adjoint = adjoints.reach(clock, _SHORTEST_STEPS_IN_A_PANEL, forwards=True)
+        for_state = states.reach(-clock, _SHORTEST_STEPS_IN_A_PANEL, forwards=False)
         longest = _LONGEST_STEPS_IN_A_PANEL * accuracy.longest_step(system.horizon)
         widest = tf.minimum(tf.minimum(for_adjoint, for_state), longest)
         return course.boundary(clock), widest

@@ -20,6 +20,8 @@ from tfrl.problems.ode.quadrature import Integral, Integrator
 from tfrl.problems.ode.solution import Dense, own, polynomial
 from tfrl.problems.ode.system import System
 
+_SHORTEST_STEPS_IN_A_STEP = 4
+
 
 class Cotangents(NamedTuple):
     """The weights of the sum that is differentiated."""
@@ -105,6 +107,10 @@ class Adjoint(Course[Totals]):
         # Each of several acts at one time gets a step of no length.
         act_is_due = self._event_time(carry.event) == -time
         return tf.where(act_is_due, time, self.boundary(time))
+
+    def longest(self, time: Tensor) -> Tensor | float:
+        # A steep stretch of the field is a spike of the adjoint's. Only the forward steps tell where it is.
+        return self._dense.reach(-time, _SHORTEST_STEPS_IN_A_STEP, forwards=False)
 
     def inputs(self, carry: Totals, time: Tensor, nodes: Tensor) -> Tensor:
         return self._packed(time, nodes)
@@ -270,6 +276,11 @@ class Reversal(Adjoint):
         totals, clock, adjoint = super().begin()
         x = self._path.solution.state[:, :-1]
         return totals, clock, tf.concat([x, adjoint], axis=1)
+
+    def longest(self, time: Tensor) -> Tensor | float:
+        if self._path.solution.dense is None:
+            return np.inf
+        return super().longest(time)
 
     def field(self, inputs: Tensor, state: Tensor) -> Tensor:
         t, weight, modes, stored = self._unpacked(inputs)

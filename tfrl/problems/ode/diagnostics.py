@@ -18,6 +18,10 @@ _CHATTER = (
     "or model the contact as a stiff spring."
 )
 _SLIDING = f"Both sides push the state back to it, as with dry friction or a relay. Write it smoothly: {SMOOTH_FORMS}."
+_BLIND_JUMP = (
+    "Write it as a switch, which is located exactly: tf.sign(v) for v / (tf.abs(v) + 1e-9), or tf.where for a very "
+    "steep tanh or clip. Or make it wider, use float64, or list its time in jump_times."
+)
 
 
 class Pass(enum.IntEnum):
@@ -79,6 +83,7 @@ def solver_error(diagnostics: Diagnostics, method: Method, system: System) -> So
         Status.TOO_MANY_STEPS: f"it used up max_steps={getattr(method, 'max_steps', None)}",
         Status.CHATTER: "an event fires again and again in no time",
         Status.SLIDING: "the trajectory slides along a switch",
+        Status.BLIND_JUMP: "the dynamics, the cost or the policy change there too abruptly for a gradient to follow",
     }[status]
     where = f"The {name} stopped at t = {float(diagnostics.time):.6g} of [0, {system.horizon:g}]"
     remedy = _remedy(status, during, method)
@@ -114,6 +119,8 @@ def _remedy(status: Status, during: Pass, method: Method) -> str:
         return _CHATTER
     if status == Status.SLIDING:
         return _SLIDING
+    if status == Status.BLIND_JUMP:
+        return _BLIND_JUMP
     if isinstance(method, Backsolve) and during == Pass.BACKWARD:
         return "Backsolve is unstable on a system that is stable forwards: use Interpolating or Quadrature."
     if status == Status.TOO_MANY_STEPS:
@@ -128,6 +135,8 @@ def _remedy(status: Status, during: Pass, method: Method) -> str:
             "The state may blow up there, or the start states, dynamics, costs or policy may not be finite. "
             "Check them, bound the actions or shorten the horizon."
         )
+    if status == Status.STALLED:
+        return f"Something there may be too steep for a gradient to follow, as a root is at 0. {_BLIND_JUMP}"
     return (
         "The dynamics, the costs or the policy may have no finite gradient there, as sqrt and norm have none at 0. "
         "Nor has an event that is only just touched. Otherwise, loosen the tolerances or use float64."

@@ -70,6 +70,7 @@ def solve(
         forward_accuracy(method),
         capacity,
         input_epsilon=input_epsilon,
+        follow_leaps=capacity > 0,  # Without dense output no gradient follows.
     )
     if not system.has_surfaces:
         return _smooth_path(start, solution)

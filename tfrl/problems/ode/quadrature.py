@@ -13,7 +13,7 @@ from numpy.polynomial import Legendre, legendre
 from tensorflow import Tensor
 
 from tfrl.problems.ode.methods import Accuracy
-from tfrl.problems.ode.solution import Status, first_status, own, resolution
+from tfrl.problems.ode.solution import Status, first_status, resolution
 
 #: (a panel's start [batch], its nodes [nodes, batch], several weights like those) -> for each, the weighted sum of the
 #: integrand [size]. Backpropagation gives such a sum far more cheaply than its terms.
@@ -22,7 +22,6 @@ WeightedSums = Callable[[Tensor, Tensor, Sequence[Tensor]], Sequence[Tensor]]
 #: A panel's start [batch] -> for each row, the time that it must not cross, and its largest width.
 PanelBounds = Callable[[Tensor], tuple[Tensor, Tensor]]
 
-_STEPS_IN_A_PANEL = 16
 # Panels double in width after one whose error is below this share of the allowed.
 _EASY = 1 / 32
 
@@ -150,21 +149,3 @@ class Integrator(NamedTuple):
         vector = tf.cast(vector, tf.float64)
         scaled = vector * tf.cast(self.magnitudes, tf.float64)
         return tf.stack([tf.norm(vector), tf.norm(scaled)])
-
-
-def reach(knots: Tensor, paces: Tensor, piece: Tensor, time: Tensor, direction: int) -> Tensor:
-    """[batch], the widest panel from `time` in `piece` that is no wider than a few of the shortest step in it.
-
-    The nodes of a wider one could straddle a short transient, and agree on a wrong answer.
-    """
-    offsets = np.arange(_STEPS_IN_A_PANEL, dtype=np.int32)[:, None]
-    pieces = piece + direction * offsets
-    far_knots = pieces + 1 if direction > 0 else pieces
-    distances = tf.abs(own(knots, far_knots) - time)
-    steps = own(paces, pieces)
-
-    # Each candidate panel ends in one of these pieces, and is bounded by the shortest step up to there.
-    up_to = np.tri(_STEPS_IN_A_PANEL, dtype=bool)[..., None]
-    shortest = tf.reduce_min(tf.where(up_to, steps, np.inf), axis=1)
-    widths = tf.minimum(distances, _STEPS_IN_A_PANEL * shortest)
-    return tf.maximum(tf.reduce_max(widths, axis=0), steps[0])

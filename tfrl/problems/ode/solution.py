@@ -10,6 +10,7 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 _SEARCH_FAN = 16  # The most branches at each level of `count_below`'s search.
+_PIECES_IN_SIGHT = 16  # How far `Dense.reach` looks.
 
 
 class Status(enum.IntEnum):
@@ -22,6 +23,7 @@ class Status(enum.IntEnum):
     FULL = 4  # The pass succeeded, but took more steps than the capacity of its dense output.
     CHATTER = 5  # An event fired again at once.
     SLIDING = 6  # A switch did.
+    BLIND_JUMP = 7  # The field jumped where no switch was known, so no gradient can pass.
 
 
 class Dense(NamedTuple):
@@ -29,7 +31,7 @@ class Dense(NamedTuple):
 
     knots: Tensor  # [capacity + 1, batch], rising. Unused entries are infinite.
     coefficients: Tensor  # [capacity, batch, degree + 1, size], in the fraction of the step, highest power first.
-    paces: Tensor  # [capacity, batch], the step size that error control asked for.
+    paces: Tensor  # [capacity, batch], the step size that error control asked for, or less in a rough step.
     used: Tensor  # How many pieces.
 
     def piece_before(self, time: Tensor) -> Tensor:
@@ -49,6 +51,25 @@ class Dense(NamedTuple):
         fraction = tf.math.divide_no_nan(time - start, end - start)
         return polynomial(own(self.coefficients, piece), tf.clip_by_value(fraction, 0, 1))
 
+    def reach(self, time: Tensor, steps: int, *, forwards: bool) -> Tensor:
+        """[batch], the longest stretch from `time` that is no longer than so many `steps` of the shortest in it.
+
+        Samples that are spread over a longer one could straddle a short transient, and agree on a wrong answer.
+        """
+        offsets = np.arange(_PIECES_IN_SIGHT, dtype=np.int32)[:, None]
+        if forwards:
+            pieces = self.piece_after(time) + offsets
+            distances = own(self.knots, pieces + 1) - time
+        else:
+            pieces = self.piece_before(time) - offsets
+            distances = time - own(self.knots, pieces)
+
+        # Each candidate ends in one of these pieces, and is bounded by the shortest step up to there.
+        up_to = np.tri(_PIECES_IN_SIGHT, dtype=bool)[..., None]
+        shortest = tf.reduce_min(tf.where(up_to, own(self.paces, pieces), np.inf), axis=1)
+        candidates = tf.minimum(distances, steps * shortest)
+        return tf.maximum(tf.reduce_max(candidates, axis=0), shortest[-1])
+
 
 class Solution(NamedTuple):
     """The end of a solve, and the work that it took."""
@@ -62,6 +83,7 @@ class Solution(NamedTuple):
     evaluations: Tensor  # Calls of the field.
     jacobian_rows: Tensor  # Calls of the field's vector-Jacobian product, which only an implicit solver makes.
     dense: Dense | None
+    blind_jump: Tensor | None = None  # [batch], when the field jumped inside a step, or infinity. None if not watched.
 
 
 def polynomial(coefficients: Tensor, fraction: Tensor) -> Tensor:

@@ -48,6 +48,7 @@ class Trial(NamedTuple):
     error: Tensor  # [batch], as a share of the allowed. It may be NaN.
     growth: Tensor  # [batch], the factor for the next step's length.
     stable: Tensor  # [batch]: whether `change` has the right size even if the error is too large.
+    slopes: dict[float, Tensor]  # [batch, size] by the fraction of the step, if the formula samples the field.
     finite_slope: Tensor  # [batch]: whether the slope at the start was finite.
     memory_if_taken: Memory
     memory_if_rejected: Memory
@@ -119,6 +120,7 @@ class DormandPrince:
             error=error_ratio,
             growth=_growth(error_ratio, power=5.0),
             stable=slope_gap <= 4 * state_gap,
+            slopes={0: slope, 3 / 10: slopes[2], 4 / 5: slopes[3], 1: end_slope},  # The other stages are rougher.
             finite_slope=finite_rows(slope),
             memory_if_taken=end_slope,
             memory_if_rejected=slope,
@@ -252,6 +254,7 @@ class BDF:
             error=error_ratios[:, 1],
             growth=tf.where(may_change, entries(growths, best), growth_at_this_order),
             stable=corrected.converged,
+            slopes={},
             finite_slope=finite_rows(slope),
             memory_if_taken=_History(corrected.after, length, next_order, next_steady),
             memory_if_rejected=_History(corrected.before, length, memory.order, tf.zeros_like(steady)),
