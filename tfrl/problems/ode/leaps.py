@@ -4,7 +4,6 @@ The state is accurate after any short step across one, but its gradient is made 
 taken in pieces. Where the time cannot resolve those, the solve goes on, and only its gradient is refused.
 """
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -112,7 +111,7 @@ def least_leap(rtol: float, noise: Tensor) -> Tensor:
     Args:
         noise: [batch], the share of an entry's motion that rounding makes.
     """
-    return tf.maximum(100 * noise, max(_LEAST_SHARE, 7 * math.sqrt(rtol)))
+    return tf.maximum(100 * noise, max(_LEAST_SHARE, 600 * rtol))
 
 
 def _sorted_rates(slopes: Tensor, fractions: Sequence[float]) -> tuple[Tensor, Tensor, Tensor]:
