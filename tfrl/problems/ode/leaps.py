@@ -111,7 +111,7 @@ def least_leap(rtol: float, noise: Tensor) -> Tensor:
     Args:
         noise: [batch], the share of an entry's motion that rounding makes.
     """
-    return tf.maximum(100 * noise, max(_LEAST_SHARE, 600 * rtol))
+    return tf.maximum(tf.maximum(100 * noise, 600 * rtol), _LEAST_SHARE)
 
 
 def _sorted_rates(slopes: Tensor, fractions: Sequence[float]) -> tuple[Tensor, Tensor, Tensor]:
