@@ -50,6 +50,7 @@ def test_an_ordinary_entry_is_standardised_in_any_unit(unit):
 
 @pytest.mark.parametrize("batches", [1, 50])
 @pytest.mark.parametrize("background", [0, 1e-3])
+@pytest.mark.slow
 def test_rare_readings_are_told_apart(batches, background):
     values = background * NORMAL
     values[250::500] = np.resize([1, 2, 3], 10)

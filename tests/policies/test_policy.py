@@ -123,6 +123,7 @@ nested_spaces = st.recursive(
 
 @settings(max_examples=15)
 @given(observation_space=nested_spaces, action_space=plain_spaces)
+@pytest.mark.slow
 def test_every_action_is_valid_live_and_exported(tmp_path_factory, observation_space, action_space):
     live, folder = shaken(policy_for(observation_space, action_space)), tmp_path_factory.mktemp("export")
     live.export(folder)

@@ -238,6 +238,7 @@ def test_a_custom_network_learns_bits_and_compiled_faults_leave_it_whole():
     np.testing.assert_equal(agent.policy.model.get_weights(), weights)
 
 
+@pytest.mark.slow
 def test_no_compiled_operation_passes_over_the_whole_memory():
     config = dataclasses.replace(TINY, rollout_length=2, prioritized=True, memory_capacity=16 * 7777 - 1)
     agent = tfrl.BDQ(Switches(), config)

@@ -12,6 +12,7 @@ from tfrl.problems import LQR
 from tfrl.problems.gradients.closed_loop import ClosedLoop, Window
 
 
+@pytest.mark.slow
 def test_each_row_has_its_own_window_and_ends_in_the_value_unless_its_trajectory_does():
     speed = tf.Variable(1.0)
     problem = tfrl.ControlProblem(

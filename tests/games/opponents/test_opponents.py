@@ -66,6 +66,7 @@ def test_a_hand_that_ends_before_the_seat_moves_still_counts(opponent):
 
 
 @pytest.mark.parametrize("kind", ["live", "loaded", "openspiel", "bots"])
+@pytest.mark.slow
 def test_each_kind_of_opponent_earns_what_openspiel_works_out(kind, tmp_path):
     policy = opinionated("kuhn_poker")
     adapted = openspiel_policy(policy, KUHN)

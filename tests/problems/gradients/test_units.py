@@ -80,6 +80,7 @@ def test_the_scales_of_a_problem_change_as_its_units_do(factors, power):
     np.testing.assert_allclose(scales(factors, 10**power), expected, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_agent_learns_the_same_in_any_units():
     def costs(units, time):
         config = tfrl.PPGConfig(method=tfrl.ppg.Euler(step=0.1 * time), hidden_sizes=(16,), learning_rate=0.01)
@@ -90,6 +91,7 @@ def test_the_agent_learns_the_same_in_any_units():
     np.testing.assert_allclose(costs([1e-9, 1e5, 1e9, 1e-9], 1e4), plain, rtol=0.02)
 
 
+@pytest.mark.slow
 def test_a_trajectory_is_the_same_alone_and_among_others():
     problem = uncontrolled(lambda t, x: [x[:, 1], -25 * x[:, 0] * (1 + x[:, 2]), 0], 3, 10.0)
     gradient = gradient_of(problem, [], Interpolating(rtol=1e-4, atol=1e-4))
