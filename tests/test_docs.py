@@ -50,6 +50,7 @@ CLAIMS = {
     "recurrence": lambda page: page.ended and page.state.shape == (64,) and page.state.all(),
     "replay": lambda page: len(page.memory) == 10 and page.memory.probabilities().std() > 0,
     "runs": lambda page: np.isnan(page.history["evaluation_return"]).all() and page.evaluation.best_score is None,
+    "sets": lambda page: page.first in range(3),
     "tasks": lambda page: (
         page.Thermostat.action_space.contains(page.action) and len(page.result.info["is_success"]) == 20
     ),

@@ -17,6 +17,7 @@ EXAMPLES = {
     "bdq_pendulum": (SMALL, r"at rest: \[-?[0-2]\.\d*\]\nEvaluation\(mean=-\d{3,4}\b.*episodes=10"),
     "custom_network": (SMALL, "mean="),
     "from_a_log": (SMALL, r"ModelErrors\(\d.*\nAfter 0 steps of its own: Evaluation\(mean=-"),
+    "job_queue": (SMALL, r"it costs \d+\.\d% more than the best order.\nWith 50, .* \d+\.\d% more"),
     "memory": (SMALL, r"The pole stayed up for \d{1,3} steps"),
     "mixed_actions": (SMALL, r"A day costs \d+ .* lacks \d+ kWh.\nAt noon, for 300 kW: {'source': .*'kilowatts': "),
     "nfsp_own_game": (SMALL, r"scissors: \[(0\.[234]\d? *){3}\]\nExploitability: 0\.\d{3}"),

@@ -40,8 +40,8 @@ class Flaw(enum.IntEnum):
             )
         if self is Flaw.OUTSIDE:
             return ValueError(
-                f"The {field or 'observation'} {where} is outside its Discrete, MultiDiscrete or MultiBinary space. "
-                "Mend the value, or widen the space."
+                f"The {field or 'observation'} {where} is outside its Discrete, MultiDiscrete or MultiBinary space, "
+                "or is a set whose count is past its limit, most. Mend the value, or widen the space."
             )
         if self is Flaw.PLAYER:
             return ValueError(

@@ -7,3 +7,4 @@ from .classic_control import (
     Pendulum as Pendulum,
 )
 from .compiled import CompiledEnv as CompiledEnv, Step as Step
+from .sets import Pick as Pick, Set as Set

@@ -10,6 +10,8 @@ from tfrl.core.spaces.actions import actions_of, native_actions
 from tfrl.core.spaces.masks import check_mask_width
 from tfrl.core.spaces.nests import row_of
 from tfrl.core.spaces.observations import Observations
+from tfrl.core.spaces.picks import Picks
+from tfrl.core.spaces.sets import with_set_limits
 from tfrl.policies.plain_function import PlainFunction
 from tfrl.policies.policy import Policy, mask_for, require_spaces
 
@@ -55,8 +57,9 @@ class _PolicyActor:
 
 class _FunctionActor:
     def __init__(self, function: Callable[..., Any], observation_space: Space, action_space: Space) -> None:
-        self._observations = Observations(observation_space)
+        self._observations = Observations(with_set_limits(observation_space, action_space))
         self._actions = actions_of(action_space)
+        self._picks = Picks(self._observations, action_space)
         self._function = PlainFunction(function, self._observations, self._actions)
 
     def begin(self, seed: int, batch: int | None = None) -> None:
@@ -68,6 +71,9 @@ class _FunctionActor:
             masks = np.zeros((self._batch or 1, 0), bool)
         else:
             masks = np.atleast_2d(mask)
+        if self._picks:
+            stored = self._observations.arrays(leaves, (self._batch,) if self._batch else ())
+            masks = self._picks.mask(stored if self._batch else [each[None] for each in stored], masks)
         if self._batch:
             parts = self._function.act([np.asarray(leaf) for leaf in leaves], masks)
             return self._as_actions(parts, masks)

@@ -17,7 +17,9 @@ from tfrl.core.spaces.checks import TracedBatch, require_finite
 from tfrl.core.spaces.mask_sources import MASK_METHOD, observed_mask_keys
 from tfrl.core.spaces.masks import check_mask_width, without_legal_action
 from tfrl.core.spaces.observations import Observations
+from tfrl.core.spaces.picks import Picks
 from tfrl.core.spaces.resolution import ResolutionWatch
+from tfrl.core.spaces.sets import with_set_limits
 from tfrl.envs.adapters import sharing
 from tfrl.envs.adapters.groups import Group, MaskedObservation, Snapshot, StepResult, widen
 from tfrl.envs.compiled import CompiledEnv, Step
@@ -112,7 +114,7 @@ class CompiledBatch:
                 raise TypeError(f"{self.name} has no {name}. Set it to the Gymnasium space of one environment.")
         if hasattr(env, MASK_METHOD):
             raise TypeError(f"{self.name} has {MASK_METHOD}. In a compiled environment, call it action_mask(state).")
-        self.observations = Observations(env.observation_space)
+        self.observations = Observations(with_set_limits(env.observation_space, env.action_space))
         self.actions = actions_of(env.action_space, bins)
         require_reachable(env.action_space)
         self._mask_keys = observed_mask_keys(env.observation_space, env.action_space)
@@ -209,7 +211,7 @@ class CompiledBatch:
         observation = self._env.observe(state)
         leaves = []
         for leaf, value in zip(self.observations.leaves, self.observations.split(observation), strict=True):
-            value = self._batch.shaped(leaf.name, value, leaf.shape)
+            value = leaf.traced(value, self._batch.shaped)
             if value.dtype.is_floating and leaf.dtype != "float32":
                 raise TypeError(f"{leaf.name} of {self.name} is {value.dtype.name}, but {leaf.space} holds integers.")
             self._rounds |= would_round(leaf, value.dtype)
@@ -255,6 +257,7 @@ class PythonBatch:
         self.observations = group.observations
         self.actions = actions_of(group.action_space, bins)
         require_reachable(group.action_space)
+        self._picks = Picks(self.observations, group.action_space)
         self._mask_width: int | None = None
         self._rewards = ResolutionWatch(["reward"])
 
@@ -400,7 +403,7 @@ class PythonBatch:
     def _playable(self, observed: MaskedObservation, clock: int) -> MaskedObservation:
         observed = self._checked(observed, clock)
         if self._mask_width:
-            stuck = without_legal_action(observed.action_mask, self.actions.mask_sizes)
+            stuck = without_legal_action(self._picks.mask(*observed), self.actions.mask_sizes)
             if stuck.any():
                 raise Flaw.MASK.error(int(stuck.argmax()), clock)
         return observed

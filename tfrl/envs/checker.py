@@ -8,6 +8,7 @@ from tfrl.core.errors import Flaw
 from tfrl.core.graph.functions import graph_function
 from tfrl.core.spaces.actions import actions_of
 from tfrl.core.spaces.masks import without_legal_action
+from tfrl.core.spaces.picks import Picks
 from tfrl.envs.adapters.groups import MaskedObservation, StepResult
 from tfrl.envs.batches import BatchState, CompiledBatch
 from tfrl.envs.compiled import CompiledEnv, advising
@@ -31,11 +32,12 @@ def check(env: CompiledEnv, *, steps: int = 250, seed: int = 0) -> None:
 def _play(env: CompiledEnv, steps: int, seed: int) -> None:
     batch = CompiledBatch(env, _NUM_ENVS)
     actions = actions_of(env.action_space, normalized=True)
+    picks = Picks(batch.observations, env.action_space)
     root = make_seed(seed)
 
     def play(current: BatchState, seed: Tensor) -> tuple[StepResult, BatchState]:
         action_seed, step_seed = split(seed, 2)
-        choice = actions.random_choice(current.observed.action_mask, action_seed)
+        choice = actions.random_choice(picks.mask(*current.observed), action_seed)
         return batch.step(current, actions.decode_parts(choice), step_seed)
 
     current = batch.reset(root)
@@ -69,7 +71,7 @@ def _require_same(first: object, second: object, method: str) -> None:
 
 
 def _check_mask(batch: CompiledBatch, observed: MaskedObservation, step: int) -> None:
-    mask = observed.action_mask.numpy()
+    mask = np.asarray(Picks(batch.observations, batch.actions.space).mask(*observed))
     if not mask.size:
         return
     stuck = without_legal_action(mask, batch.actions.mask_sizes)

@@ -9,6 +9,7 @@ from tensorflow import Tensor
 from tfrl.core.graph.functions import graph_function
 from tfrl.core.spaces.actions import actions_of
 from tfrl.core.spaces.observations import Leaf
+from tfrl.core.spaces.picks import Picks
 from tfrl.core.spaces.resolution import ResolutionWatch
 from tfrl.envs.compiled import CompiledEnv
 from tfrl.math.seeds import fold, make_seed, split
@@ -32,10 +33,11 @@ def probe_resolution(batch: Any, env: CompiledEnv) -> None:
     """Plays a `CompiledBatch` of `env` at random, and raises if its rewards or measurements would be merged."""
     observations = batch.observations
     actions = actions_of(env.action_space, batch.actions.bins, normalized=True)
+    picks = Picks(observations, env.action_space)
 
     def sample(current: Any, seed: Tensor) -> tuple[Tensor, list[Tensor], Any]:
         action_seed, step_seed = split(seed, 2)
-        choice = actions.random_choice(current.observed.action_mask, action_seed)
+        choice = actions.random_choice(picks.mask(*current.observed), action_seed)
         action = actions.decode_parts(choice)
         # The batch rounds what it gives, so the values are taken from the environment itself.
         state, _ = current.state

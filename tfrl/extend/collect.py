@@ -14,6 +14,7 @@ from tfrl.core.settings import Count, Natural, checked
 from tfrl.core.spaces.bounds import center_and_unit
 from tfrl.core.spaces.checks import require_finite
 from tfrl.core.spaces.nests import values_of
+from tfrl.core.spaces.picks import Picks
 from tfrl.data.logs.log import Log
 from tfrl.data.logs.minari import read_dataset
 from tfrl.data.noise import OrnsteinUhlenbeck, resized
@@ -183,12 +184,14 @@ def _by_policy(policy: Policy, envs: EnvBatch, seed: int) -> _Act:
 
 def _by_function(function: Callable[..., Any], envs: EnvBatch) -> _Act:
     rule = PlainFunction(function, envs.observations, envs.actions)
-    return lambda leaves, mask, first: rule.act(leaves, mask)
+    picks = Picks(envs.observations, envs.actions.space)
+    return lambda leaves, mask, first: rule.act(leaves, picks.mask(leaves, mask))
 
 
 def _at_random(envs: EnvBatch, seed: int, reach: float) -> _Act:
     """Legal choices with equal chances, and continuous entries within `reach` of their bounds' middle."""
     actions = envs.actions
+    picks = Picks(envs.observations, actions.space)
     generator = np.random.default_rng(seed)
     boxes = {path: center_and_unit(part) for path, part in actions.parts.items() if isinstance(part, spaces.Box)}
 
@@ -199,7 +202,7 @@ def _at_random(envs: EnvBatch, seed: int, reach: float) -> _Act:
         if branches := actions.branches:
             # The legal choice with the highest draw wins.
             draws = generator.random([envs.num_envs, *branches.noise_shape])
-            scores = np.where(branches.legal(tf.constant(mask)), draws, -1)
+            scores = np.where(branches.legal(tf.constant(picks.mask(leaves, mask))), draws, -1)
             chosen = branches.decode_parts(tf.constant(scores.argmax(axis=-1), tf.int32))
             parts |= dict(zip(branches.parts, chosen, strict=True))
         return [parts[path] for path in actions.parts]

@@ -54,6 +54,8 @@ def checked_arguments(
         mask = reader.read(observation, {}, batch_shape)
     if mask is not None:
         inputs[MASK_KEY] = _masks(interface.actions, mask, batch_shape)
+        if without_legal_action(np.asarray(interface.legal_mask(inputs)), interface.actions.mask_sizes).any():
+            raise ValueError("The action mask leaves no legal action. Each branch needs one.")
 
     if interface.players:
         inputs["player"] = _seats(interface.players, player, rows)
@@ -74,8 +76,6 @@ def _masks(actions: Actions, given: Mask, batch_shape: tuple[int, ...]) -> np.nd
     width = mask.shape[-1]
     if mask.shape[:-1] not in ((), batch_shape):
         raise ValueError(f"The action mask has shape {mask.shape}, but {(*batch_shape, width)} is needed here.")
-    if without_legal_action(mask, actions.mask_sizes).any():
-        raise ValueError("The action mask leaves no legal action. Each branch needs one.")
     return np.broadcast_to(mask, (math.prod(batch_shape), width))
 
 

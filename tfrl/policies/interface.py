@@ -13,6 +13,7 @@ from tensorflow import Tensor
 from tfrl.core.spaces.actions import Actions, DiscreteActions, Outputs, actions_of
 from tfrl.core.spaces.descriptions import build_space, describe_space
 from tfrl.core.spaces.observations import MASK_KEY, Observations
+from tfrl.core.spaces.picks import Batch, Picks
 from tfrl.math.distributions import Joint, mode, sample_with
 
 STATE_KEY = "state"
@@ -52,6 +53,16 @@ class Interface:
     players: int | None = None
     state_size: int = 0
 
+    @functools.cached_property
+    def picks(self) -> Picks:
+        """The parts of the action that pick a member of a set."""
+        return Picks(self.observations, self.actions.space)
+
+    def legal_mask(self, inputs: Mapping[str, Batch]) -> Batch | None:
+        """The mask among the inputs of `decide`, less the members that their sets lack."""
+        leaves = [inputs[leaf.name] for leaf in self.observations.leaves]
+        return self.picks.mask(leaves, inputs.get(MASK_KEY))
+
     def inputs(self, purpose: Literal["decide", "serve"]) -> list[tf.TensorSpec]:
         """The named inputs of `decide`, or those of an export's signature. Stored exports rely on their order."""
         deciding = purpose == "decide"
@@ -87,7 +98,7 @@ class Interface:
         overflowed, and the action there means nothing.
         """
         outputs, state = self._run(model, inputs)
-        decision = self._decision(outputs, inputs.get(MASK_KEY), inputs.get("noise"))
+        decision = self._decision(outputs, self.legal_mask(inputs), inputs.get("noise"))
         usable_rows = []
         for output in tf.nest.flatten(outputs):
             entry_axes = list(range(1, output.shape.rank))
@@ -172,8 +183,9 @@ class Interface:
             finite = _is_within(inputs[STATE_KEY], tf.float32.max)
             safe[STATE_KEY] = tf.where(finite, inputs[STATE_KEY], 0.0)
             checks.append(finite)
-        if self.actions.branches and MASK_KEY in inputs:
-            safe[MASK_KEY], has_choice = _playable_mask(self.actions.branches, inputs[MASK_KEY])
+        mask = self.legal_mask(inputs | safe)
+        if self.actions.branches and mask is not None:
+            safe[MASK_KEY], has_choice = _playable_mask(self.actions.branches, mask)
             checks.append(has_choice)
         return safe, checks
 

@@ -19,6 +19,7 @@ from tfrl.core.spaces.bounds import float32_bounds
 from tfrl.core.spaces.masks import Mask
 from tfrl.core.spaces.nests import Nest, parts_of, row_of
 from tfrl.core.spaces.observations import MASK_KEY, Observations
+from tfrl.core.spaces.sets import Pick, with_set_limits
 from tfrl.core.storage.files import PathLike, plain_path
 from tfrl.core.storage.folders import stored_format
 from tfrl.policies.arguments import Arguments, checked_arguments
@@ -243,6 +244,13 @@ def mask_for(policy: Policy, task_mask: np.ndarray | None) -> np.ndarray | None:
 def require_spaces(policy: Policy, observation_space: gymnasium.Space, action_space: gymnasium.Space) -> None:
     """Raises unless `policy` can play a task with these spaces."""
     require_layout(policy, observation_space, action_space)
+    shown = Observations(with_set_limits(observation_space, action_space))
+    for own_leaf, leaf in zip(policy.interface.observations.leaves, shown.leaves, strict=True):
+        if own_leaf.shape != leaf.shape:
+            raise ValueError(
+                f"The policy takes {leaf.name} with most={own_leaf.shape[0]}, but this task has most={leaf.shape[0]}. "
+                "Make them equal, or give this policy's weights to a new agent on this task with start_from."
+            )
     allowed_parts = dict(parts_of(action_space))
     for path, own in parts_of(policy.action_space):
         allowed = allowed_parts[path]
@@ -274,11 +282,13 @@ def require_layout(policy: Policy, observation_space: gymnasium.Space, action_sp
 
 
 def _action_layout(space: gymnasium.Space) -> list[tuple[object, ...]]:
-    """The parts in their order, which is that of a mask. Of a Box, only the shape counts."""
+    """The parts in their order, which is that of a mask. Of a Box only the shape counts, and of a Pick its set."""
     layout: list[tuple[object, ...]] = []
     for path, part in parts_of(space):
         if isinstance(part, gymnasium.spaces.Box):
             layout.append((path, "Box", part.shape))
+        elif isinstance(part, Pick):
+            layout.append((path, "Pick", part.path))
         else:
             layout.append((path, part))
     return layout

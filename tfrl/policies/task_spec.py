@@ -1,6 +1,7 @@
 """What an agent is told of its task, and the networks that fit it."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -9,11 +10,13 @@ from tensorflow import Tensor
 
 from tfrl.core.sizes import require_layers
 from tfrl.core.spaces.observations import Observations
+from tfrl.core.spaces.picks import Picks
 from tfrl.math.distributions import Distribution
 from tfrl.math.sequences import RecurrentFeatures, as_sequences
 from tfrl.policies.encoder import Encoder
 from tfrl.policies.interface import Interface
 from tfrl.policies.networks import Network, WithLogStd, dense, hidden_layers, torso
+from tfrl.policies.picking import with_scores
 from tfrl.policies.policy import Policy
 from tfrl.policies.recurrence import GRU, Recurrence, with_state
 
@@ -30,7 +33,7 @@ class TaskSpec:
         observations: `space`, and its `leaves`, each with `name`, `shape`, `dtype` and `size`.
         actions: `space`, `discrete`, and `size`, the number of outputs that a network needs. If they are discrete,
             also the branches' `sizes`, `widest`, and `pad`, `unpad` and `legal` for values of [batch, branch, widest].
-        masked: Whether the task gives action masks.
+        masked: Whether the task gives action masks. With `picks`, the agent's steps have masks either way.
         players: The number of seats in a game, and otherwise None.
         network: The user's function that makes a layer, or None.
         recurrence: None, unless the config has a `recurrent_size`, which is then its `size`. In training, each
@@ -45,6 +48,11 @@ class TaskSpec:
     network: Network | None = None
     recurrence: Recurrence | None = None
     observation_epsilon: float | None = None
+
+    @functools.cached_property
+    def picks(self) -> Picks:
+        """The parts of the action that pick a member of a set. It is false if there are none."""
+        return Picks(self.observations, self.actions.space)
 
     def encoder(self, *, normalize: bool = True, center: bool = True, clip: float | None = 10.0) -> Encoder:
         """The layer from a raw observation to features. Its `update(steps)` adds a rollout to its statistics."""
@@ -66,11 +74,28 @@ class TaskSpec:
         require_layers("the network", [values.shape[-1], *sizes, size])
         return dense(size, gain=gain)(hidden_layers(values, sizes, activation))
 
+    def with_picks(self, others: Any, features: Any, context: Sequence[Any], *, gain: float) -> keras.KerasTensor:
+        """Symbolic outputs for an action with Picks, [batch, actions.size], that score each member of their sets.
+
+        Args:
+            others: The outputs for the rest of the action, in its order, or None if there is no rest.
+            features: The model's inputs.
+            context: Vectors in whose light the members are scored, such as the trunk's.
+            gain: Scales the scores at the start.
+        """
+        joined = keras.layers.Concatenate(dtype="float32")(list(context))
+        return with_scores(self.observations, self.actions, others, features, joined, gain)
+
     def actor(self, encoder: Encoder, sizes: Sequence[int], activation: str, initial_log_std: float = 0) -> keras.Model:
         """A model from features to what `distribution` takes."""
         features = encoder.feature_inputs()
-        hidden = self.trunk(features, sizes, activation)
-        outputs = self.head(hidden, self.actions.size, gain=0.01)
+        embedded = self.trunk(features)
+        hidden = hidden_layers(embedded, sizes, activation)
+        outputs = None
+        if other_outputs := self.actions.size - self.picks.choices:
+            outputs = self.head(hidden, other_outputs, gain=0.01)
+        if self.picks:
+            outputs = self.with_picks(outputs, features, [embedded, hidden], gain=0.01)
         if self.actions.continuous:
             outputs = WithLogStd(self.actions.continuous.size, initial_log_std)(outputs)
         return keras.Model(features, outputs, name="actor")
@@ -122,7 +147,7 @@ class TaskSpec:
 
     def check_batch(self, setting: str, rows: int, units: int) -> None:
         """Refuses a batch that would take over 1 GiB through a network with `units` units. `setting` gave its size."""
-        numbers = rows * (sum(leaf.size for leaf in self.observations.leaves) + units)
+        numbers = rows * (sum(leaf.size + leaf.units for leaf in self.observations.leaves) + units)
         if numbers > _MAX_BATCH_NUMBERS:
             raise ValueError(
                 f"{setting} takes about {numbers:,} numbers through the network at once; the limit is "

@@ -64,7 +64,7 @@ def test_bins_include_both_ends_and_need_bounds():
 
 
 @pytest.mark.parametrize(
-    "space", [spaces.Text(5), spaces.Sequence(spaces.Discrete(2)), spaces.OneOf([spaces.Discrete(2)])]
+    "space", [spaces.Text(5), spaces.Graph(spaces.Discrete(2), None), spaces.OneOf([spaces.Discrete(2)])]
 )
 def test_other_spaces_are_refused_by_name(space):
     with pytest.raises(TypeError, match=f"{type(space).__name__} observations.*observation_inner"):

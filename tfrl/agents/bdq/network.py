@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import keras
@@ -30,12 +30,18 @@ def q_network(spec: TaskSpec, encoder: Encoder, config: BDQConfig) -> QNetwork:
     """A new network."""
     actions = branches_of(spec)
     features = encoder.feature_inputs()
-    trunk = _trunk(spec.trunk(features), spec, config)
+    embedded = spec.trunk(features)
+    trunk = _trunk(embedded, spec, config)
     if config.scale_trunk_gradient:
         heads = len(actions.sizes) + 1
         trunk = _apply(lambda values: scale_gradient(values, 1 / heads), trunk, trunk.shape[1:])
     value = spec.head(trunk, 1, config.head_sizes, config.activation, gain=_OUTPUT_GAIN)
-    advantages = _advantages(trunk, actions, config)
+    if spec.picks:
+        others = _flat_advantages(trunk, actions.unpicked_sizes, config)
+        scores = spec.with_picks(others, features, [embedded, trunk], gain=_OUTPUT_GAIN)
+        advantages = _apply(actions.pad, scores, actions.noise_shape)
+    else:
+        advantages = _advantages(trunk, actions.sizes, config)
     if config.bin_smoothing:
         advantages = _smoothed(advantages, smoothing(actions, config.bin_smoothing))
     real = actions.legal()
@@ -108,10 +114,22 @@ def _unit_rms(values: Tensor) -> Tensor:
     return values * tf.math.rsqrt(mean_square + 1e-6)
 
 
-def _advantages(trunk: keras.KerasTensor, actions: DiscreteActions, config: BDQConfig) -> keras.KerasTensor:
+def _flat_advantages(trunk: keras.KerasTensor, choices: Sequence[int], config: BDQConfig) -> keras.KerasTensor | None:
+    """[batch, sum of `choices`], for branches of so many choices, if there are any."""
+    if not choices:
+        return None
+    is_real = np.arange(max(choices)) < np.array(choices)[:, None]
+
+    def unpad(padded: Tensor) -> Tensor:
+        return tf.gather(tf.reshape(padded, [-1, is_real.size]), np.flatnonzero(is_real), axis=1)
+
+    return _apply(unpad, _advantages(trunk, choices, config), (sum(choices),))
+
+
+def _advantages(trunk: keras.KerasTensor, choices: Sequence[int], config: BDQConfig) -> keras.KerasTensor:
     """[batch, branch, widest]. Each branch has its own weights, but a layer is one product for all of them."""
-    branches = len(actions.sizes)
-    sizes = (*config.head_sizes, actions.widest)
+    branches = len(choices)
+    sizes = (*config.head_sizes, max(choices))
     layer_shapes = itertools.pairwise((trunk.shape[-1], *sizes))
     weights = branches * sum(inputs * outputs for inputs, outputs in layer_shapes)
     if weights > MAX_HEAD_WEIGHTS:

@@ -198,7 +198,7 @@ def _fields(spec: TaskSpec, config: BDQConfig) -> dict[str, tf.TensorSpec]:
     for when in ("", "next_"):
         for leaf in spec.observations.leaves:
             fields[when + leaf.name] = tf.TensorSpec(leaf.shape, leaf.dtype)
-        if spec.masked:
+        if spec.masked or spec.picks:
             fields[when + "action_mask"] = tf.TensorSpec([sum(actions.mask_sizes)], tf.bool)
 
     choice_dtype = tf.uint8 if actions.widest <= 256 else tf.int32

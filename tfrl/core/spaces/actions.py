@@ -24,6 +24,7 @@ from tfrl.core.spaces.nests import (
     parts_of,
     require_small_nest,
 )
+from tfrl.core.spaces.sets import Pick
 from tfrl.math.distributions import Distribution, Gaussian, Joint, MultiCategorical, gumbel, sample_with
 from tfrl.math.seeds import normal, split, uniform
 
@@ -180,6 +181,9 @@ class DiscreteActions(Actions):
 
     A choice is [batch, branch], counted from zero. Values for all choices are either flat, [..., size], or padded,
     [..., branch, widest].
+
+    Attributes:
+        unpicked_sizes: The `sizes` of the branches that are no Pick.
     """
 
     discrete = True
@@ -193,6 +197,8 @@ class DiscreteActions(Actions):
         self.sizes = tuple(size for sizes in self._part_sizes for size in sizes)
         self.size = sum(self.sizes)
         self.widest = max(self.sizes)
+        unpicked = [not isinstance(part, Pick) for part in self.parts.values()]
+        self.unpicked_sizes = tuple(np.compress(np.repeat(unpicked, self._counts), self.sizes).tolist())
         self.noise_shape = (len(self.sizes), self.widest)
         if math.prod(self.noise_shape) > MAX_CHOICES:
             raise ValueError(

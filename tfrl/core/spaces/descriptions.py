@@ -4,6 +4,7 @@ from gymnasium import Space, spaces
 
 from tfrl.core.spaces.leaves import leaf_class, leaf_classes_by_kind
 from tfrl.core.spaces.leaves.leaf import Description
+from tfrl.core.spaces.sets import Pick
 
 
 def describe_space(space: Space, *, ordered: bool = False) -> Description:
@@ -17,6 +18,8 @@ def describe_space(space: Space, *, ordered: bool = False) -> Description:
     if isinstance(space, spaces.Tuple):
         members = [describe_space(member, ordered=ordered) for member in space.spaces]
         return {"kind": "Tuple", "entries": members}
+    if isinstance(space, Pick):
+        return {"kind": "Pick", "path": list(space.path), "most": space.most}
     return leaf_class(space, "the space").describe(space)
 
 
@@ -27,4 +30,6 @@ def build_space(description: Description) -> Space:
         return spaces.Dict([(key, build_space(member)) for key, member in description["entries"]])
     if kind == "Tuple":
         return spaces.Tuple([build_space(member) for member in description["entries"]])
+    if kind == "Pick":
+        return Pick(tuple(description["path"]), description["most"])
     return leaf_classes_by_kind()[kind].build(description)

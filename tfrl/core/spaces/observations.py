@@ -44,7 +44,8 @@ class Observations:
         size = sum(leaf.size for leaf in self.leaves)
         if not 0 < size <= MAX_FEATURES:
             raise ValueError(f"An observation needs 1 to {MAX_FEATURES:,} features, but {space} has {size:,}.")
-        names = [leaf.name for leaf in self.leaves]
+        names = [name for leaf in self.leaves for name in leaf.input_names]
+        names += [leaf.name for leaf in self.leaves if leaf.name not in leaf.input_names]
         # A SavedModel's signature ignores the case of a name.
         if len({name.lower() for name in names}) < len(names):
             raise ValueError(f"The keys of the observation space give clashing input names, {names}. Rename one.")

@@ -8,6 +8,7 @@ from gymnasium import spaces
 
 from tfrl.core.spaces.actions import Actions
 from tfrl.core.spaces.observations import MASK_KEY, Observations
+from tfrl.core.spaces.picks import Picks
 from tfrl.core.spaces.resolution import require_resolved
 from tfrl.data.logs.columns import Columns, field, flags, in_space, observed, require
 from tfrl.data.logs.masks import NEXT_MASK_KEY, following_masks, mask_field, next_mask_field, require_following_rows
@@ -97,12 +98,17 @@ def _checked_rows(columns: Columns, observations: Observations, actions: Actions
     terminated = flags(columns, "terminated", ())
     truncated = flags(columns, "truncated", ())
 
+    picks = Picks(observations, actions.space)
+    if picks:
+        is_there = actions.allows(picks.mask(observation, None), action)
+        require(", ".join(actions.names), actions.encode(action), is_there, "picks a member that its set lacks")
+
     mask = next_mask = np.ones([len(reward), 0], bool)
     if masked:
         size = sum(actions.mask_sizes)
         name = mask_field(columns, size)
         mask = flags(columns, name, (size,))
-        require(name, mask, actions.allows(mask, action), "forbids the action that was taken")
+        require(name, mask, actions.allows(picks.mask(observation, mask), action), "forbids the action that was taken")
         next_mask = np.ones_like(mask)
         if next_name := next_mask_field(columns, size):
             next_mask = flags(columns, next_name, (size,))

@@ -12,6 +12,7 @@ from tfrl.core.spaces.masked_cells import require_unmasked
 from tfrl.core.spaces.nests import row_of
 from tfrl.core.spaces.observations import Observations
 from tfrl.core.spaces.resolution import ResolutionWatch
+from tfrl.core.spaces.sets import with_set_limits
 from tfrl.envs.adapters import snapshots
 from tfrl.envs.adapters.diagnosis import require_reset_result, require_step_result
 from tfrl.envs.adapters.infos import step_values
@@ -85,8 +86,8 @@ class EnvList:
         self.num_envs = len(envs)
         self._owned = owned
         self._first = first
-        self.observations = Observations(envs[0].observation_space)
         self.action_space = envs[0].action_space
+        self.observations = Observations(with_set_limits(envs[0].observation_space, self.action_space))
         self._masks = [MaskReader.of(env) for env in envs]
         self._watch = ObservationWatch(self.observations)
         if len({id(env.unwrapped) for env in envs}) < len(envs):
@@ -190,7 +191,7 @@ class ObservationWatch:
 
     def __init__(self, observations: Observations) -> None:
         self._observations = observations
-        self._watch = ResolutionWatch([observations.leaves[index].name for index in observations.measurements])
+        self._watch = ResolutionWatch([name for leaf in observations.leaves for name in leaf.reading_names])
 
     def add_rows(self, rows: Sequence[Any]) -> None:
         """Takes one step's observations, one for each environment."""
@@ -199,7 +200,9 @@ class ObservationWatch:
 
     def add_leaves(self, leaves: Sequence[Any]) -> None:
         """The same as a batch for each leaf."""
-        self._watch.add([leaves[index] for index in self._observations.measurements])
+        if self._watch.active:
+            pairs = zip(self._observations.leaves, leaves, strict=True)
+            self._watch.add([reading for leaf, batch in pairs for reading in leaf.readings(batch)])
 
 
 def stack_observations(observations: Observations, rows: Sequence[Any]) -> tuple[np.ndarray, ...]:

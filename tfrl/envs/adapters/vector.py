@@ -15,6 +15,7 @@ from tfrl.core.spaces.actions import actions_of, native_actions
 from tfrl.core.spaces.mask_sources import MASK_KEYS, MASK_METHOD, MaskReader, ask_for_mask, mask_method
 from tfrl.core.spaces.nests import map_parts, row_of
 from tfrl.core.spaces.observations import Observations
+from tfrl.core.spaces.sets import with_set_limits
 from tfrl.envs.adapters.groups import (
     MaskedObservation,
     ObservationWatch,
@@ -46,8 +47,8 @@ class VectorGroup:
         self._owned = owned
         self.num_envs = env.num_envs
         self.objects = objects_of(env)
-        self.observations = Observations(env.single_observation_space)
         self.action_space = env.single_action_space
+        self.observations = Observations(with_set_limits(env.single_observation_space, self.action_space))
         self._masks = VectorMasks(env)
         self._final_masks = MaskReader(env.single_observation_space, self.action_space)
         self._watch = ObservationWatch(self.observations)

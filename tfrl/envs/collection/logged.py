@@ -44,11 +44,11 @@ def steps_of(log: Log, spec: TaskSpec) -> Transition:
     ended = log.terminated | log.truncated
     return Transition(
         observation=spec.observations.arrays(log.observation, (size,)),
-        action_mask=log.action_mask,
+        action_mask=spec.picks.mask(log.observation, log.action_mask),
         action=spec.actions.encode(log.action),
         reward=log.reward.astype(np.float32),
         next_observation=spec.observations.arrays(log.next_observation, (size,)),
-        next_action_mask=log.next_action_mask,
+        next_action_mask=spec.picks.next_mask(log.next_observation, log.next_action_mask),
         terminated=log.terminated,
         truncated=log.truncated,
         valid=np.ones(size, bool),

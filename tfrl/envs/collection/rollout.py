@@ -14,6 +14,7 @@ from tfrl.core.graph.functions import Deferred, compiled
 from tfrl.core.reports import Fault, Mean, Metrics, Report, Total
 from tfrl.core.spaces.actions import Actions
 from tfrl.core.spaces.checks import non_finite, outside_space
+from tfrl.core.spaces.picks import Picks
 from tfrl.core.state import StoredNest
 from tfrl.envs.adapters import sharing
 from tfrl.envs.adapters.groups import Snapshot
@@ -109,6 +110,7 @@ class Rollout(Source):
             _check_size(envs, length)
             start = self._start(seed)
         self.masked = start.current.observed.action_mask.shape[1] > 0
+        self._picks = Picks(envs.observations, envs.actions.space)
         self._running = StoredNest(start)
         self.variables = dict(self._running.variables)
         self._trials = StoredNest(Trials.none(envs.num_envs))
@@ -160,7 +162,8 @@ class Rollout(Source):
 
         def choose(current: BatchState, carried: _Carried, time: Tensor) -> tuple[Decision, list[Tensor]]:
             state, trials = carried
-            observation, mask = current.observed
+            observation = current.observed.observation
+            mask = self._picks.mask(*current.observed)
             if next_state:
                 observation = (*observation, _restarted(state, current.first))
                 state = next_state(observation)
@@ -235,11 +238,11 @@ class Rollout(Source):
         next_is_first = result.terminated | result.truncated | ~result.valid
         steps = Transition(
             observation=play.observed.observation,
-            action_mask=play.observed.action_mask,
+            action_mask=self._picks.mask(*play.observed),
             action=play.decision.choice,
             reward=result.reward,
             next_observation=result.observed.observation,
-            next_action_mask=result.observed.action_mask,
+            next_action_mask=self._picks.next_mask(*result.observed),
             terminated=result.terminated,
             truncated=result.truncated,
             valid=result.valid,
@@ -375,11 +378,11 @@ def _check_choice(choice: Tensor, envs: EnvBatch) -> None:
 
 
 def _check_size(envs: EnvBatch, length: int) -> None:
-    observation_size = sum(leaf.size for leaf in envs.observations.leaves)
+    observation_size = sum(leaf.size + leaf.units for leaf in envs.observations.leaves)
     step_size = observation_size + envs.actions.size + _OTHER_NUMBERS
     numbers = length * envs.num_envs * step_size
     if numbers > MAX_ROLLOUT_NUMBERS:
         raise ValueError(
             f"A rollout of {length:,} steps in {envs.num_envs:,} environments holds about {numbers:,} numbers; the "
-            f"limit is {MAX_ROLLOUT_NUMBERS:,}. Lower num_envs or the rollout length."
+            f"limit is {MAX_ROLLOUT_NUMBERS:,}. Lower num_envs, the rollout length or the limit of a set."
         )

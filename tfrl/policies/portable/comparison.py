@@ -8,7 +8,6 @@ from gymnasium import spaces
 
 from tfrl.core.errors import NonFiniteError
 from tfrl.core.spaces.bounds import center_and_unit
-from tfrl.core.spaces.observations import MASK_KEY
 from tfrl.policies.interface import VALUES_KEY, Interface
 from tfrl.policies.portable.converters import Arrays, Converter, Run
 from tfrl.policies.portable.frozen import FrozenGraph
@@ -82,7 +81,7 @@ class Expectation:
         actions = interface.actions
         if actions.branches:
             scores = self._outputs.get(VALUES_KEY, self._outputs["probabilities"])
-            tied = _tied(interface, scores, self.inputs.get(MASK_KEY))
+            tied = _tied(interface, scores, interface.legal_mask(self.inputs))
             for name in actions.branches.names:
                 self._slack[name][tied] = np.inf
             if not interface.stochastic:  # Its probabilities are the one-hot choice.

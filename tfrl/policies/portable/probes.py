@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.core.spaces.leaves.leaf import Leaf, Spread
+from tfrl.core.spaces.masks import without_legal_action
 from tfrl.core.spaces.observations import MASK_KEY
 from tfrl.policies.interface import STATE_KEY, Interface
 
@@ -18,7 +19,7 @@ def probes(interface: Interface, variables: Sequence[tf.Variable]) -> dict[str, 
     """A batch of valid inputs of `Interface.decide`, for a policy with these variables. It is always the same."""
     generator = np.random.default_rng(0)
     leaves = interface.observations.leaves
-    width = sum(leaf.size for leaf in leaves) + interface.actions.size
+    width = sum(leaf.size + leaf.units for leaf in leaves) + interface.actions.size
     rows = int(np.clip(_MOST_NUMBERS // width, _FEWEST_ROWS, _MOST_ROWS))
     measurements = [leaf for leaf in leaves if leaf.is_measurement]
     spreads = _spreads(measurements, variables)
@@ -27,6 +28,9 @@ def probes(interface: Interface, variables: Sequence[tf.Variable]) -> dict[str, 
     if interface.masked:
         masks = [_branch_masks(size, rows, generator) for size in interface.actions.mask_sizes]
         inputs[MASK_KEY] = np.concatenate(masks, axis=1)
+        # A mask may allow only members that a set lacks.
+        legal = np.asarray(interface.legal_mask(inputs))
+        inputs[MASK_KEY][without_legal_action(legal, interface.actions.mask_sizes)] = True
     if interface.players:
         inputs["player"] = generator.integers(interface.players, size=rows, dtype=np.int32)
     if interface.state_size:

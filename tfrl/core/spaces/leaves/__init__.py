@@ -8,9 +8,10 @@ from gymnasium import Space
 from tfrl.core.spaces.leaves.boxes import Image, Measurements
 from tfrl.core.spaces.leaves.discrete import Bits, Categories
 from tfrl.core.spaces.leaves.leaf import Leaf
+from tfrl.core.spaces.leaves.members import Members
 
 #: A space goes to the first of these that reads it.
-LEAF_CLASSES: list[type[Leaf]] = [Image, Measurements, Categories, Bits]
+LEAF_CLASSES: list[type[Leaf]] = [Image, Measurements, Categories, Bits, Members]
 
 
 def leaf_class(space: Space, name: str) -> type[Leaf]:

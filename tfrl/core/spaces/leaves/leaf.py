@@ -53,6 +53,7 @@ class Leaf(abc.ABC):
         is_measurement: Whether its entries are plain numbers on some scale. All such leaves share one normaliser.
         statistics_size: How many numbers a normaliser standardises for it. A leaf that has some and is no measurement
             gets a normaliser of its own.
+        units: About how many numbers its own layers hold for one observation in training, beyond its features.
         limits: The least and the greatest valid value of each entry, if other values mean nothing.
         categories: The first value and the number of values of each entry, if the entries are categories.
         image_axes: The height and width axes, if it is an image.
@@ -66,6 +67,7 @@ class Leaf(abc.ABC):
     dtype: str
     feature_shape: tuple[int, ...]
     statistics_size: int = 0
+    units: int = 0
     limits: tuple[np.ndarray, np.ndarray] | None = None
     categories: tuple[np.ndarray, np.ndarray] | None = None
     image_axes: tuple[int, int] | None = None
@@ -133,6 +135,23 @@ class Leaf(abc.ABC):
                 raise ValueError(f"{self.name} is outside {self.space}: {given}. Mend the value, or widen the space.")
         return stored
 
+    def traced(self, value: Nest, shaped: Callable[[str, Nest, tuple[int, ...]], Tensor]) -> Tensor:
+        """The stored batch for what a compiled environment gave. `shaped` checks a named batch and its rows."""
+        return shaped(self.name, value, self.shape)
+
+    @property
+    def reading_names(self) -> list[str]:
+        """The names of the measurements in it, which are watched for values that float32 would merge."""
+        if self.is_measurement:
+            return [self.name]
+        return []
+
+    def readings(self, batch: Nest) -> list[ArrayLike]:
+        """Those measurements, each [batch, ...], from a batch as it was given."""
+        if self.is_measurement:
+            return [batch]
+        return []
+
     def within_bounds(self, array: np.ndarray) -> bool:
         """Whether a stored value also keeps to the bounds that `array` does not enforce."""
         return True
@@ -182,6 +201,11 @@ class Leaf(abc.ABC):
         return features
 
     # Exports
+
+    @property
+    def input_names(self) -> list[str]:
+        """The names of its `export_inputs`."""
+        return [self.name]
 
     def export_inputs(self) -> list[TensorSpec]:
         """The named inputs by which an export takes a batch."""
