@@ -44,6 +44,7 @@ CLAIMS = {
         and len(page.log) == 400
         and tfrl.problems.LearnedProblem(page.tank_log, step=1.0).horizon == 100
     ),
+    "loops": lambda page: page.report.offset.max() < 1e-3 and 0.1 < page.action[0] <= 0.15,
     "nfsp": lambda page: tfrl.exploitability(tfrl.load_policy("exports/kuhn"), page.game) > 0.3,
     "plants": lambda page: np.allclose([page.by_restitution, page.by_opening], [2.429447, -0.4], rtol=1e-3),
     "ppg": lambda page: acts_alike(tfrl.load_policy("exports/lqr"), page.agent.policy),

@@ -28,6 +28,6 @@ from .games.exploitability import exploitability as exploitability, nash_conv as
 from .policies.evaluation import Evaluation as Evaluation
 from .policies.normalizer import RunningNormalizer as RunningNormalizer
 from .policies.policy import Policy as Policy, load_policy as load_policy
-from .problems import ControlProblem as ControlProblem
+from .problems import ControlLoop as ControlLoop, ControlProblem as ControlProblem, analyze as analyze
 
 __version__: str

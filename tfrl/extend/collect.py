@@ -25,7 +25,7 @@ from tfrl.envs.tasks import open_batch, visiting
 from tfrl.math.seeds import fold, make_seed
 from tfrl.policies.plain_function import PlainFunction
 from tfrl.policies.policy import Policy, mask_for, require_spaces
-from tfrl.problems import ControlProblem
+from tfrl.problems import ControlLoop, ControlProblem
 
 #: (leaves, mask, where an episode starts) -> the parts of the action. All are batches.
 _Act = Callable[[list[np.ndarray], np.ndarray, np.ndarray], list[np.ndarray]]
@@ -56,6 +56,8 @@ def collect(
         raise TypeError(f"policy must be a policy such as agent.policy, a function or None, not {policy!r}.")
     if isinstance(task, ControlProblem):
         raise TypeError("A log needs a time step: pass problem.as_env(step).")
+    if isinstance(task, ControlLoop):
+        raise TypeError("A log comes from an environment: pass loop.as_env().")
     with visiting(task) as env:
         envs = open_batch(env, None, default_num_envs=1)
         if isinstance(policy, Policy):

@@ -14,9 +14,10 @@ from tfrl.games.kind import GameKind
 from tfrl.policies.evaluation import Evaluation
 from tfrl.policies.policy import Policy
 from tfrl.problems.kind import ProblemKind
+from tfrl.problems.loops.kind import LoopKind
 
 #: The kinds that `evaluate` knows. Environments come last, and so take whatever no other kind recognises.
-KINDS: tuple[type[TaskKind[Any, Any]], ...] = (GameKind, ProblemKind, EnvKind)
+KINDS: tuple[type[TaskKind[Any, Any]], ...] = (GameKind, ProblemKind, LoopKind, EnvKind)
 
 
 def evaluate(

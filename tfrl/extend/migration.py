@@ -51,7 +51,7 @@ ABSENT_SETTINGS: dict[str, dict[str, Any]] = {
         "reward_clip": None,
     },
     "NFSPConfig": {"replay_growth": None},
-    "PPGConfig": {"optimizer": "adam", "normalize": False},
+    "PPGConfig": {"optimizer": "adam", "normalize": False, "controller": "network"},
     "Adaptive": {"max_step": None},
 }
 

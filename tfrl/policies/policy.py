@@ -44,6 +44,7 @@ class Policy:
         self.writes_exports = True  # False on the workers of a cluster that are not its chief.
         self.trained_by: dict[str, Any] = {}  # The agent, its network and its config, as JSON data.
         self.own_way: Callable[[], bool] = lambda: not interface.players  # Whether it is best played without draws.
+        self.read_gains: Callable[[], dict[str, np.ndarray]] | None = None  # Set if it is a PID controller.
 
     def become(self, successor: "Policy") -> None:
         """Takes the place of the policy that its agent has just built anew, for whoever holds this one."""
@@ -53,6 +54,16 @@ class Policy:
     def deterministic(self) -> bool:
         """Whether `act`, `step`, `evaluate` and exports take the most likely action, unless they are told otherwise."""
         return self.own_way()
+
+    @property
+    def gains(self) -> dict[str, np.ndarray]:
+        """A PID controller's `kp`, `ki`, `kd` and `filter_time`, with an entry for each action, in the plant's units.
+
+        With e = set point - y, its action is kp e + ki (integral of e) - kd s / (filter_time s + 1) y.
+        """
+        if self.read_gains is None:
+            raise AttributeError('Only a PID controller has gains. Train one with PPGConfig(controller="pid").')
+        return self.read_gains()
 
     @property
     def model(self) -> keras.Model:
@@ -174,6 +185,8 @@ class Policy:
         if not self.writes_exports:
             return
         notes = {"trained_by": self.trained_by}
+        if self.read_gains is not None:
+            notes["gains"] = {name: values.tolist() for name, values in self.gains.items()}
         if Path(path).suffix.lower() in SUFFIXES:
             self._export_file(Path(path), deterministic)
         elif self.saved is None:
@@ -339,6 +352,8 @@ def load_policy(path: PathLike) -> Policy:
     policy.trained_by = manifest["notes"].get("trained_by", {})
     deterministic = manifest.get("deterministic", policy.deterministic)
     policy.own_way = lambda: deterministic
+    if gains := manifest["notes"].get("gains"):
+        policy.read_gains = lambda: {name: np.array(values) for name, values in gains.items()}
     return policy
 
 

@@ -125,13 +125,15 @@ class TaskSpec:
         """What an actor's outputs stand for. Its `log_prob`, `kl` and `entropy` are those of the whole action."""
         return self.actions.distribution(outputs, action_mask)
 
-    def policy(self, model: keras.Model, encoder: Encoder | None = None, *, stochastic: bool) -> Policy:
+    def policy(
+        self, model: keras.Model, encoder: Encoder | None = None, *, stochastic: bool, state_size: int = 0
+    ) -> Policy:
         """The policy that acts by `model`, which takes the features of `encoder`, or else the raw leaves.
 
         If it is `stochastic`, the model is an actor. If not, it gives flat values of which the best legal one in each
         branch is taken, or the continuous action itself. In a game it takes the seat after the leaves.
+        A model of the raw leaves may keep a state of `state_size` numbers: it takes that last, and gives the next too.
         """
-        state_size = 0
         if self.recurrence:
             if not encoder:
                 raise ValueError("With recurrent_size, a policy needs the encoder whose features its model takes.")

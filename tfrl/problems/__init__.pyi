@@ -1,4 +1,6 @@
 from .learned.problem import LearnedProblem as LearnedProblem
+from .loops.analysis import Analysis as Analysis, analyze as analyze
+from .loops.loop import ControlLoop as ControlLoop
 from .lqr import LQR as LQR
 from .mechanical import (
     CartPoleSwingUp as CartPoleSwingUp,

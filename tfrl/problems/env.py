@@ -58,7 +58,7 @@ class ProblemEnv(CompiledEnv):
         self.blow_up_advice = _blow_up_advice(self._adapts, substeps, switch_lines)
         self._observe_time = checked("observe_time", observe_time, bool)
         self.max_episode_steps: int = step_count(problem.horizon, self._step)
-        self.action_space = _action_space(problem, action_bounds)
+        self.action_space = narrowed_actions(problem.action_bounds, action_bounds)
         observation_size = problem.state_size + int(observe_time)
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (observation_size,), np.float32)
 
@@ -150,11 +150,11 @@ def _blow_up_advice(adapts: bool, substeps: int, switch_lines: Sequence[str]) ->
     return advice
 
 
-def _action_space(problem: Problem, bounds: Bounds | None) -> gymnasium.spaces.Box:
-    """The actions that are within both `bounds` and the problem's own."""
-    low, high = checked_bounds(bounds, problem.action_size)
-    own_low, own_high = problem.action_bounds
+def narrowed_actions(own: tuple[np.ndarray, np.ndarray], bounds: Bounds | None) -> gymnasium.spaces.Box:
+    """The actions that are within both `bounds` and the task's `own`."""
+    own_low, own_high = own
+    low, high = checked_bounds(bounds, len(own_low))
     narrowed = (np.maximum(low, own_low), np.minimum(high, own_high))
-    low, high = checked_bounds(narrowed, problem.action_size)
+    low, high = checked_bounds(narrowed, len(own_low))
     with np.errstate(over="ignore"):  # A bound beyond float32 becomes infinite.
         return gymnasium.spaces.Box(low.astype(np.float32), high.astype(np.float32))

@@ -10,6 +10,7 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl.core.devices.replicas import Replicas
+from tfrl.core.errors import SolverError
 from tfrl.core.graph.functions import Deferred, compiled
 from tfrl.core.references import is_reference, named_task
 from tfrl.core.reports import Fault, Iteration, Report
@@ -180,12 +181,7 @@ class ProblemKind(TaskKind[ProblemLearner, None]):
             method = self._solver.method
             diagnostics = Diagnostics(fault.code, **fault.details)
             if diagnostics.status != Status.FULL:
-                error = solver_error(diagnostics, method, self._solver.loop.system)
-                step = int(rounds.steps.numpy())
-                error.add_note(
-                    f"The weights are those of step {step:,}. If training led here, lower the learning rate."
-                )
-                raise error
+                raise training_error(solver_error(diagnostics, method, self._solver.loop.system), rounds)
             self._needed_capacity.assign(capacity_for(round(diagnostics.steps), self._x0, method))
 
     def conclude(self, metrics: dict[str, float], report: Report) -> dict[str, float]:
@@ -207,13 +203,8 @@ class ProblemKind(TaskKind[ProblemLearner, None]):
     @property
     def _x0(self) -> tf.TensorSpec:
         """One replica's share of the start states."""
-        batch_size = self.learner.config.batch_size
-        count = self.replicas.count
-        if batch_size % count:
-            raise ValueError(
-                f"batch_size is shared among {count} replicas, so it must be a multiple, not {batch_size}."
-            )
-        return tf.TensorSpec([batch_size // count, self.problem.state_size], self.problem.dtype)
+        rows = share_of_batch(self.learner.config.batch_size, self.replicas)
+        return tf.TensorSpec([rows, self.problem.state_size], self.problem.dtype)
 
     def _retrace_if_resized(self, rounds: Rounds) -> None:
         horizon = self._estimator.horizon(int(rounds.steps.numpy()))
@@ -228,6 +219,21 @@ class ProblemKind(TaskKind[ProblemLearner, None]):
         self._solver = AdjointSolver(loop, method, max(sizes.needed_capacity, least_capacity))
         rounds.retrace(task_compiles=compiles(loop.system, problem.state_size, method))
         self._traced_sizes = sizes
+
+
+def share_of_batch(batch_size: int, replicas: Replicas) -> int:
+    """The rows of a batch that one replica solves."""
+    count = replicas.count
+    if batch_size % count:
+        raise ValueError(f"batch_size is shared among {count} replicas, so it must be a multiple, not {batch_size}.")
+    return batch_size // count
+
+
+def training_error(error: SolverError, rounds: Rounds) -> SolverError:
+    """The error of a solve in a round that was undone, with a note that says so."""
+    step = int(rounds.steps.numpy())
+    error.add_note(f"The weights are those of step {step:,}. If training led here, lower the learning rate.")
+    return error
 
 
 def _metrics(gradient: CheckedGradient) -> dict[str, Tensor]:

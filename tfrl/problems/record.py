@@ -34,10 +34,10 @@ def _probe(problem: ControlProblem) -> dict[str, list[float]]:
             values[f"events[{index}].reset"] = event.reset(t, x)
     if problem.constraints is not None:
         values["constraints"] = constraint_values(problem, t, x, u)
-    return {name: _summary(value) for name, value in values.items()}
+    return {name: summary(value) for name, value in values.items()}
 
 
-def _summary(values: tf.Tensor) -> list[float]:
+def summary(values: tf.Tensor) -> list[float]:
     """One number for each point, to keep the record small: a sum with unequal weights, so that a swap shows."""
     rows = np.reshape(values, [len(values), -1])
     weights = np.linspace(1, 2, rows.shape[1])

@@ -49,11 +49,11 @@ def problem_scales(problem: ControlProblem) -> Scales:
     def rates_at(points: Tensor) -> tuple[Tensor, Tensor]:
         return rates(problem, t, points[:, :size], points[:, size:])
 
-    drift, jacobian = _linearised(lambda points: rates_at(points)[0], points)
+    drift, jacobian = linearised(lambda points: rates_at(points)[0], points)
     running = _Quadratic.of(lambda points: problem.horizon * rates_at(points)[1], points)
     terminal = _Quadratic.of(lambda points: final_cost(problem, points[:, :size]), points)
     curvature = running.curvature + terminal.curvature
-    state_slope = _rms(running.gradient + terminal.gradient)[:size]
+    state_slope = rms(running.gradient + terminal.gradient)[:size]
 
     # How far each state is moved in a short time: by itself, and by a unit of each action.
     pushes = np.concatenate([drift[..., None], jacobian[..., size:]], axis=-1)
@@ -68,7 +68,7 @@ def problem_scales(problem: ControlProblem) -> Scales:
     state = np.maximum.reduce([spread, running.distance[:size], terminal.distance[:size], drifted])
     state[list(problem.angles)] = 1
     # For want of better: where a state starts, or how far it must go to use up the cost.
-    levels = _first_known(np.abs(center), _rms(running.value + terminal.value) / state_slope, 0.0)
+    levels = first_known(np.abs(center), rms(running.value + terminal.value) / state_slope, 0.0)
 
     stake = curvature[:size] @ state**2  # What it costs to leave the states off by their sizes.
     action = _action_sizes(state, stake, pushed, state_slope, curvature)
@@ -80,12 +80,12 @@ def problem_scales(problem: ControlProblem) -> Scales:
 
     state = np.maximum(state, (pushed * action).max(axis=1))
     # A state that costs little will be let go further.
-    slack = _first_known(np.sqrt(stake / curvature[:size]) / state, 1.0)
-    state = _first_known(state * np.sqrt(np.clip(slack, 1, 100)), levels, 1.0)
+    slack = first_known(np.sqrt(stake / curvature[:size]) / state, 1.0)
+    state = first_known(state * np.sqrt(np.clip(slack, 1, 100)), levels, 1.0)
 
     sizes = np.concatenate([state, action])
-    slopes = np.concatenate([state_slope, _rms(running.gradient)[size:]])
-    cost = _first_known(slopes @ sizes + curvature @ sizes**2, 1.0)
+    slopes = np.concatenate([state_slope, rms(running.gradient)[size:]])
+    cost = first_known(slopes @ sizes + curvature @ sizes**2, 1.0)
     return Scales(center, state, action_center, action, float(cost), _constraint_sizes(problem, t, points, sizes))
 
 
@@ -119,12 +119,12 @@ def _action_sizes(
     state_curvature, action_curvature = np.split(curvature, [len(state)])
     moves_states = _action_to_move(state, pushed)
     moves_cost = np.sqrt(stake / (state_curvature @ pushed**2))
-    effective = np.minimum(_first_known(moves_cost, moves_states), 30 * moves_states)
+    effective = np.minimum(first_known(moves_cost, moves_states), 30 * moves_states)
 
     costs_the_stake = np.sqrt(stake / action_curvature)
     # Where the states' cost is linear nothing is at stake, so an action's price is set against what it gains.
     outweighs_gain = 10 * state_slope @ pushed / action_curvature
-    affordable = _first_known(costs_the_stake, outweighs_gain, np.inf)
+    affordable = first_known(costs_the_stake, outweighs_gain, np.inf)
 
     compromise = np.sqrt(affordable * effective)
     return np.minimum.reduce([affordable, compromise, 10 * effective]) / 2
@@ -135,7 +135,7 @@ def _fitted_to_bounds(problem: ControlProblem, action: np.ndarray, fallback: np.
     low, high = problem.action_bounds
     half_range = high / 2 - low / 2
     from_bounds = np.where(half_range < _UNBOUNDED, half_range, 0)
-    action = _first_known(action, from_bounds, fallback, 1.0)
+    action = first_known(action, from_bounds, fallback, 1.0)
     # Bounds near that size are the machine's own, and say more. Far ones stand for none.
     bounds_are_near = half_range < _OPERATING_RATIO * action
     least = np.where(bounds_are_near, half_range / 4, 0)
@@ -147,10 +147,10 @@ def _constraint_sizes(problem: ControlProblem, t: Tensor, points: Tensor, sizes:
     if problem.constraints is None:
         return np.zeros(0)
     size = problem.state_size
-    values, slopes = _linearised(lambda z: constraint_values(problem, t, z[:, :size], z[:, size:]), points)
-    typical = _rms(values)
-    swing = _rms(slopes * sizes).max(axis=1)
-    return _first_known(np.clip(typical, swing / 10, swing), typical, 1.0)
+    values, slopes = linearised(lambda z: constraint_values(problem, t, z[:, :size], z[:, size:]), points)
+    typical = rms(values)
+    swing = rms(slopes * sizes).max(axis=1)
+    return first_known(np.clip(typical, swing / 10, swing), typical, 1.0)
 
 
 class _Quadratic(NamedTuple):
@@ -171,7 +171,7 @@ class _Quadratic(NamedTuple):
 
         value = cost(point).numpy().astype(np.float64)
         try:
-            slope, hessian = _linearised(gradient, point)
+            slope, hessian = linearised(gradient, point)
             bend = np.diagonal(hessian, axis1=1, axis2=2)
         except LookupError:  # An operation has no second derivative.
             slope = _finite(gradient(point))
@@ -188,7 +188,7 @@ class _Quadratic(NamedTuple):
         )
 
 
-def _linearised(function: Callable[[Tensor], Tensor], point: Tensor) -> tuple[np.ndarray, np.ndarray]:
+def linearised(function: Callable[[Tensor], Tensor], point: Tensor) -> tuple[np.ndarray, np.ndarray]:
     """A function's values [samples, outputs], and its Jacobian [samples, outputs, inputs]."""
     with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
         tape.watch(point)
@@ -214,7 +214,7 @@ def _responses(matrix: np.ndarray, pushes: np.ndarray, horizon: float) -> np.nda
     reached = pushes != 0
     for _ in range(matrix.shape[-1]):
         reached |= (matrix != 0) @ reached
-    return _rms(farthest * reached)
+    return rms(farthest * reached)
 
 
 def _action_to_move(sizes: np.ndarray, pushed: np.ndarray) -> np.ndarray:
@@ -222,10 +222,10 @@ def _action_to_move(sizes: np.ndarray, pushed: np.ndarray) -> np.ndarray:
     logs = np.log(sizes / pushed.T)
     known = np.isfinite(logs)
     mean_log = np.sum(logs, axis=1, where=known) / known.sum(axis=1)
-    return _first_known(np.exp(mean_log), np.inf)
+    return first_known(np.exp(mean_log), np.inf)
 
 
-def _first_known(*choices: np.ndarray | float) -> np.ndarray:
+def first_known(*choices: np.ndarray | float) -> np.ndarray:
     """For each entry, the first choice that is positive and finite, or else the last."""
     *preferred, result = choices
     for each in reversed(preferred):
@@ -239,6 +239,6 @@ def _finite(values: Tensor) -> np.ndarray:
     return np.nan_to_num(values.numpy().astype(np.float64), posinf=0, neginf=0)
 
 
-def _rms(values: np.ndarray) -> np.ndarray:
+def rms(values: np.ndarray) -> np.ndarray:
     """The root mean square over the samples."""
     return np.sqrt(np.mean(np.square(values), axis=0))

@@ -8,6 +8,7 @@ import tensorflow as tf
 from gymnasium import spaces
 from support.agents import AGENTS, tiny_agent, tiny_bdq, tiny_trpo
 from support.games import ZooRelay
+from support.loops import lag
 from support.tasks import Sampler, Shop
 from tensorflow.python.framework import kernels
 
@@ -71,6 +72,7 @@ CASES = {
     "bdq by single steps": lambda: tiny_bdq(pictures(spaces.Box(-1, 1)), rollout_length=1),
     "nfsp in python": lambda: tfrl.NFSP(ZooRelay, tiny_agent("nfsp").config),
     "ppg by quadrature": lambda: tiny_agent("ppg", method=tfrl.ppg.Quadrature()),
+    "ppg on a loop": lambda: tfrl.PPG(lag(noise=0.1, constraints=lambda t, x, u, p: x - 2)),
     "ppg by windows": lambda: tiny_agent("ppg", window=1.0),
     "ppg by interpolating": lambda: tiny_agent("ppg", method=tfrl.ppg.Interpolating()),
     **{

@@ -10,7 +10,7 @@ One update is:
 
 import functools
 import warnings
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import tensorflow as tf
 from tensorflow import Tensor
@@ -43,7 +43,7 @@ class ProblemAgent(Agent[ConfigT]):
     include a penalty that enforces the problem's constraints. With `observe_time`, the observation ends in the time.
     """
 
-    task_kinds = (ProblemKind,)
+    task_kinds: ClassVar[tuple[type, ...]] = (ProblemKind,)
 
     @functools.cached_property
     def problem(self) -> ControlProblem:

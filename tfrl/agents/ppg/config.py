@@ -27,7 +27,8 @@ class PPGConfig(ProblemConfig):
         learning_rate: Of the optimiser.
         learning_rate_half_life: The updates in which it halves. None keeps it constant.
         max_gradient_norm: The norm to which the gradient is clipped. With `normalize`, a multiple of its usual one.
-        hidden_sizes: The policy's layers.
+        controller: For a `ControlLoop`: a network with integral action, or one PID loop for each action.
+        hidden_sizes: The policy's layers. None means (64, 64), and for a `ControlLoop` (24, 24).
         activation: Of those layers.
         optimizer: SOAP needs fewer updates, and Adam less time for each.
         normalize: Whether states, actions and the gradient are scaled, so that units do not matter.
@@ -36,12 +37,13 @@ class PPGConfig(ProblemConfig):
     learning_rate: Positive = 3e-3
     learning_rate_half_life: Count | None = None
     max_gradient_norm: Positive | None = 10.0
-    hidden_sizes: Sizes = (64, 64)
+    controller: Literal["network", "pid"] = "network"
+    hidden_sizes: Sizes | None = None
     activation: Activation = "tanh"
     optimizer: Literal["soap", "adam"] = "soap"
     normalize: bool = True
 
-    fixed_settings = ("hidden_sizes", "activation", "optimizer", "observe_time", "normalize", "window")
+    fixed_settings = ("controller", "hidden_sizes", "activation", "optimizer", "observe_time", "normalize", "window")
     search_space: ClassVar = {
         "learning_rate": {"low": 3e-4, "high": 3e-2, "log": True},
         "batch_size": [16, 32, 64],

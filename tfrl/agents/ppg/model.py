@@ -22,6 +22,7 @@ class _Start(NamedTuple):
     bias_deviation: float = 0.0
 
 
+_HIDDEN_SIZES = (64, 64)
 _IN_UNKNOWN_UNITS = _Start(0.5)
 #: Once the inputs have a known size, the first layer's units can bend at different places among them.
 _FIRST_LAYER = _Start(2, bias_deviation=0.5)
@@ -56,7 +57,8 @@ def policy_model(
         values = network()(values, training=False)
         values = keras.layers.Flatten(dtype=dtype)(values)
 
-    for depth, units in enumerate(config.hidden_sizes):
+    hidden_sizes = _HIDDEN_SIZES if config.hidden_sizes is None else config.hidden_sizes
+    for depth, units in enumerate(hidden_sizes):
         if scales is None:
             start = _IN_UNKNOWN_UNITS
         elif depth == 0:

@@ -17,6 +17,9 @@ from tfrl.policies.task_spec import TaskSpec as TaskSpec
 from tfrl.problems.gradients.closed_loop import CheckedGradient as CheckedGradient, Window as Window
 from tfrl.problems.kind import Estimate as Estimate, ProblemKind as ProblemKind
 from tfrl.problems.learned.ensemble import Ensemble as Ensemble, EnsembleSteps as EnsembleSteps
+from tfrl.problems.loops.kind import LoopKind as LoopKind
+from tfrl.problems.loops.scales import LoopScales as LoopScales, loop_scales as loop_scales
+from tfrl.problems.loops.tuning import Tuning as Tuning, first_tuning as first_tuning
 from tfrl.problems.ode.switches.finding import unwatched as unwatched
 from tfrl.problems.scales import Scales as Scales, problem_scales as problem_scales
 from tfrl.problems.solver import AdjointSolver as AdjointSolver

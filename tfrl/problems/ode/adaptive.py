@@ -36,6 +36,15 @@ class Step(NamedTuple):
     tolerance: Tensor  # [batch, size], the error that it was allowed.
 
 
+class Outlook(NamedTuple):
+    """What is known in advance of a solve that is a short piece of a longer trajectory."""
+
+    span: Tensor  # [size] or [batch, size], the least against which an entry's error is measured.
+    pace: float  # The step to try first.
+    # [batch]. A step so short that is still not accurate has met a singular point, and leaves the state as it is.
+    shortest_step: Tensor | None = None
+
+
 class Arrival(NamedTuple, Generic[C]):
     """What came of a step."""
 
@@ -131,6 +140,7 @@ def solve(
     noise: Tensor | float = 0.0,
     input_epsilon: float = 0.0,
     follow_leaps: bool = False,
+    outlook: Outlook | None = None,
 ) -> tuple[Solution, C, Any]:
     """Solves from `time` [batch] and `state` [batch, size]. Also returns the last carry, and the stacked records.
 
@@ -145,8 +155,10 @@ def solve(
     field: Field = course.field
     if not tf.executing_eagerly():  # Traces the field once, not once for each stage.
         field = tf.function(lambda inputs, state: course.field(inputs, state), autograph=False)
+    if outlook is None:
+        outlook = Outlook(span=tf.zeros_like(state), pace=stepper.first_step * course.horizon)
     controller = _Controller(
-        course, stepper, field, accuracy, state, capacity, scout, noise, input_epsilon, follow_leaps
+        course, stepper, field, accuracy, state, capacity, scout, noise, input_epsilon, follow_leaps, outlook
     )
 
     first = controller.begin(carry, time)
@@ -197,6 +209,7 @@ class _Controller(Generic[C]):
     noise: Tensor | float
     input_epsilon: float
     follow_leaps: bool
+    outlook: Outlook
 
     @property
     def max_step(self) -> float:
@@ -204,17 +217,18 @@ class _Controller(Generic[C]):
 
     def begin(self, carry: C, time: Tensor) -> _Loop[C]:
         batch = self.origin.shape[0]
-        first_step = min(self.stepper.first_step * self.course.horizon, self.max_step)
+        first_step = min(self.outlook.pace, self.max_step)
         pace = tf.fill([batch], tf.constant(first_step, self.origin.dtype))
         first_attempt = 0
         if self.scout is not None:
             _, scout_length = self.scout
             pace = tf.minimum(pace, scout_length)
             first_attempt = -1
+        span = tf.broadcast_to(self.outlook.span, self.origin.shape)
         rows = _Rows(
             time=time,
             state=self.origin,
-            span=tf.zeros_like(self.origin),
+            span=span,
             pace=pace,
             longest=tf.zeros_like(pace),
             memory=self.stepper.memory(self.origin),
@@ -223,7 +237,7 @@ class _Controller(Generic[C]):
             done=tf.zeros([batch], tf.bool),
             status=tf.fill([batch], Status.OK.value),
             steps=tf.zeros([batch], tf.int32),
-            leaps=Leaps.none(self.origin),
+            leaps=Leaps.none(self.origin)._replace(top_speed=span / self.outlook.pace),
         )
         return _Loop(
             rows,
@@ -250,6 +264,8 @@ class _Controller(Generic[C]):
         # A step that would leave a sliver before the boundary goes all the way.
         limit = self.course.limit(loop.carry, start)
         shortest = resolution(start, self.course.horizon)
+        if self.outlook.shortest_step is not None:
+            shortest = tf.maximum(shortest, self.outlook.shortest_step)
         stops_short = start + pace + 4 * shortest < limit
         end = tf.where(stops_short, start + tf.maximum(pace, shortest), limit)
         end = tf.where(rows.done, start, end)
@@ -266,6 +282,11 @@ class _Controller(Generic[C]):
         cannot_shrink = pace <= shortest
         # A jump of the field cannot be located any better than time is resolved.
         forced = ~precise & cannot_shrink & plausible & ~rows.forced
+        restarts = scouting
+        if self.outlook.shortest_step is not None:
+            forced = ~precise & cannot_shrink
+            restarts |= forced
+            trial = trial._replace(change=select(forced, tf.zeros_like(trial.change), trial.change))
         taken = live & (precise | forced)
         arrival = self.course.arrive(loop.carry, self._step(loop, trial, taken, end))
         step = arrival.step
@@ -277,7 +298,9 @@ class _Controller(Generic[C]):
         motion = select(~taken & plausible, tried_motion, step.state - self.origin)
         motion = tf.where(scouting, _SCOUTED_STEPS * motion, motion)
 
-        next_pace = (end - start) * tf.where(finite, trial.growth, 0.1)
+        # A step that was stretched to the boundary, and rejected, must not come back at the same length.
+        tried = tf.where(stops_short | precise, end - start, tf.minimum(end - start, pace))
+        next_pace = tried * tf.where(finite, trial.growth, 0.1)
         # A step that a boundary cut short is no reason to slow down.
         cut_short = precise & (end == limit)
         next_pace = tf.where(cut_short, tf.maximum(next_pace, pace), next_pace)
@@ -295,7 +318,7 @@ class _Controller(Generic[C]):
             pace=tf.where(live, next_pace, rows.pace),
             longest=tf.maximum(rows.longest, step.end - step.start),
             memory=select(taken, trial.memory_if_taken, trial.memory_if_rejected),
-            fresh=(scouting | arrival.fresh) & ~arrival.done,
+            fresh=(restarts | arrival.fresh) & ~arrival.done,
             forced=forced,
             done=rows.done | arrival.done,
             status=tf.where(status == Status.OK.value, arrival.status, status),

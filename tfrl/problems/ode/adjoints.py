@@ -73,6 +73,15 @@ def _blind_jumps(forward: Solution) -> Diagnostics:
     return Diagnostics.of(Pass.BACKWARD, status, time)
 
 
+def pull_state(
+    system: System, path: Path, cotangents: Cotangents, method: Adaptive, outlook: adaptive.Outlook
+) -> tuple[Tensor, Diagnostics]:
+    """The adjoint at the start, for a system that has no variables."""
+    course = Adjoint(system, path, cotangents, integrator=None)
+    solution, _ = _solve(course, path, method, capacity=0, outlook=outlook)
+    return solution.state, _blind_jumps(path.solution).then(Diagnostics.of_rows(Pass.BACKWARD, solution))
+
+
 def _step_by_step(system: System, path: Path, cotangents: Cotangents, unit: Tensor, method: Adaptive) -> Backward:
     """Adds each step's share of the gradient while it solves for the adjoint: `Interpolating` and `Backsolve`."""
     integrator = Integrator(STEP_RULE, backward_accuracy(method), system.magnitudes(), unit, system.horizon)
@@ -90,11 +99,13 @@ def _step_by_step(system: System, path: Path, cotangents: Cotangents, unit: Tens
     return Backward(solution.state, gradient, evaluations, diagnostics)
 
 
-def _solve(course: Adjoint, path: Path, method: Adaptive, capacity: int) -> tuple[Solution, Totals]:
+def _solve(
+    course: Adjoint, path: Path, method: Adaptive, capacity: int, outlook: adaptive.Outlook | None = None
+) -> tuple[Solution, Totals]:
     totals, clock, state = course.begin()
     forward = path.solution
-    # Backsolve need not have stored the steps among which the scout is chosen.
-    scout = None if isinstance(method, Backsolve) else _busiest_step(forward)
+    # Backsolve need not have stored the steps among which the scout is chosen. An outlook says what it would find.
+    scout = None if isinstance(method, Backsolve) or outlook is not None else _busiest_step(forward)
     solution, totals, _ = adaptive.solve(
         course,
         STEPPERS[method.solver],
@@ -105,6 +116,7 @@ def _solve(course: Adjoint, path: Path, method: Adaptive, capacity: int) -> tupl
         capacity,
         scout=scout,
         noise=adaptive.rounding_noise(forward.state, forward.span),
+        outlook=outlook,
     )
     return solution, totals
 

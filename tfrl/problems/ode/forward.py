@@ -43,6 +43,7 @@ def solve(
     between: tuple[Tensor, Tensor] | None = None,
     length: float | None = None,
     input_epsilon: float = 0.0,
+    outlook: adaptive.Outlook | None = None,
 ) -> Path:
     """Solves over the horizon, or `between` two times of each row. `Euler` then needs their common `length`.
 
@@ -71,6 +72,7 @@ def solve(
         capacity,
         input_epsilon=input_epsilon,
         follow_leaps=capacity > 0,  # Without dense output no gradient follows.
+        outlook=outlook,
     )
     if not system.has_surfaces:
         return _smooth_path(start, solution)
