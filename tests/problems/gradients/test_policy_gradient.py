@@ -127,14 +127,14 @@ def test_the_counts_are_the_calls_made_and_no_call_is_outside_the_horizon(method
         return tf.custom_gradient(lambda v: (tf.identity(v), lambda g: (log.append(len(g)), g)[1]))(value)
 
     def policy(t, x):
-        times.append(t.numpy())
-        return -spy(k * tf.ones([len(x), 1]), parameter_rows) * spy(x, state_gradients)
+        if tf.executing_eagerly():  # The search for switches traces it.
+            times.append(t.numpy())
+        return -spy(k * tf.ones([x.shape[0], 1]), parameter_rows) * spy(x, state_gradients)
 
     k = tf.Variable(2.0)
     tf.config.run_functions_eagerly(True)
     try:
         gradient = PolicyGradient(scalar_problem(0.3, "float32"), policy, [k], method)
-        gradient._paths_checked = True
         counts = gradient(ONE).evaluations
     finally:
         tf.config.run_functions_eagerly(False)
