@@ -12,10 +12,10 @@ import tfrl
 class Jobs(gymnasium.Env):
     """Each waiting job costs its weight for each unit of time, so the return is minus the weighted completion time."""
 
-    def __init__(self, fewest=5, most=20):
+    def __init__(self, fewest=5, most=20, limit=50):
         job = spaces.Box(0.1, 1.0, (2,))  # Its weight and its duration.
         self.observation_space = spaces.Dict(jobs=spaces.Sequence(job, stack=True))
-        self.action_space = tfrl.envs.Pick("jobs", most=50)
+        self.action_space = tfrl.envs.Pick("jobs", most=limit)
         self.sizes = range(fewest, most + 1)
 
     def reset(self, *, seed=None, options=None):

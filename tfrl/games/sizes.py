@@ -4,6 +4,7 @@ import math
 from typing import Annotated, Protocol
 
 from tfrl.core.settings import Range, checked
+from tfrl.core.spaces.leaves.members import Members
 from tfrl.core.spaces.observations import Observations
 from tfrl.games.game import PlayerCount
 
@@ -21,9 +22,12 @@ class Sized(Protocol):
 
 
 def most_hands(game: Sized) -> int:
-    """How many hands fit in one batch. Raises if the game has too many players or actions for even one."""
+    """How many hands fit in one batch. Raises if the game has a set, or too many players or actions for even one."""
     checked(f"The number of players of {game.name}", game.num_players, PlayerCount)
     checked(f"The number of actions of {game.name}", game.num_actions, ActionCount)
+    for leaf in game.observations.leaves:
+        if isinstance(leaf, Members):
+            raise TypeError(f"{leaf.name} of {game.name} is a Sequence, which a game cannot have. Pad it to a Box.")
     numbers = game.num_actions + sum(math.prod(leaf.shape) for leaf in game.observations.leaves)
     return MAX_BATCH_NUMBERS // numbers
 

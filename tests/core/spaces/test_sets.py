@@ -212,6 +212,21 @@ def test_a_run_resumes_with_its_replay(tmp_path):
     iterate(resumed, 1)
 
 
+def test_a_game_with_a_set_is_refused():
+    game = tfrl.games.KuhnPoker()
+    game.observation_space = spaces.Sequence(POINT)
+    with pytest.raises(TypeError, match="a game cannot have"):
+        tfrl.NFSP(game)
+
+
+@pytest.mark.slow
+def test_workers_and_replicas_play_sets_of_changing_sizes(mirrored):
+    tf.config.run_functions_eagerly(False)
+    with tiny_bdq(Depot, num_envs=2, num_workers=1, strategy=mirrored) as agent:
+        assert np.isfinite(iterate(agent, 2)["loss"][-1])
+        assert agent.policy.act(some_jobs(MOST)) < MOST
+
+
 class Drain(tfrl.envs.CompiledEnv):
     """A set that loses a member in each step. Picking one that it lacks gives a reward of NaN."""
 

@@ -15,6 +15,7 @@ from tfrl.core.spaces.actions import actions_of, native_actions
 from tfrl.core.spaces.mask_sources import MASK_KEYS, MASK_METHOD, MaskReader, ask_for_mask, mask_method
 from tfrl.core.spaces.nests import map_parts, row_of
 from tfrl.core.spaces.observations import Observations
+from tfrl.core.spaces.picks import Picks
 from tfrl.core.spaces.sets import with_set_limits
 from tfrl.envs.adapters.groups import (
     MaskedObservation,
@@ -208,9 +209,12 @@ def objects_of(env: Any) -> list[Any]:
 
 def _reset_overwrites_observation(env: gymnasium.Env) -> bool:
     masks = MaskReader.of(env)
+    observations = Observations(with_set_limits(env.observation_space, env.action_space))
+    picks = Picks(observations, env.action_space)
     observation, info = env.reset(seed=0)
     for _ in range(_PROBE_STEPS):
-        legal = masks.read(observation, info)
+        leaves = observations.arrays(observations.split(observation), ())
+        legal = picks.mask(leaves, masks.read(observation, info))
         observation, _, terminated, truncated, info = env.step(_legal_action(env.action_space, legal))
         if terminated or truncated:
             break
