@@ -18,8 +18,10 @@ from .core.errors import (
     NonFiniteError as NonFiniteError,
     SolverError as SolverError,
 )
+from .data.logs.from_table import from_table as from_table
 from .data.noise import OrnsteinUhlenbeck as OrnsteinUhlenbeck
 from .data.replay import Memory as Memory, PrioritizedMemory as PrioritizedMemory, Reservoir as Reservoir
+from .envs.offline.estimate import ValueEstimate as ValueEstimate, estimate_value as estimate_value
 from .extend.callbacks import PeriodicEvaluation as PeriodicEvaluation
 from .extend.collect import collect as collect, from_minari as from_minari
 from .extend.evaluation import evaluate as evaluate

@@ -14,7 +14,7 @@ from tfrl.core.references import is_reference
 from tfrl.core.settings import annotations, describe, meanings
 from tfrl.extend.config import EnvConfig
 
-_TASK = "a name from `tfrl tasks`, a Gymnasium id, an OpenSpiel game, or module:factory"
+_TASK = "a name from `tfrl tasks`, a Gymnasium id, an OpenSpiel game, a log's file, or module:factory"
 _SOURCE = "an export, a run folder or a checkpoint"
 _JSON_OF_PYTHON = {"True": "true", "False": "false", "None": "null"}
 

@@ -75,6 +75,8 @@ def find_task(
         class_name, _, _ = name.partition("-")
         factory = _bound(getattr(tfrl.envs, class_name), arguments, f"The compiled {name}")
         return factory()
+    if is_log_file(name):
+        return _log(name, arguments)
     _look_here()
     found = references.named_task(name)
     if found is not name:
@@ -85,6 +87,23 @@ def find_task(
     if issubclass(kind, ProblemConfig):
         return _problem(name, arguments)
     return _gymnasium_task(name, {**(for_gymnasium or {}), **arguments})
+
+
+def is_log_file(name: str) -> bool:
+    """Whether a task's name is that of a saved log, or of a table."""
+    return name.lower().endswith((".npz", ".csv", ".parquet", ".pq"))
+
+
+def _log(name: str, arguments: Mapping[str, Any]) -> object:
+    if name.lower().endswith(".npz"):
+        if arguments:
+            raise ValueError(f"{name} is a saved log, so it takes no arguments. Leave them out.")
+        return tfrl.Memory.load(name)
+    missing = [key for key in ("episode", "time", "observation", "action", "reward") if key not in arguments]
+    if missing:
+        flags = " ".join(f"{key}=COLUMN" for key in missing)
+        raise ValueError(f"A table needs the names of its columns, as tfrl.from_table does. Add --task-args {flags}")
+    return _bound(tfrl.from_table, arguments, name)(name)
 
 
 def _own_task(kind: type[Config], factory: object) -> object:

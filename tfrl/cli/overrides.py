@@ -10,7 +10,7 @@ import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tfrl.cli.catalog import find_task
+from tfrl.cli.catalog import find_task, is_log_file
 from tfrl.cli.loose_values import from_file, from_words, whole
 from tfrl.cli.scores import episode_count
 from tfrl.cli.settings_files import read_file, recorded_task_args, run_record
@@ -22,6 +22,8 @@ from tfrl.extend.config import Config, GameConfig, layered, presets
 _OPTIONS = {"train": ("task_args", "eval_every", "stop_at"), "tune": ("task_args", "search")}
 #: How many evaluations a run with --stop-at makes, unless it is told.
 _EVALUATIONS = 20
+#: How far a run on a log goes, unless it is told.
+_LOG_UPDATES = 10_000
 _LONGEST_NAME = 120
 
 
@@ -91,7 +93,10 @@ def make_plan(arguments: argparse.Namespace, one_of_seeds: int | None = None) ->
     typed, options = _typed(arguments)
     if one_of_seeds is not None:
         typed["seed"] = one_of_seeds
-    values = {"steps": config.default_steps, "seed": 0} | tables.get(preset, {})
+    default_steps = config.default_steps
+    if is_log_file(arguments.task):
+        default_steps = min(default_steps, _LOG_UPDATES)
+    values = {"steps": default_steps, "seed": 0} | tables.get(preset, {})
 
     # The folder comes first, since a run in it has a say in all else.
     asked_seed = checked("seed", whole(typed.get("seed", values["seed"])), Natural)

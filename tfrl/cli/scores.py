@@ -41,6 +41,10 @@ def measure(
     deterministic: bool | None = None,
 ) -> dict[str, float]:
     """A policy's figures by name. The first is its score: the exploitability if that is known, and else the return."""
+    task = _with_log_made(task)
+    if isinstance(task, tfrl.Memory):
+        estimate = _estimate(policy, task, seed, opponent, info_keys, deterministic)
+        return {"return": estimate.mean, "coverage": estimate.coverage}
     if opponent is None and not info_keys:
         exact = _exploitability(policy, task, deterministic)
         if exact is not None:
@@ -73,6 +77,10 @@ def print_score(
     deterministic: bool | None = None,
 ) -> None:
     """Evaluates a policy, in a game also by its exploitability if the game is small enough."""
+    task = _with_log_made(task)
+    if isinstance(task, tfrl.Memory):
+        print(f"Score:  estimated at {_estimate(policy, task, seed, opponent, info_keys, deterministic)}")
+        return
     result = tfrl.evaluate(
         policy, task, episodes=episodes, seed=seed, opponent=opponent, info_keys=info_keys, deterministic=deterministic
     )
@@ -90,6 +98,29 @@ def print_score(
     print(f"Score:  {result.mean:.4g} a hand against {rival} (95% interval {low:.3g} to {high:.3g}, {episodes} hands)")
     if (exact := _exploitability(policy, task, deterministic)) is not None:
         print(f"Exploitability: {exact:.4g}")
+
+
+def _with_log_made(task: Any) -> Any:
+    """The log, if the task is a function that makes one, and otherwise the task."""
+    from tfrl.envs.kind import EnvKind
+    from tfrl.envs.offline.kind import LogKind
+    from tfrl.envs.task_kind import choose_kind
+
+    _, task = choose_kind((LogKind, EnvKind), task)
+    return task
+
+
+def _estimate(
+    policy: "Policy",
+    log: "tfrl.Memory",
+    seed: int,
+    opponent: Any,
+    info_keys: Sequence[str],
+    deterministic: bool | None,
+) -> "tfrl.ValueEstimate":
+    if opponent is not None or info_keys:
+        raise ValueError("A log has neither opponents nor an info. Leave out --opponent and --info-keys.")
+    return tfrl.estimate_value(policy, log, deterministic=deterministic, seed=seed)
 
 
 def _print_measures(result: "Evaluation") -> None:

@@ -43,6 +43,8 @@ def new_agent(plan: Plan, strategy: "tf.distribute.Strategy | None" = None) -> "
 def train(agent: "Agent", plan: Plan, callbacks: Sequence["Callback"] = (), *, progress: bool | None = None) -> None:
     """Trains or resumes in the plan's folder."""
     callbacks = list(callbacks)
+    if plan.eval_every and isinstance(agent.task_kind, tfrl.extend.LogKind):
+        raise ValueError("A log cannot be played during training. Leave out --eval-every and --stop-at.")
     if plan.eval_every:
         evaluation = tfrl.PeriodicEvaluation(
             plan.scored_task(),

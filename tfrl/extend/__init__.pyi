@@ -33,6 +33,8 @@ from .gathered.tools import (
     Estimate as Estimate,
     GameBatch as GameBatch,
     GameTransition as GameTransition,
+    LoggedSteps as LoggedSteps,
+    LogKind as LogKind,
     LoopKind as LoopKind,
     LoopScales as LoopScales,
     Mean as Mean,

@@ -116,5 +116,5 @@ class PeriodicEvaluation:
         if self._best_is_of_other_task:
             EXPORT.set_aside(self._best_path, "held the best policy of another run or task")
             self._best_is_of_other_task = False
-        notes = {"trained_by": policy.trained_by, **notes}
+        notes = {"trained_by": policy.trained_by, **policy.log_record.as_entries(), **notes}
         write_export(self._best_path, policy.interface, policy.acting_model, notes, policy.deterministic)

@@ -122,6 +122,15 @@ class EnvConfig(Config):
     observation_epsilon: NonNegative | None = None
     info_keys: tuple[str, ...] = ()
 
+    #: The settings that have no effect where the task is a log.
+    not_on_logs: ClassVar[tuple[str, ...]] = (
+        "num_envs",
+        "num_workers",
+        "worker_timeout",
+        "rollout_length",
+        "info_keys",
+    )
+
     def __post_init__(self) -> None:
         super().__post_init__()
         check_info_keys(self.info_keys)

@@ -9,6 +9,7 @@ from tfrl.core.settings import Count, Natural, checked
 from tfrl.envs.actors import Playable
 from tfrl.envs.adapters.infos import warn_of_missing
 from tfrl.envs.kind import EnvKind
+from tfrl.envs.offline.kind import LogKind
 from tfrl.envs.task_kind import Score, ScoreOptions, TaskKind, choose_kind
 from tfrl.games.kind import GameKind
 from tfrl.policies.evaluation import Evaluation
@@ -17,7 +18,7 @@ from tfrl.problems.kind import ProblemKind
 from tfrl.problems.loops.kind import LoopKind
 
 #: The kinds that `evaluate` knows. Environments come last, and so take whatever no other kind recognises.
-KINDS: tuple[type[TaskKind[Any, Any]], ...] = (GameKind, ProblemKind, LoopKind, EnvKind)
+KINDS: tuple[type[TaskKind[Any, Any]], ...] = (LogKind, GameKind, ProblemKind, LoopKind, EnvKind)
 
 
 def evaluate(

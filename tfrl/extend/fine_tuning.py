@@ -17,6 +17,7 @@ from tfrl.extend.runs.blueprint import settings_of_weights
 from tfrl.extend.runs.checkpoints import SHARED
 from tfrl.extend.runs.run_folder import open_checkpoint
 from tfrl.policies.interface import Interface
+from tfrl.policies.log_record import LogRecord
 from tfrl.policies.policy import Policy, load_policy, require_layout
 
 
@@ -40,6 +41,7 @@ class Origin:
             raise CheckpointError(f"{path} does not say what settings it was trained with. Start from its run folder.")
         self.folder = path
         self.manifest = {**export.interface.to_dict(), **export.trained_by, "deterministic": export.deterministic}
+        self.manifest |= export.log_record.as_entries()
         self._weights = export
 
     def require_fit(self, policy: Policy, config: Config) -> None:
@@ -54,6 +56,7 @@ class Origin:
                 )
         stored_policy = Policy(Interface.from_dict(self.manifest), None)
         require_layout(stored_policy, policy.observation_space, policy.action_space)
+        LogRecord.from_entries(self.manifest).require_categories(policy.categories)
 
     def give(self, policy: Policy, state: Mapping[str, Any], migrate: Callable[[Bundle], None]) -> None:
         """Sets the layers in `state`. An export has only those of the policy. `migrate` is the agent's."""
@@ -71,6 +74,7 @@ class Origin:
         for network in networks:
             if isinstance(network, TargetNetwork):
                 network.catch_up()
+        policy.log_record = policy.log_record.joined(LogRecord.from_entries(self.manifest))
 
     def _give_export(self, export: Policy, policy: Policy) -> None:
         stored = export.saved.variables

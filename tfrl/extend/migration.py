@@ -37,7 +37,10 @@ ABSENT_SETTINGS: dict[str, dict[str, Any]] = {
         "normalize_actions": False,
         "standardize_rewards": False,
     },
+    "ModelBasedPPGConfig": {"held_out": "auto"},
     "BDQConfig": {
+        "held_out": "auto",
+        "caution": 1.0,
         "bin_smoothing": None,
         "return_steps": 1,
         "learning_rate_half_life": None,

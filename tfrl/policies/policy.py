@@ -25,6 +25,7 @@ from tfrl.core.storage.folders import stored_format
 from tfrl.policies.arguments import Arguments, checked_arguments
 from tfrl.policies.export import EXPORT, SUFFIXES, SavedModel, rewrite_export, serve_model, serve_saved, write_export
 from tfrl.policies.interface import STATE_KEY, Interface, Tensors, row_count
+from tfrl.policies.log_record import LogRecord
 
 Seed = int | np.random.Generator | None
 
@@ -43,12 +44,19 @@ class Policy:
         self._graphs: dict[tuple[tuple[str, ...], ...], Callable[..., list[np.ndarray]]] = {}
         self.writes_exports = True  # False on the workers of a cluster that are not its chief.
         self.trained_by: dict[str, Any] = {}  # The agent, its network and its config, as JSON data.
+        self.log_record = LogRecord()
         self.own_way: Callable[[], bool] = lambda: not interface.players  # Whether it is best played without draws.
         self.read_gains: Callable[[], dict[str, np.ndarray]] | None = None  # Set if it is a PID controller.
 
     def become(self, successor: "Policy") -> None:
         """Takes the place of the policy that its agent has just built anew, for whoever holds this one."""
+        successor.log_record = self.log_record
         self.__dict__ = successor.__dict__
+
+    @property
+    def categories(self) -> dict[str, list[str]]:
+        """For each column of text in the table that it learned from, the names that the numbers 0, 1, ... stand for."""
+        return dict(self.log_record.categories)
 
     @property
     def deterministic(self) -> bool:
@@ -184,7 +192,7 @@ class Policy:
             deterministic = self.deterministic
         if not self.writes_exports:
             return
-        notes = {"trained_by": self.trained_by}
+        notes = {"trained_by": self.trained_by, **self.log_record.as_entries()}
         if self.read_gains is not None:
             notes["gains"] = {name: values.tolist() for name, values in self.gains.items()}
         if Path(path).suffix.lower() in SUFFIXES:
@@ -350,6 +358,7 @@ def load_policy(path: PathLike) -> Policy:
         saved = tf.saved_model.load(str(plain))
     policy = Policy(interface, None, saved=saved)
     policy.trained_by = manifest["notes"].get("trained_by", {})
+    policy.log_record = LogRecord.from_entries(manifest["notes"])
     deterministic = manifest.get("deterministic", policy.deterministic)
     policy.own_way = lambda: deterministic
     if gains := manifest["notes"].get("gains"):

@@ -10,6 +10,7 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl import Memory, PrioritizedMemory
+from tfrl.agents.bdq.cautious import CautiousLearner
 from tfrl.agents.bdq.config import BDQConfig
 from tfrl.agents.bdq.exploration import Explorer, Noise, epsilon, final_epsilon
 from tfrl.agents.bdq.losses import Loss, Losses, sequence_count
@@ -19,6 +20,7 @@ from tfrl.agents.bdq.rewards import RewardUnits
 from tfrl.extend import (
     Count,
     Distributed,
+    LogKind,
     Metrics,
     Parts,
     PreloadedRows,
@@ -52,10 +54,11 @@ class BDQ(ReplayAgent[BDQConfig]):
     """Q-learning with a branch for each dimension of the action (Tavakoli et al. 2018).
 
     The task is a Gymnasium id, a function that returns an environment, a `gymnasium.Env`, a `VectorEnv`, or a compiled
-    environment. `steps` counts environment steps.
+    environment. `steps` counts environment steps. It may also be a log, and then `steps` counts updates.
     """
 
     config_class = BDQConfig
+    task_kinds = (LogKind, *ReplayAgent.task_kinds)
     default_num_envs = 8
     default_rollout_steps = 128
     iteration_steps = 128
@@ -80,6 +83,10 @@ class BDQ(ReplayAgent[BDQConfig]):
     def build(self, spec: TaskSpec) -> Parts:
         config = self.config
         _check_fit(config, spec)
+        if isinstance(self.task_kind, LogKind):
+            self._cautious = CautiousLearner(spec, config, self.task_kind.rows)
+            return self._cautious.parts
+        config.require_unused(("caution",), "on an environment. It is for a log that is the task. Leave it out.")
         self._spec = spec
         self._actions = branches_of(spec)
         self._encoder = spec.encoder(normalize=config.normalize_observations)
@@ -135,6 +142,8 @@ class BDQ(ReplayAgent[BDQConfig]):
         return local.explorer.choose(advantages, legal, first, noise)
 
     def update(self, data: Distributed[Transition], round: Round) -> Metrics:
+        if isinstance(self.task_kind, LogKind):
+            return self._cautious.update(data, round)
         config = self.config
 
         # Store the new steps.
@@ -154,6 +163,9 @@ class BDQ(ReplayAgent[BDQConfig]):
         return metrics
 
     def after_start_from(self) -> None:
+        if isinstance(self.task_kind, LogKind):
+            self._cautious.go_on_from_policy()
+            return
         self._starts_skilled.assign(True)
 
     def stored_observations(self, local: _Local) -> list[np.ndarray]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 from tfrl.extend import (
     Activation,
@@ -93,6 +93,8 @@ class BDQConfig(EnvConfig):
         standardize_rewards: Whether the offset and the scale are taken out of rewards.
         normalize_rewards: Whether, in place of that, they are divided by their root mean square.
         reward_clip: The largest size of a reward that is learned from.
+        caution: On a log, how far a choice is distrusted where the log seldom shows it.
+        held_out: On a log, the share of the episodes that are kept for `estimate_value`. "auto" is 0.2, up to 3,000.
     """
 
     bins: BinCount | tuple[BinCount, ...] = 17
@@ -134,6 +136,21 @@ class BDQConfig(EnvConfig):
     normalize_rewards: bool = False
     reward_clip: Positive | None = None
 
+    caution: NonNegative = 1.0
+    held_out: Fraction | Literal["auto"] = "auto"
+
+    not_on_logs = (
+        *EnvConfig.not_on_logs,
+        "exploration",
+        "return_steps",
+        "updates_per_step",
+        "learning_starts",
+        "shared_error",
+        "double_q",
+        "clipped_q",
+        "memory_capacity",
+        "prioritized",
+    )
     fixed_settings = (
         "bins",
         "bin_smoothing",

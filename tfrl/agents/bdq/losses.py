@@ -12,7 +12,7 @@ from tfrl.agents.bdq.network import QNetwork, branches_of
 from tfrl.agents.bdq.replay import Replay, Sample
 from tfrl.agents.bdq.returns import n_step_returns
 from tfrl.agents.bdq.rewards import RewardUnits
-from tfrl.extend import Encoder, TaskSpec
+from tfrl.extend import DiscreteActions, Encoder, TaskSpec
 from tfrl.math.q_learning import greedy_value, td_target
 from tfrl.math.sequences import AnyFeatures
 from tfrl.math.tensors import entries
@@ -75,7 +75,7 @@ class Losses:
         replay.prioritize(sample.number, tf.reduce_sum(tf.abs(errors), axis=-1))
 
         # The cross-entropy of the choice among those that were legal, with the values as logits.
-        logits = tf.where(self._legal(sample.action_mask), values, _ILLEGAL_LOGIT)
+        logits = tf.where(legal_or_all(self._actions, sample.action_mask), values, _ILLEGAL_LOGIT)
         cross_entropy = tf.reduce_logsumexp(logits, axis=-1) - chosen
         imitation = tf.where(sample.demonstrated[:, None], cross_entropy, 0)
 
@@ -138,7 +138,7 @@ class Losses:
 
     def _next_value(self, online_features: AnyFeatures, target_features: AnyFeatures, mask: Tensor | None) -> Tensor:
         """The mean over branches of the value of the best legal choice, [batch]."""
-        legal = self._legal(mask)
+        legal = legal_or_all(self._actions, mask)
         target_values = self._actions.pad(self._target(target_features, training=False))
 
         def best(values: Tensor, chooser: Tensor | None = None) -> Tensor:
@@ -166,11 +166,12 @@ class Losses:
         state_value = total / np.array(self._actions.sizes, np.float32)
         return state_value + tf.stop_gradient(chosen - state_value)
 
-    def _legal(self, mask: Tensor | None) -> Tensor:
-        """The choices that a stored mask allows, or all of a branch in which it allows none.
 
-        The step that meets a time limit need not come with a mask, but it must bootstrap.
-        """
-        legal = self._actions.legal(mask)
-        has_no_mask = ~tf.reduce_any(legal, axis=-1, keepdims=True)
-        return legal | (self._actions.legal() & has_no_mask)
+def legal_or_all(actions: DiscreteActions, mask: Tensor | None) -> Tensor:
+    """The choices that a stored mask allows, or all of a branch in which it allows none.
+
+    The step that meets a time limit need not come with a mask, but it must bootstrap.
+    """
+    legal = actions.legal(mask)
+    has_no_mask = ~tf.reduce_any(legal, axis=-1, keepdims=True)
+    return legal | (actions.legal() & has_no_mask)

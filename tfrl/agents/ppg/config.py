@@ -10,6 +10,7 @@ from tfrl.extend import (
     Capacity,
     Count,
     EnvConfig,
+    Fraction,
     Natural,
     NonNegative,
     Positive,
@@ -73,6 +74,7 @@ class ModelBasedPPGConfig(EnvConfig):
         random_steps: The first real steps, which explore widely.
         noise: The deviation of the exploration after those, in actions from -1 to 1.
         memory_capacity: The real steps that are kept.
+        held_out: On a log, the share of the episodes that are kept for `estimate_value`. "auto" is 0.2, up to 3,000.
     """
 
     discount: Annotated[float, Range(0, 0.9999)] = 0.98
@@ -92,8 +94,10 @@ class ModelBasedPPGConfig(EnvConfig):
     random_steps: Natural = 400
     noise: NonNegative = 0.15
     memory_capacity: Capacity = 200_000
+    held_out: Fraction | Literal["auto"] = "auto"
 
     normalize_actions = True
+    not_on_logs = (*EnvConfig.not_on_logs, "random_steps", "noise", "memory_capacity")
     fixed_settings = ("hidden_sizes", "activation", "members", "model_sizes", "memory_capacity")
     search_space: ClassVar = {
         "discount": [0.9, 0.95, 0.98, 0.99],

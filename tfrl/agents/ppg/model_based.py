@@ -17,6 +17,8 @@ from tfrl.extend import (
     Distributed,
     Ensemble,
     EnsembleSteps,
+    LoggedSteps,
+    LogKind,
     Metrics,
     Parts,
     PreloadedRows,
@@ -48,10 +50,12 @@ class _Local:
 class ModelBasedPPG(ReplayAgent[ModelBasedPPGConfig]):
     """Learns from few real steps, by policy gradients through an ensemble that is fitted to them.
 
-    The task is an environment whose observation and action are each a Box. `steps` counts real steps.
+    The task is an environment whose observation and action are each a Box. `steps` counts real steps. It may also be a
+    log of such steps, and then `steps` counts the policy's updates.
     """
 
     config_class = ModelBasedPPGConfig
+    task_kinds = (LogKind, *ReplayAgent.task_kinds)
     default_num_envs = 1
     default_rollout_steps = 100
 
@@ -62,10 +66,11 @@ class ModelBasedPPG(ReplayAgent[ModelBasedPPGConfig]):
     def learn_offline(self, updates: int = 2_000) -> dict[str, float]:
         """Refits the model, and updates the policy in it so many times, with no real step. Returns mean metrics."""
         updates = checked("updates", updates, Count)
+        if isinstance(self.task_kind, LogKind):
+            raise ValueError("This agent's task is a log, so learn(updates) takes no real step. Call that.")
         if not len(self.local_states[0].memory):
             raise ValueError("The agent holds no steps to learn from. Call preload(memory) first.")
-        ratio = self.config.model_updates_per_step / self.config.updates_per_step
-        model_updates = math.ceil(ratio * updates)
+        model_updates = math.ceil(self._model_ratio * updates)
         return self.update_offline(lambda _, round: self._improve(round, model_updates, updates))
 
     def build(self, spec: TaskSpec) -> Parts:
@@ -127,6 +132,11 @@ class ModelBasedPPG(ReplayAgent[ModelBasedPPGConfig]):
         return tf.clip_by_value(choice, self._low, self._high)
 
     def update(self, data: Distributed[Transition], round: Round) -> Metrics:
+        if isinstance(self.task_kind, LogKind):
+            self._update_statistics(data)
+            updates = tf.round(round.new_steps)
+            model_updates = tf.math.ceil(self._model_ratio * updates)
+            return self._improve(round, tf.cast(model_updates, tf.int64), tf.cast(updates, tf.int64))
         self._remember(data, round)
         model_updates = round.updates_due(self.config.model_updates_per_step)
         policy_updates = round.updates_due(self.config.updates_per_step)
@@ -138,16 +148,25 @@ class ModelBasedPPG(ReplayAgent[ModelBasedPPGConfig]):
     def _remember(self, data: Distributed[Transition], round: Round) -> Metrics:
         """Adds real steps to the memory, and to all statistics."""
 
-        def store(local: _Local, steps: EnsembleSteps, valid: Tensor) -> None:
-            local.memory.add(steps._asdict(), where=valid)
+        def store(local: _Local, rollout: Transition) -> None:
+            rows = rollout.rows()
+            local.memory.add(self._model_steps(rows)._asdict(), where=rows.valid)
 
-        steps = data.map(self._model_steps)
+        round.local.map(store, data)
+        self._update_statistics(data)
+        return {}
+
+    def _update_statistics(self, data: Distributed[Transition]) -> None:
+        steps = data.map(lambda rollout: self._model_steps(rollout.rows()))
         valid = data.map(lambda rollout: rollout.rows().valid)
-        round.local.map(store, steps, valid)
         self._encoder.update(data)
         self._rewards.update(data)
         self._ensemble.absorb(steps, valid)
-        return {}
+
+    @property
+    def _model_ratio(self) -> float:
+        """The model's updates for each of the policy's."""
+        return self.config.model_updates_per_step / self.config.updates_per_step
 
     def _improve(self, round: Round, model_updates: Tensor | int, policy_updates: Tensor | int) -> Metrics:
         """Refits the model to the remembered steps, and then improves the policy in it, from remembered states."""
@@ -163,24 +182,27 @@ class ModelBasedPPG(ReplayAgent[ModelBasedPPGConfig]):
         metrics = self._imagination.improve(self._draw_starts, round.local, policy_updates, policy_seed)
         return metrics | {"model_error": fit["model_error"]}
 
-    def _model_steps(self, rollout: Transition) -> EnsembleSteps:
-        """A rollout as the rows that the ensemble learns from."""
+    def _model_steps(self, rows: Transition) -> EnsembleSteps:
+        """Steps of [row, ...] as the rows that the ensemble learns from."""
 
         def flat(observation: tuple[Tensor, ...]) -> Tensor:
             return tf.reshape(tf.cast(observation[0], tf.float32), [-1, self._state_size])
 
-        rows = rollout.rows()
         state = flat(rows.observation)
         next_state = flat(rows.next_observation)
         change = tf.concat([next_state - state, rows.reward[:, None]], axis=1)
         return EnsembleSteps(state, rows.action, change, tf.cast(rows.terminated, tf.float32))
 
-    def _model_loss(self, local: _Local, seed: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        rows = local.memory.sample(self.config.members * _MODEL_BATCH, seed)
-        return self._ensemble.loss(EnsembleSteps(**rows))
+    def _model_loss(self, local: _Local | LoggedSteps, seed: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        return self._ensemble.loss(self._sample(local, self.config.members * _MODEL_BATCH, seed))
 
-    def _draw_starts(self, local: _Local, seed: Tensor) -> Tensor:
-        return local.memory.sample(self.config.batch_size, seed)["state"]
+    def _draw_starts(self, local: _Local | LoggedSteps, seed: Tensor) -> Tensor:
+        return self._sample(local, self.config.batch_size, seed).state
+
+    def _sample(self, local: _Local | LoggedSteps, count: int, seed: Tensor) -> EnsembleSteps:
+        if isinstance(local, LoggedSteps):
+            return self._model_steps(local.sample(count, seed))
+        return EnsembleSteps(**local.memory.sample(count, seed))
 
 
 def _require_boxes(spec: TaskSpec) -> None:

@@ -49,11 +49,21 @@ def run(arguments: argparse.Namespace) -> int:
             raise
     if chief:
         agent.policy.export(run_dir / "export")
-        print_score(agent.policy, plan.scored_task(), plan.episodes, seed=plan.seed, info_keys=plan.info_keys)
+        _print_score(agent, plan)
         print(f"Run:    {run_dir} ({agent.steps:,} steps)\nExport: {run_dir / 'export'}")
         if plan.eval_every:
             _print_best(agent.policy.trained_by, plan)
     return 0
+
+
+def _print_score(agent: "tfrl.extend.Agent[Any]", plan: Plan) -> None:
+    try:
+        print_score(agent.policy, plan.scored_task(), plan.episodes, seed=plan.seed, info_keys=plan.info_keys)
+    except ValueError as refusal:
+        if not isinstance(agent.task_kind, tfrl.extend.LogKind):
+            raise
+        # A log may be too short for an estimate, and the run is still sound.
+        print(f"Score:  none. {refusal}")
 
 
 def _print_best(trained_by: dict[str, Any], plan: Plan) -> None:

@@ -12,10 +12,15 @@ def fingerprints(columns: Sequence[np.ndarray]) -> np.ndarray:
     Args:
         columns: Each [row, ...].
     """
-    count = len(columns[0])
-    rows = np.hstack([_as_bytes(each.reshape(count, -1)) for each in columns])
+    rows = row_bytes(columns)
     digests = b"".join(hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in rows)
     return np.frombuffer(digests, "<i8")
+
+
+def row_bytes(columns: Sequence[np.ndarray]) -> np.ndarray:
+    """uint8 [row, byte]: the columns side by side, with all but pixels in float32."""
+    count = len(columns[0])
+    return np.hstack([_as_bytes(each.reshape(count, each.size // count)) for each in columns])
 
 
 def _as_bytes(values: np.ndarray) -> np.ndarray:

@@ -15,6 +15,9 @@ from tfrl.data.logs.masks import NEXT_MASK_KEY, following_masks, mask_field, nex
 from tfrl.data.logs.order import TimeOrder, time_order
 from tfrl.data.replay.memory import Memory
 
+#: The field of a table's log that holds the reward of an episode's last row, in the truncated step that leads to it.
+CLOSING_REWARD = "closing_reward"
+
 
 class Log(NamedTuple):
     """Steps in time order, as arrays of [row, ...]. Observations are lists of leaves, and an action a list of parts."""
@@ -28,8 +31,8 @@ class Log(NamedTuple):
     terminated: np.ndarray
     truncated: np.ndarray
 
-    def memory(self, observations: Observations, actions: Actions) -> Memory:
-        """These steps in a memory that they fill."""
+    def memory(self, observations: Observations, actions: Actions, extras: Columns | None = None) -> Memory:
+        """These steps, and any further fields, in a memory that they fill and that knows their spaces."""
         if MASK_KEY in actions.names:
             raise ValueError(f"A log keeps masks in its field {MASK_KEY!r}. Rename the action's key 'mask'.")
         rows = _fields(observations, self.observation)
@@ -41,10 +44,13 @@ class Log(NamedTuple):
         if self.action_mask.size:
             rows[MASK_KEY] = self.action_mask
             rows[NEXT_MASK_KEY] = self.next_action_mask
+        rows.update(extras or {})
 
         first_row = {name: values[0] for name, values in rows.items()}
         memory = Memory(len(self.reward), first_row)
         memory.add(rows)
+        memory.observation_space = observations.space
+        memory.action_space = actions.space
         return memory
 
 
@@ -55,6 +61,16 @@ def _fields(observations: Observations, leaves: list[np.ndarray], prefix: str = 
         for name, column in leaf.as_export_inputs(values).items():
             fields[prefix + name] = column
     return fields
+
+
+def spaces_of(log: Memory) -> tuple[spaces.Space, spaces.Space]:
+    """The spaces of a log's observations and actions."""
+    if log.observation_space is None or log.action_space is None:
+        raise ValueError(
+            "This memory does not know its spaces, as a log from from_table, collect or from_minari does. Set "
+            "log.observation_space and log.action_space."
+        )
+    return log.observation_space, log.action_space
 
 
 def read_log(

@@ -1,6 +1,7 @@
 """A log's action masks: the fields that hold them, and the next masks of a log that has none."""
 
 import difflib
+from collections.abc import Collection
 
 import numpy as np
 
@@ -14,6 +15,11 @@ NEXT_MASK_KEY = f"next_{MASK_KEY}"
 # Environments give masks several names, and keep them in the info or in the observation.
 _NAMES = [*MASK_KEYS, *(f"observation_{key}" for key in MASK_KEYS)]
 _NEXT_NAMES = [f"next_{name}" for name in _NAMES]
+
+
+def has_masks(fields: Collection[str]) -> bool:
+    """Whether a log with these fields has masks."""
+    return any(name in fields for name in _NAMES)
 
 
 def mask_field(columns: Columns, size: int) -> str:

@@ -6,18 +6,28 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.data.logs.columns import columns_of
+from tfrl.data.logs.episodes import Episodes
 from tfrl.data.logs.log import Log, read_log
 from tfrl.data.replay.memory import Memory
 from tfrl.envs.collection.rollout import Transition
+from tfrl.policies.log_record import LogRecord
+from tfrl.policies.policy import Policy
 from tfrl.policies.task_spec import TaskSpec
 
 _SHORTEST_PADDED = 64
 _MOST_PADDING = 4096
 
 
-def logged_rollouts(memory: Memory, spec: TaskSpec, count: int) -> list[Transition]:
-    """The checked log as `count` rollouts of [time, 1, ...], of equal length."""
-    log = checked_log(memory, spec, count)
+def note_episodes(policy: Policy, memory: Memory, episodes: Episodes, is_learned: np.ndarray | None = None) -> None:
+    """Makes a policy remember that it learns from the marked episodes of a log, or from all."""
+    if is_learned is None:
+        is_learned = np.ones(len(episodes), bool)
+    record = LogRecord(episodes.fingerprints(is_learned), memory.categories)
+    policy.log_record = policy.log_record.joined(record)
+
+
+def logged_rollouts(log: Log, spec: TaskSpec, count: int) -> list[Transition]:
+    """A checked log as `count` rollouts of [time, 1, ...], of equal length."""
     length = math.ceil(len(log.reward) / count)
     return rollouts_of(steps_of(log, spec), count, length)
 

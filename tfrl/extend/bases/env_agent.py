@@ -12,10 +12,12 @@ from tfrl.core.spaces.actions import Bins, actions_of
 from tfrl.core.spaces.images import with_grids
 from tfrl.core.spaces.observations import Observations
 from tfrl.core.state import named_variables
+from tfrl.data.logs.episodes import Episodes
 from tfrl.data.replay.memory import Memory
-from tfrl.envs.collection.logged import logged_rollouts
+from tfrl.envs.collection.logged import checked_log, logged_rollouts, note_episodes
 from tfrl.envs.collection.rollout import Transition
 from tfrl.envs.kind import EnvKind
+from tfrl.envs.task_kind import TaskKind
 from tfrl.extend.agent import Agent
 from tfrl.extend.config import EnvConfig
 from tfrl.extend.rounds import Round, Update
@@ -40,7 +42,7 @@ class EnvAgent(Agent[ConfigT]):
             `policy.deterministic`. With 0 there are none, and it stays true.
     """
 
-    task_kinds = (EnvKind,)
+    task_kinds: ClassVar[tuple[type[TaskKind[Any, Any]], ...]] = (EnvKind,)
     default_num_envs: ClassVar[int] = 16
     default_rollout_steps: ClassVar[int] = 2048
     iteration_steps: ClassVar[int] = 1
@@ -71,11 +73,15 @@ class EnvAgent(Agent[ConfigT]):
     def update_on_log(self, update: Update, log: Memory) -> dict[str, float]:
         """As `update_offline`, but the log is checked, and each device's share of it is its data, as one rollout."""
         self._require_trainable()
-        rollouts = logged_rollouts(log, self._task_spec, self._replicas.count)
+        rows = checked_log(log, self._task_spec, self._replicas.count)
+        note_episodes(self.policy, log, Episodes(rows))
+        rollouts = logged_rollouts(rows, self._task_spec, self._replicas.count)
         return self._run_offline(update, rollouts)
 
     def configured_spec(self, spec: TaskSpec) -> TaskSpec:
         config = self.config
+        if hasattr(config, "held_out") and isinstance(self.task_kind, EnvKind):
+            config.require_unused(("held_out",), "on an environment. It is for a log that is the task. Leave it out.")
         # These two apply only if the agent's config declares them.
         normalize_actions = getattr(config, "normalize_actions", False)
         recurrent_size = getattr(config, "recurrent_size", None)

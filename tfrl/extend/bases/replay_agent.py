@@ -7,11 +7,13 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from tfrl.data.logs.episodes import Episodes
 from tfrl.data.logs.fingerprints import fingerprints
 from tfrl.data.logs.log import Log
 from tfrl.data.logs.preloaded import UnrecordedRows
 from tfrl.data.replay.memory import Memory
-from tfrl.envs.collection.logged import checked_log, padded_length, rollouts_of, steps_of
+from tfrl.envs.collection.logged import checked_log, note_episodes, padded_length, rollouts_of, steps_of
+from tfrl.envs.offline.kind import LogKind
 from tfrl.extend.bases.env_agent import EnvAgent
 from tfrl.extend.config import EnvConfig
 from tfrl.extend.rounds import Update
@@ -51,8 +53,11 @@ class ReplayAgent(EnvAgent[ConfigT]):
             demonstrated: Marks the rows, so that they do not count as the same ones given without the mark.
         """
         self._require_open()
+        if isinstance(self.task_kind, LogKind):
+            raise ValueError("This agent's task is a log, and it takes no other. Make one log of all the episodes.")
         room = self.local_states[0].memory.capacity
         rows = checked_log(memory, self._task_spec, self._replicas.count, room, needs_next_masks=True)
+        note_episodes(self.policy, memory, Episodes(rows))
         log = _GivenLog(rows, demonstrated, store)
         self._take(log, also_dropped=False)
 
@@ -76,6 +81,8 @@ class ReplayAgent(EnvAgent[ConfigT]):
 
     def after_restore(self) -> None:
         super().after_restore()
+        if isinstance(self.task_kind, LogKind):
+            return
         self._unrecorded = None
         if not self.local_states[0].preloaded_rows.is_kept:
             self._unrecorded = self._unrecorded_rows()

@@ -8,6 +8,8 @@ from tfrl.core.storage.bundles import Bundle as Bundle
 from tfrl.core.trainer import TargetNetwork as TargetNetwork, Trainer as Trainer
 from tfrl.data.logs.preloaded import PreloadedRows as PreloadedRows
 from tfrl.envs.collection.rollout import Transition as Transition
+from tfrl.envs.offline.kind import LogKind as LogKind
+from tfrl.envs.offline.steps import LoggedSteps as LoggedSteps
 from tfrl.games.batches import GameBatch as GameBatch
 from tfrl.games.self_play import GameTransition as GameTransition
 from tfrl.math.schedules import Schedule as Schedule

@@ -25,6 +25,7 @@ from tfrl.extend.migration import Manifest
 from tfrl.extend.rounds import Engine
 from tfrl.extend.runs.blueprint import Blueprint
 from tfrl.extend.runs.checkpoints import CHECKPOINT, POLICY, SHARED, Checkpoint, replica_bundle
+from tfrl.policies.log_record import LogRecord
 from tfrl.policies.policy import Policy
 
 #: The parts of an agent's identity that no setting changes. The others, such as its bins, may follow a stored run.
@@ -117,6 +118,8 @@ class Checkpointer:
 
     def take_on_run(self, manifest: Manifest, *, with_memories: bool) -> None:
         """Makes the agent a descendant of the checkpoint whose weights it has taken."""
+        policy = self.build.policy
+        policy.log_record = policy.log_record.joined(LogRecord.from_entries(manifest))
         self.lineage = Lineage.restored_from(manifest, with_memories=with_memories)
         self.trained_with = self.given.config.completed(manifest["trained_with"] or manifest["config"])
         self.label_policy()
@@ -138,6 +141,7 @@ class Checkpointer:
             "stop_metrics": self.stop_metrics,
             "trained_with": self.trained_with,
             "deterministic": build.policy.deterministic,
+            **build.policy.log_record.as_entries(),
             **self.lineage.to_dict(),
             **self.command,
         }
@@ -203,6 +207,7 @@ class Checkpointer:
         """Raises unless the checkpoint is of this kind of agent, with the same spaces, network and fixed settings."""
         manifest = checkpoint.manifest
         self._require_identity(checkpoint, _OF_THE_PROGRAM)
+        LogRecord.from_entries(manifest).require_categories(self.build.policy.categories)
 
         config = self.given.resuming(manifest, with_replay=False).config
         stored_settings = config.completed(manifest["config"])
