@@ -1,4 +1,4 @@
-"""The tasks of continuous.py, and the learning curve that tfrl and its peers share. No TensorFlow is needed."""
+"""The tasks of race.py, and the learning curve that tfrl and its peers share. No TensorFlow is needed."""
 
 import argparse
 import math
@@ -9,9 +9,7 @@ import gymnasium
 
 from benchmarks.logs.envs import mean_return
 
-GOALS = {"HalfCheetah-v5": 9_000, "Hopper-v5": 3_000, "Walker2d-v5": 4_000, "Ant-v5": 4_000, "Humanoid-v5": 4_500}
 RACES = {"HalfCheetah-v5": 5_000, "Walker2d-v5": 2_000}
-UNTUNED = ["Pusher-v5", "InvertedDoublePendulum-v5", "LunarLanderContinuous-v3"]
 CURVE_EPISODES = 4
 SCORE_EPISODES = 20
 
@@ -27,7 +25,6 @@ def job_flags():
     parser.add_argument("--seconds", type=float, default=math.inf)
     parser.add_argument("--period", type=int, default=25_000, help="steps between the points of the curve")
     parser.add_argument("--goal", type=float, default=math.inf, help="a score at which to stop")
-    parser.add_argument("--settings", default="{}", help="JSON that overrides a preset")
     return parser.parse_args()
 
 

@@ -1,4 +1,4 @@
-"""One learning curve of BDQ for continuous.py, as JSON. The learner is the name of a preset."""
+"""One learning curve of BDQ for race.py, as JSON. The learner is the name of a preset."""
 
 import json
 
@@ -6,6 +6,6 @@ import tfrl
 from benchmarks.bdq.curves import job_flags, learning_curve
 
 flags = job_flags()
-config = tfrl.BDQConfig.from_dict(tfrl.BDQConfig.preset(flags.learner).to_dict() | json.loads(flags.settings))
+config = tfrl.BDQConfig.preset(flags.learner)
 with tfrl.BDQ(flags.task, config, seed=flags.seed) as agent:
     print(json.dumps(learning_curve(flags, agent.learn, agent.policy.act)))

@@ -18,7 +18,14 @@ SHARED = {
     "exploration": {"kind": "EpsilonGreedy", "start": 0.1, "end": 0.1},
     "normalize_observations": False,
     "memory_capacity": 20_000,
-    # Tianshou does neither.
+    # Tianshou follows the paper's rule, and does none of these.
+    "bin_smoothing": None,
+    "return_steps": 1,
+    "learning_rate_half_life": None,
+    "averaged_updates": None,
+    "shared_error": False,
+    "clipped_q": False,
+    "residual_trunk": False,
     "max_gradient_norm": None,
     "scale_trunk_gradient": False,
 }

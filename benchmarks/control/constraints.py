@@ -33,7 +33,9 @@ def bryson_denham():
     )
 
 
-TIMED = tfrl.PPGConfig(observe_time=True, batch_size=1, learning_rate_half_life=300)
+TIMED = tfrl.PPGConfig(
+    observe_time=True, batch_size=1, learning_rate=3e-3, learning_rate_half_life=300, max_gradient_norm=10
+)
 #: The problem, its settings and updates, and the entry of the state that is limited.
 PROBLEMS = {
     "reactor": (REACTOR["reactor"](), REACTOR["CONFIG"], REACTOR["STEPS"], 1),

@@ -51,13 +51,15 @@ def measure(name, policy):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("problems", nargs="*", default=list(PROBLEMS))
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[17, 18, 19])
+    parser.add_argument("--defaults", action="store_true", help="take only the budget from each preset")
     parser.add_argument("--steps", type=int, help="instead of each preset's own budget")
     parser.add_argument("--settings", type=json.loads, default={}, help="changes to the presets, as JSON")
     parser.add_argument("--runs", help="a folder to keep the runs in")
     flags = parser.parse_args()
     for name in flags.problems:
-        config = dataclasses.replace(tfrl.PPGConfig.preset(name), **flags.settings)
+        start = tfrl.PPGConfig() if flags.defaults else tfrl.PPGConfig.preset(name)
+        config = dataclasses.replace(start, **flags.settings)
         steps = flags.steps or presets(tfrl.PPGConfig)[name]["steps"]
         results = []
         for seed in flags.seeds:
@@ -77,6 +79,8 @@ def main():
             "Held": listed(column(results, "held"), ".2g"),
         }
         changes = [f"`{key}={value}`" for key, value in flags.settings.items()]
+        if flags.defaults:
+            changes.insert(0, "with the defaults")
         record("ppg_scores", {"Preset": ", ".join([f"`{name}`", *changes])}, figures)
 
 

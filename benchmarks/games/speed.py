@@ -24,6 +24,7 @@ SETTINGS = {
     "memory_capacity": 200_000,
     "reservoir_capacity": 2_000_000,
     "replay_growth": None,
+    "normalize_rewards": False,
     "exploitability_period": 0,
 }
 PACES = ("updates_per_step", "average_updates_per_step")

@@ -53,7 +53,7 @@ problem = tfrl.ControlProblem(
     action_bounds=(-0.3, 0.3),
     events=[tfrl.ppg.Event(condition=lambda t, x: x[:, 0] - x[:, 2], reset=bounce)],
 )
-config = tfrl.PPGConfig(batch_size=16, learning_rate_half_life=200, max_gradient_norm=2, hidden_sizes=(32, 32))
+config = tfrl.PPGConfig(batch_size=16, learning_rate=3e-3, learning_rate_half_life=200, hidden_sizes=(32, 32))
 agent = tfrl.PPG(problem, config, seed=0)
 costs = agent.learn(flags.steps)["cost"]
 

@@ -52,7 +52,16 @@ def training_on_lqr(steps):
     cost, miss = figure.subplots(2, sharex=True, height_ratios=[2, 1])
     cost.axhline(2, color="black", linestyle=":", label="optimum")
     for kind in (Backsolve, Interpolating):
-        config = tfrl.PPGConfig(method=kind(), batch_size=1, hidden_sizes=(32,), normalize=False, optimizer="adam")
+        config = tfrl.PPGConfig(
+            method=kind(),
+            batch_size=1,
+            learning_rate=3e-3,
+            learning_rate_half_life=None,
+            max_gradient_norm=10,
+            hidden_sizes=(32,),
+            optimizer="adam",
+            normalize=False,
+        )
         history = tfrl.PPG(problem, config, seed=0).learn(steps)
         cost.semilogy(history["steps"], history["cost"], color=COLOURS[kind], label=kind.__name__)
         if kind is Backsolve:

@@ -12,7 +12,7 @@ parser.add_argument("--export", default="exports/ppg_pendulum")
 flags = parser.parse_args()
 
 problem = tfrl.problems.Pendulum()
-agent = tfrl.PPG(problem, tfrl.PPGConfig.preset("pendulum"), seed=0)
+agent = tfrl.PPG(problem, seed=0)
 agent.learn(flags.steps)
 print(f"Mean cost: {-tfrl.evaluate(agent.policy, problem, episodes=100, seed=0).mean:.2f}")
 agent.policy.export(flags.export)

@@ -18,8 +18,8 @@ STARTS = ([800.0, 320.0], [900.0, 330.0])  # mol/m³ and K
 CONFIG = tfrl.PPGConfig(
     method=tfrl.ppg.Quadrature(rtol=1e-4, atol=1e-4),
     batch_size=16,
-    learning_rate=0.005,
     learning_rate_half_life=300,
+    max_gradient_norm=10,
     hidden_sizes=(32, 32),
 )
 STEPS = 1200

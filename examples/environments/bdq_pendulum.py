@@ -10,7 +10,7 @@ parser.add_argument("--steps", type=int, default=30_000)
 parser.add_argument("--out", type=Path, default=Path("runs/bdq_pendulum"), help="for the run and the export")
 flags = parser.parse_args()
 
-with tfrl.BDQ("Pendulum-v1", tfrl.BDQConfig.preset("Pendulum-v1"), seed=0) as agent:
+with tfrl.BDQ("Pendulum-v1", seed=0) as agent:
     agent.learn(flags.steps, run_dir=flags.out / "run")
     agent.policy.export(flags.out / "export")
 

@@ -33,7 +33,8 @@ def kernels(name, strategy=None, **options):
 @pytest.mark.parametrize("name", AGENTS)
 def test_constraints_hold(name, eager):
     found = kernels(name, kernel_constraint="non_neg")
-    assert len(found) == (2 if name in ("trpo", "nfsp") else 1) and all(each.min() == 0 for each in found)
+    # All but PPG have a second network that moves: a critic, a best response, or the mean of the weights.
+    assert len(found) == (1 if name == "ppg" else 2) and all(each.min() == 0 for each in found)
 
 
 @pytest.mark.slow

@@ -120,6 +120,7 @@ def tiny_agent(name, *, seed=0, strategy=None, **settings):
         sizes = {"num_envs": 64, "hidden_sizes": (5,), "memory_capacity": 300, "reservoir_capacity": 40}
         rates = {"learning_starts": 8, "average_learning_starts": 8, "batch_size": 8, "average_batch_size": 8}
         extras = {"anticipation": 0.5, "average_updates_per_step": 1 / 32, "exploitability_period": 0}
+        extras |= {"updates_per_step": 1 / 64}
         return tfrl.NFSP(
             tfrl.games.KuhnPoker(), tfrl.NFSPConfig(**sizes | rates | extras | settings), seed=seed, strategy=strategy
         )

@@ -8,6 +8,7 @@ import keras
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl.core.averaging import WeightAverage
 from tfrl.core.devices.replicas import Distributed, apply_gradients
 from tfrl.core.reports import Mean, Metrics, ScalarVector, Total
 from tfrl.math.regularization import with_penalty
@@ -72,6 +73,7 @@ class Trainer:
         optimizer: A new one.
         max_gradient_norm: The norm to which the whole gradient is clipped, or None.
         target: A target network that follows the steps.
+        average: A mean of the weights that does.
     """
 
     def __init__(
@@ -81,6 +83,7 @@ class Trainer:
         *,
         max_gradient_norm: float | None = None,
         target: TargetNetwork | None = None,
+        average: WeightAverage | None = None,
     ) -> None:
         self._weights = _distinct_weights(tf.nest.flatten(models))
         optimizer.build(self._weights)
@@ -89,6 +92,7 @@ class Trainer:
         self.variables = [each for each in optimizer.variables if each.name != "learning_rate"]
         self._max_norm = max_gradient_norm or math.inf
         self._target = target
+        self._average = average
         self._sums = ScalarVector[str](_MAX_STEP_METRICS)
 
     def fit(
@@ -162,6 +166,8 @@ class Trainer:
 
         if self._target:
             self._target.follow(self.optimizer.iterations.value.read_value())
+        if self._average:
+            self._average.follow(self.optimizer.iterations.value.read_value())
         if unit is not None:
             norm *= tf.cast(unit, norm.dtype)
         return norm

@@ -50,6 +50,7 @@ from .gathered.tools import (
     Trainer as Trainer,
     Transition as Transition,
     Tuning as Tuning,
+    WeightAverage as WeightAverage,
     Window as Window,
     first_tuning as first_tuning,
     loop_scales as loop_scales,

@@ -87,6 +87,10 @@ class Config(Settings):
         tuned = {key: value for key, value in tables[name].items() if key != "steps"}
         return with_unset(cls(), tuned)
 
+    def is_chosen(self, name: str) -> bool:
+        """Whether the program gave this setting its value, and not a default, a preset or a stored run."""
+        return name in chosen_settings(self)
+
     def require_unused(self, names: tuple[str, ...], reason: str) -> None:
         """Raises if the program moved one of these settings from its default, though it has no effect.
 
@@ -162,7 +166,7 @@ class ProblemConfig(Config):
         hold_after: The update from which they do.
         hold_weight: The factor on the running cost past the horizon.
         short_horizon: Where trajectories end in the first updates.
-        short_until: The update from which they run to the horizon.
+        short_until: The update from which they run to the horizon. "auto" leaves both to the problem.
         observe_time: Whether the policy sees the time.
         window: The longest time that an update differentiates through. A critic stands for the rest.
     """
@@ -173,7 +177,7 @@ class ProblemConfig(Config):
     hold_after: Natural = 0
     hold_weight: Positive = 1.0
     short_horizon: Positive | None = None
-    short_until: Natural = 0
+    short_until: Natural | Literal["auto"] = "auto"
     observe_time: bool = False
     window: Positive | None = None
 
@@ -183,13 +187,14 @@ class ProblemConfig(Config):
         super().__post_init__()
         if not self.hold_time:
             self.require_unused(("hold_after", "hold_weight"), "without a hold_time. Set both, or neither.")
-        if bool(self.short_horizon) != bool(self.short_until):
+        short_until = 0 if self.short_until == "auto" else self.short_until
+        if bool(self.short_horizon) != bool(short_until):
             raise ValueError("short_horizon and short_until have no effect without each other. Set both, or neither.")
         if self.window and (self.short_horizon or self.hold_time):
             raise ValueError("A window's critic knows one horizon. Leave out short_horizon and hold_time, or window.")
-        if self.hold_time and self.hold_after < self.short_until:
+        if self.hold_time and self.hold_after < short_until:
             raise ValueError(
-                f"Holding cannot begin while the horizon is short. Set hold_after to {self.short_until} or more."
+                f"Holding cannot begin while the horizon is short. Set hold_after to {short_until} or more."
             )
 
 

@@ -52,8 +52,10 @@ ABSENT_SETTINGS: dict[str, dict[str, Any]] = {
         "burn_in": 8,
         "standardize_rewards": False,
         "reward_clip": None,
+        "averaged_updates": None,
+        "smooth_choices": False,
     },
-    "NFSPConfig": {"replay_growth": None},
+    "NFSPConfig": {"replay_growth": None, "normalize_rewards": False},
     "PPGConfig": {"optimizer": "adam", "normalize": False, "controller": "network"},
     "Adaptive": {"max_step": None},
 }

@@ -49,7 +49,12 @@ class Menus(tfrl.envs.CompiledEnv):
 
 
 def dine(exploration, **settings):
-    config = tfrl.BDQConfig(trunk_sizes=(32,), head_sizes=(16,), discount=0.5, learning_starts=200, target_period=50)
+    sizes = {"trunk_sizes": (32,), "head_sizes": (16,), "batch_size": 128, "memory_capacity": 16_000}
+    rates = {"learning_rate": 5e-4, "updates_per_step": 0.25, "learning_starts": 200, "target_period": 50}
+    inputs = {"normalize_observations": True, "standardize_rewards": True}
+    config = dataclasses.replace(
+        tfrl.BDQConfig.preset("paper"), **sizes | rates | inputs, discount=0.5, prioritized=False
+    )
     agent = tfrl.BDQ(Menus(), dataclasses.replace(config, exploration=exploration, **settings))
     return agent, agent.learn(16_000)
 
@@ -163,7 +168,8 @@ def test_the_memory_holds_raw_values_and_images_as_bytes(panel):
 def test_normalising_scales_a_constant_reward_to_one_and_centres_observations(panel):
     agent, _, _ = panel
     batch = agent._engine.local.values[0].state.experience.sample(4, 0)._replace(terminated=tf.ones(4, tf.bool))
-    np.testing.assert_allclose(agent._losses.targets(batch), 1, 1e-5)
+    discounted_ones = (1 - 0.99**batch.steps) / (1 - 0.99)
+    np.testing.assert_allclose(agent._losses.targets(batch), discounted_ones, 1e-4)
     np.testing.assert_allclose(agent._encoder.normalizer.mean, [1.5, 7])
 
 
@@ -269,9 +275,9 @@ def test_updates_on_two_devices_equal_those_on_one(mirrored, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_continuous_recipe_learns_masked_mixed_actions_on_two_devices_and_resumes_and_exports(mirrored, tmp_path):
+def test_the_defaults_learn_masked_mixed_actions_on_two_devices_and_resume_and_export(mirrored, tmp_path):
     small = {"trunk_sizes": (16, 16), "batch_size": 16, "learning_starts": 500, "memory_capacity": 2000}
-    config = dataclasses.replace(tfrl.BDQConfig.preset("continuous"), **small, discount=0.5, prioritized=True)
+    config = tfrl.BDQConfig(**small, discount=0.5, prioritized=True)
     agent = tfrl.BDQ(CompiledShop(), config, strategy=mirrored)
     agent.learn(1000, run_dir=tmp_path / "run")
     agent.learn(4000)
@@ -299,7 +305,8 @@ def acting_in(action_space, closed):
         (spaces.Box(-1, 1, (2,)), {"bins": (3, 3, 3)}, "each of the 2 dimensions"),
         (spaces.Box(-1, 1, (2,)), {"memory_capacity": 10**12}, r"needs [\d,.]+ GB"),
         (spaces.Box(-1, 1, (2,)), {"bins": 10**5, "batch_size": 10**4}, "Lower batch_size"),
-        (spaces.MultiBinary(10**5), {"batch_size": 1, "memory_capacity": 9}, "Lower head_sizes"),
+        (spaces.Box(-1, 1, (2,)), {"bins": 300}, "set bin_smoothing=None"),
+        (spaces.MultiBinary(10**5), {"batch_size": 1, "memory_capacity": 9, "head_sizes": (64,)}, "Lower head_sizes"),
     ],
 )
 def test_what_cannot_work_is_refused_at_once_and_the_environment_closed(action_space, settings, message):
@@ -316,5 +323,12 @@ def test_bins_for_a_discrete_space_are_not_silently_ignored():
 
 
 def test_returns_longer_than_the_rollouts_are_not_silently_cut():
-    with pytest.warns(UserWarning, match="return_steps=3 is cut short by rollouts of 2"):
-        tfrl.BDQ("CartPole-v1", dataclasses.replace(TINY, return_steps=3, rollout_length=2))
+    with pytest.warns(UserWarning, match="return_steps=4 is cut short by rollouts of 2"):
+        tfrl.BDQ("CartPole-v1", dataclasses.replace(TINY, return_steps=4, rollout_length=2))
+
+
+def test_an_automatic_memory_shrinks_for_large_observations(monkeypatch):
+    monkeypatch.setattr("tfrl.agents.bdq.replay._AUTOMATIC_BYTES", 2**20)
+    memory = memory_of(tfrl.BDQ("CartPole-v1", dataclasses.replace(TINY, memory_capacity="auto")))
+    # Two observations, a choice, a reward, a link, and six flags.
+    assert memory.capacity == 2**20 // (2 * 16 + 1 + 4 + 8 + 6)

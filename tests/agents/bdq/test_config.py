@@ -17,8 +17,10 @@ def test_an_exploration_may_be_given_by_name():
 
 
 @pytest.mark.parametrize("name", presets(BDQConfig))
-def test_every_preset_is_valid(name):
-    assert BDQConfig.preset(name) != BDQConfig()
+def test_a_preset_repeats_no_default(name):
+    config = BDQConfig.preset(name)
+    settings = presets(BDQConfig)[name].keys() - {"steps"}
+    assert [each for each in settings if getattr(config, each) == getattr(BDQConfig, each)] == []
 
 
 @pytest.mark.parametrize(

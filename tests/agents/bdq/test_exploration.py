@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
-from tfrl.agents.bdq.exploration import Explorer, epsilon
+from tfrl.agents.bdq.exploration import Explorer, epsilon, final_epsilon
 from tfrl.bdq import EpsilonGreedy, GaussianNoise, OrnsteinUhlenbeckNoise
 from tfrl.core.spaces.actions import DiscreteActions
 from tfrl.math.seeds import make_seed
@@ -29,9 +29,9 @@ def choices(exploration, sizes, best, *, chance=0.0, mask=None, firsts=(False,))
 def test_epsilon_is_one_until_learning_starts_and_then_follows_its_schedule():
     steps = tf.constant([0, 9, 10, 50, 100, 2**40], tf.int64)
     np.testing.assert_allclose(
-        epsilon(EpsilonGreedy(start=0.6, end=0.1, steps=100), steps, 10), [1, 1, 0.55, 0.35, 0.1, 0.1], 1e-6
+        epsilon(EpsilonGreedy(start=0.6, end=0.1, steps=100), 1, steps, 10), [1, 1, 0.55, 0.35, 0.1, 0.1], 1e-6
     )
-    assert epsilon(GaussianNoise(), steps, 10).numpy().tolist() == [1, 1, 0, 0, 0, 0]
+    assert epsilon(GaussianNoise(), 1, steps, 10).numpy().tolist() == [1, 1, 0, 0, 0, 0]
 
 
 def test_each_branch_explores_on_its_own_and_uniformly():
@@ -66,3 +66,8 @@ def test_ornstein_uhlenbeck_noise_lingers_until_an_episode_starts():
 def test_a_sigma_for_each_branch_must_match_their_number():
     with pytest.raises(ValueError, match="each of the 3 branches"):
         choices(GaussianNoise(sigma=(0.1, 0.2)), [2, 2, 2], [0, 0, 0])
+
+
+def test_the_automatic_epsilon_ends_lower_with_more_branches_and_never_above_its_start():
+    assert [final_epsilon(EpsilonGreedy(), branches) for branches in (1, 6, 17)] == pytest.approx([0.05, 0.025, 0.02])
+    assert final_epsilon(EpsilonGreedy(start=0), 1) == 0

@@ -49,7 +49,7 @@ def test_a_return_follows_its_own_environment_in_a_memory_that_has_wrapped():
 
 
 def test_a_sequence_runs_across_rollouts_and_tells_a_new_episode_from_a_state_of_zeros():
-    replay = replay_for(recurrent_size=3, burn_in=1, sequence_length=2)
+    replay = replay_for(recurrent_size=3, burn_in=1, sequence_length=2, return_steps=1)
     replay.add_rollout(rollout([[0, 40], [1, 41]], first=[0, 40], state_size=3))
     # The second environment was reset between the two, as after a restore that could not resume it.
     replay.add_rollout(rollout([[2, 42]], first=[42], state_size=3))

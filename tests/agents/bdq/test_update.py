@@ -14,8 +14,15 @@ from tfrl.core.reports import Report
 from tfrl.extend import Transition
 from tfrl.math.seeds import make_seed
 
-SMALL = BDQConfig(
-    trunk_sizes=(6,), head_sizes=(7,), batch_size=8, discount=0.5, memory_capacity=9, normalize_observations=False
+SMALL = dataclasses.replace(
+    BDQConfig.preset("paper"),
+    trunk_sizes=(6,),
+    head_sizes=(7,),
+    batch_size=8,
+    updates_per_step=0.25,
+    discount=0.5,
+    memory_capacity=9,
+    prioritized=False,
 )
 # No layers but the outputs, so that `fix_values` can set Q.
 BARE = dataclasses.replace(SMALL, trunk_sizes=(), head_sizes=())
@@ -153,7 +160,7 @@ def test_each_branch_has_a_head_of_its_own_whose_mean_is_the_value(head_sizes):
     assert first.any() and second.any() and not (first & second).any()
 
 
-@pytest.mark.parametrize(("half_life", "expected"), [(None, 0.08), (100, 0.01)])
+@pytest.mark.parametrize(("half_life", "expected"), [(None, 0.08), (100, 0.01), ("auto", 0.08 / 1.003)])
 def test_the_learning_rate_halves_in_each_half_life(half_life, expected):
     agent, _replay = make(SMALL, learning_rate=0.08, learning_rate_half_life=half_life, learning_starts=296)
     before = flat(agent._q)
@@ -205,3 +212,25 @@ def test_a_residual_trunk_normalises_each_layer_and_adds_those_of_equal_size():
     trunk = layer(features @ first) + layer(layer(features @ first) @ second)
     [value] = (each for each in heads if each.shape == (4, 1))
     assert np.mean(agent._q(features)[0, :3]) == pytest.approx((trunk @ value).item(), rel=1e-3)
+
+
+def test_the_policy_has_the_mean_of_the_weights_and_exploring_the_latest():
+    agent, _replay = make(BARE, averaged_updates=2, learning_rate=0.1)
+    agent._trainer.optimizer.iterations.assign(100)
+    start = flat(agent._q)
+    fit(agent)
+    np.testing.assert_allclose(flat(agent.policy.model), (start + flat(agent._q)) / 2, atol=1e-6)
+    assert (flat(agent._q) != start).any()
+    assert id(agent._advantages.trainable_variables[0]) in map(id, agent._q.trainable_variables)
+
+
+@pytest.mark.parametrize("origin", ["checkpoint", "export"])
+def test_fine_tuning_goes_on_from_the_averaged_policy(origin, tmp_path):
+    trained, _ = make(BARE, averaged_updates=2)
+    fix_values(trained._average.model, [5, 1, 0], [3, 1])
+    trained.save(tmp_path / "checkpoint")
+    trained.policy.export(tmp_path / "export")
+    agent, _ = make(BARE, averaged_updates=2)
+    agent.start_from(tmp_path / origin)
+    for model in (agent._q, agent._target.model, agent.policy.model):
+        np.testing.assert_array_equal(flat(model), flat(trained.policy.model))

@@ -193,6 +193,5 @@ def test_settings_that_cannot_work_are_refused(task, changes, message):
 def test_the_presets_are_valid():
     assert {name for name in presets(NFSPConfig) if NFSPConfig.preset(name) != NFSPConfig()} == {
         "phantom_ttt",
-        "kuhn_poker",
-        "leduc_poker",
+        "paper",
     }

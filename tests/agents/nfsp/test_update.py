@@ -1,3 +1,6 @@
+import dataclasses
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -7,6 +10,7 @@ from support.games import CompiledRelay
 from tfrl import NFSP, NFSPConfig
 from tfrl.agents.nfsp.memories import Choice
 from tfrl.agents.nfsp.networks import outputs
+from tfrl.agents.nfsp.pace import pace_of
 from tfrl.core.reports import Report
 from tfrl.extend import GameTransition
 from tfrl.games import Turn
@@ -41,6 +45,7 @@ def test_the_average_policy_tends_to_the_shares_in_the_reservoir():
 @pytest.mark.parametrize("settings", [{}, {"optimizer": "adam", "double_q": True}], ids=["sgd", "double-adam"])
 def test_q_learning_finds_the_values_of_a_chain(settings):
     settings |= {"learning_starts": 4, "updates_per_step": 1, "discount": 0.5, "learning_rate": 0.005}
+    settings |= {"normalize_rewards": False}
     agent, experience = made(**settings)
     rows = turns([0, 0, 1, 1]), [0, 1, 0, 1], [1.0, -1, 4, 2], turns([1] * 4), [False, True, True, True]
     experience.add_transitions(
@@ -55,6 +60,7 @@ def test_q_learning_finds_the_values_of_a_chain(settings):
 def test_looking_results_up_gives_the_gradient_of_running_each_row(eager):
     def gradients(looked_up):
         settings = {"learning_starts": 1, "average_learning_starts": 1, "average_updates_per_step": 1 / 64}
+        settings |= {"updates_per_step": 1 / 64, "normalize_rewards": False}
         agent, experience = made("kuhn_poker", batch_size=50, average_batch_size=50, optimizer="adam", **settings)
         views, actions, flags = tf.range(24) % 12, tf.range(24) // 5 % 2, tf.range(24) % 3 == 0
         experience.add_transitions(
@@ -104,7 +110,7 @@ def test_each_setting_of_the_best_response_changes_what_it_learns(change, eager)
 
 
 def test_replay_fades_with_age_and_ever_more_slowly(eager):
-    agent, experience = made("kuhn_poker", memory_capacity=100, learning_starts=1)
+    agent, experience = made("kuhn_poker", memory_capacity=100, learning_starts=1, replay_growth=2)
     games, rows = agent._engine.local.values[0].state.games, tf.range(130)
     experience.add_transitions(GameTransition(rows, rows, tf.zeros(130), rows, rows < 0), rows >= 0)
     for hands, mean_age in [(3, 12), (75, 60), (3 * 10**16, 12 * 10**8)]:  # Kuhn has 12 distinct observations.
@@ -112,3 +118,32 @@ def test_replay_fades_with_age_and_ever_more_slowly(eager):
         chances = np.exp(-np.arange(100) / mean_age)
         found = np.bincount(129 - sample.action.numpy(), minlength=100) / 50_000
         np.testing.assert_allclose(found.cumsum(), chances.cumsum() / chances.sum(), atol=0.01)
+
+
+def test_the_unit_of_rewards_does_not_reach_the_best_response(eager):
+    def values(unit):
+        agent, experience = made(learning_starts=1, updates_per_step=1, batch_size=8)
+        rewards = tf.constant([0, -unit, 4 * unit], tf.float32)
+        rows = GameTransition(turns([0, 1, 2]), tf.constant([0, 1, 0]), rewards, turns([1] * 3), rewards != 0)
+        experience.add_transitions(rows, [True] * 3)
+        update_once(agent, [()], Report.of(3))
+        return outputs(agent._best_responses[0].network, turns([1, 2])).numpy()
+
+    assert values(1e-5).max() > 0.5
+    np.testing.assert_allclose(values(1e-5), values(1e4), rtol=1e-4)
+
+
+def test_large_batches_are_for_games_with_few_views_and_a_number_overrides_them():
+    def batches(config, views):
+        pace = pace_of(config, SimpleNamespace(num_views=views))
+        return pace.batch_size, pace.average_batch_size
+
+    assert batches(NFSPConfig(), 936) == (8192, 8192)
+    assert batches(NFSPConfig(), 24_576) == batches(NFSPConfig(), None) == (512, 1024)
+    assert batches(NFSPConfig(batch_size=7), 936) == (7, 8192)
+
+
+def test_the_papers_preset_trains_each_seat_by_itself_twice_in_32_hands(eager):
+    capacities = {"memory_capacity": 1000, "reservoir_capacity": 1000}
+    config = dataclasses.replace(NFSPConfig.preset("paper"), num_envs=32, learning_starts=1, **capacities)
+    assert NFSP("kuhn_poker", config).learn(32)["updates"].tolist() == [2 * 2]

@@ -42,7 +42,7 @@ def test_a_run_goes_on_as_if_no_default_had_changed(tmp_path):
     for steps in (256, 384):
         agent = later(tfrl.envs.Pendulum())
         policy = agent.policy
-        with pytest.warns(UserWarning, match=r"keeps .*learning_rate=0\.0005") as caught:
+        with pytest.warns(UserWarning, match=r"keeps .*learning_rate=0\.002") as caught:
             agent.learn(steps, run_dir=tmp_path)
         assert not any("Restored" in str(each.message) for each in caught)
     assert_identical(whole_state(unbroken), whole_state(agent))
@@ -62,7 +62,7 @@ def test_a_run_keeps_its_preset_and_takes_the_programs_changes(tmp_path):
     script().learn(128, run_dir=tmp_path / "run")
     path.write_text("[task]\ndiscount = 0.6\nprioritized = true")
     agent = script(learning_rate=0.1)
-    with pytest.warns(UserWarning, match=r"keeps|changed settings: learning_rate=0\.1 \(it was 0\.0005\)\.$"):
+    with pytest.warns(UserWarning, match=r"keeps|changed settings: learning_rate=0\.1 \(it was 0\.002\)\.$"):
         history = agent.learn(256, run_dir=tmp_path / "run")
     assert history["memory_size"] == 256
     kept = agent.config

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import warnings
+from collections.abc import Callable
 
 import keras
 import numpy as np
@@ -10,6 +11,7 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl import Memory, PrioritizedMemory
+from tfrl.agents.bdq.bins import bins_for
 from tfrl.agents.bdq.cautious import CautiousLearner
 from tfrl.agents.bdq.config import BDQConfig
 from tfrl.agents.bdq.exploration import Explorer, Noise, epsilon, final_epsilon
@@ -31,10 +33,13 @@ from tfrl.extend import (
     TaskSpec,
     Trainer,
     Transition,
+    WeightAverage,
     checked,
 )
 
 _IMITATION_RATE = 2e-3
+#: The steps in which the automatic learning rate first halves.
+_FIRST_HALVING = 100_000
 
 
 @dataclasses.dataclass
@@ -64,7 +69,9 @@ class BDQ(ReplayAgent[BDQConfig]):
     iteration_steps = 128
 
     @property
-    def bins(self) -> int | tuple[int, ...]:
+    def bins(self) -> int | tuple[int, ...] | Callable[[int], int]:
+        if self.config.bins == "auto":
+            return bins_for
         return self.config.bins
 
     def preload(self, memory: Memory) -> None:
@@ -92,15 +99,29 @@ class BDQ(ReplayAgent[BDQConfig]):
         self._encoder = spec.encoder(normalize=config.normalize_observations)
         network = q_network(spec, self._encoder, config)
         self._q = network.q
-        self._advantages = network.advantages
 
         self._target = None
         copy = None
         if config.target_period:
             copy = q_network(spec, self._encoder, config).q
             self._target = TargetNetwork(self._q, copy, period=config.target_period, rate=config.target_rate)
-        optimizer = keras.optimizers.Adam(config.learning_rate)
-        self._trainer = Trainer(self._q, optimizer, max_gradient_norm=config.max_gradient_norm, target=self._target)
+
+        self._average = None
+        of_policy = network
+        if config.averaged_updates:
+            of_policy = q_network(spec, self._encoder, config)
+            self._average = WeightAverage(self._q, of_policy.q, updates=config.averaged_updates)
+        # The latest weights explore more than their mean. But a recurrent state is always that of the policy's network.
+        explorer = of_policy if spec.recurrence else network
+        self._advantages = explorer.advantages
+
+        self._trainer = Trainer(
+            self._q,
+            keras.optimizers.Adam(config.learning_rate),
+            max_gradient_norm=config.max_gradient_norm,
+            target=self._target,
+            average=self._average,
+        )
         self._rewards = RewardUnits(config)
         self._losses = Losses(spec, config, self._encoder, network, copy, self._rewards)
 
@@ -114,11 +135,12 @@ class BDQ(ReplayAgent[BDQConfig]):
             "encoder": self._encoder,
             "q_network": self._q,
             "target_network": self._target,
+            "averaged_network": self._average,
             "optimizer": self._trainer,
             **self._rewards.state,
         }
 
-        ranking = keras.Model(self._q.input, self._rewards.ranking(self._q.output), name="q")
+        ranking = keras.Model(of_policy.q.input, self._rewards.ranking(of_policy.q.output), name="q")
         policy = spec.policy(ranking, self._encoder, stochastic=False)
         policy.shown_model = with_values_mapped(policy.acting_model, self._rewards.ranking_in_task_units)
         return Parts(policy, state)
@@ -126,7 +148,7 @@ class BDQ(ReplayAgent[BDQConfig]):
     def build_local(self, num_envs: int, rollout_length: int) -> _Local:
         config = self.config
         explorer = Explorer(config.exploration, self._actions, num_envs)
-        if config.return_steps > rollout_length and not config.recurrent_size:
+        if config.is_chosen("return_steps") and config.return_steps > rollout_length and not config.recurrent_size:
             message = f"return_steps={config.return_steps} is cut short by rollouts of {rollout_length}."
             warnings.warn(f"{message} Raise rollout_length.", stacklevel=2)
         return _Local(explorer, Replay(self._spec, config, num_envs))
@@ -151,12 +173,10 @@ class BDQ(ReplayAgent[BDQConfig]):
         round.local.map(lambda local, steps: local.experience.add_rollout(steps), data)
         self._update_statistics(data)
 
-        # Replay batches, each for one step down its TD errors. The trainer moves the target network along.
+        # Replay batches, each for one step down its TD errors. The trainer moves the target and the mean along.
         updates = round.updates_due(config.updates_per_step, after=self._learning_starts)
-        schedule = Schedule("exponential", config.learning_rate, config.learning_rate_half_life)
-        metrics = self._trainer.fit(
-            self._loss, round.local, updates=updates, seed=round.seed, learning_rate=schedule(round.steps)
-        )
+        rate = _rate_schedule(config)(round.steps)
+        metrics = self._trainer.fit(self._loss, round.local, updates=updates, seed=round.seed, learning_rate=rate)
 
         metrics["epsilon"] = self._epsilon(round.steps)
         metrics["memory_size"] = round.local.mean(lambda local: tf.cast(local.memory.size, tf.float64))
@@ -167,6 +187,10 @@ class BDQ(ReplayAgent[BDQConfig]):
             self._cautious.go_on_from_policy()
             return
         self._starts_skilled.assign(True)
+        if self._average:
+            self._average.hand_back()
+            if self._target:
+                self._target.catch_up()
 
     def stored_observations(self, local: _Local) -> list[np.ndarray]:
         return [local.memory[leaf.name] for leaf in self._spec.observations.leaves]
@@ -186,9 +210,10 @@ class BDQ(ReplayAgent[BDQConfig]):
 
     def _epsilon(self, steps: Tensor) -> Tensor:
         exploration = self.config.exploration
-        scheduled = epsilon(exploration, steps, self._learning_starts)
+        branches = len(self._actions.sizes)
+        scheduled = epsilon(exploration, branches, steps, self._learning_starts)
         # Random actions would soon crowd a skill out of the replay.
-        return tf.where(self._starts_skilled, final_epsilon(exploration), scheduled)
+        return tf.where(self._starts_skilled, final_epsilon(exploration, branches), scheduled)
 
     def _clipped(self, data: Distributed[Transition]) -> Distributed[Transition]:
         limit = self.config.reward_clip
@@ -225,15 +250,22 @@ class BDQ(ReplayAgent[BDQConfig]):
         )
 
 
+def _rate_schedule(config: BDQConfig) -> Schedule:
+    if config.learning_rate_half_life == "auto":
+        # The length of the run is unknown. This steadies a short one, and never brings a long one to a halt.
+        return Schedule("inverse", config.learning_rate, _FIRST_HALVING)
+    return Schedule("exponential", config.learning_rate, config.learning_rate_half_life)
+
+
 def _check_fit(config: BDQConfig, spec: TaskSpec) -> None:
     """Tells of settings that have no effect on this task, and refuses a batch that is too large."""
     actions = branches_of(spec)
-    if actions.bins is None and config.bins != BDQConfig.bins:
+    if actions.bins is None and config.is_chosen("bins") and config.bins != "auto":
         message = f"bins={config.bins} has no effect: only a Box is cut into bins, not {actions.space}."
         warnings.warn(message, stacklevel=4)
     if config.bin_smoothing and actions.bins is None:
-        raise ValueError(f"bin_smoothing has no effect without a Box, as in {actions.space}. Set it to None.")
-    if config.clipped_q and not config.target_period:
+        config.require_unused(("bin_smoothing",), f"without a Box, as in {actions.space}. Leave it out.")
+    if config.clipped_q and config.is_chosen("clipped_q") and not config.target_period:
         warnings.warn("clipped_q has no effect without a target network. Set target_period.", stacklevel=4)
 
     rows = config.batch_size

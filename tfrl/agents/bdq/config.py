@@ -27,10 +27,13 @@ Rate = Annotated[float, Range(0, 1, above=True)]
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EpsilonGreedy(Settings):
-    """Each branch on its own takes a random legal choice, with a chance that goes from `start` to `end` in `steps`."""
+    """Each branch on its own takes a random legal choice, with a chance that goes from `start` to `end` in `steps`.
+
+    An `end` of "auto" is 0.15 divided by the number of branches, and from 0.02 to 0.05.
+    """
 
     start: Fraction = 1.0
-    end: Fraction = 0.05
+    end: Fraction | Literal["auto"] = "auto"
     steps: Count = 20_000
 
 
@@ -60,13 +63,15 @@ class BDQConfig(EnvConfig):
     """Settings for `BDQ`. docs/bdq.md says more.
 
     Attributes:
-        bins: The choices for each dimension of a Box: one count, or one for each.
+        bins: The choices for each dimension of a Box: one count, or one for each. "auto" follows their number.
         bin_smoothing: How far what is learned of one bin spreads to its neighbours, in half ranges.
+        smooth_choices: Whether neighbouring choices of a MultiDiscrete also learn from each other, as amounts should.
         exploration: How training departs from the best choice.
         discount: What a reward is worth one step earlier.
         return_steps: The steps of real rewards in a target.
-        learning_rate: Of Adam.
-        learning_rate_half_life: The steps in which it halves. None keeps it constant.
+        learning_rate: Adam's first rate.
+        learning_rate_half_life: The steps in which it halves. "auto" falls ever more slowly, and None not at all.
+        averaged_updates: The policy is the mean of the weights over so many updates. None takes the latest.
         batch_size: The rows in an update.
         updates_per_step: The updates for each environment step.
         learning_starts: The steps of random actions before the first update.
@@ -77,7 +82,7 @@ class BDQConfig(EnvConfig):
         target_rate: How much of the way it moves.
         max_gradient_norm: The norm to which the gradient is clipped.
         scale_trunk_gradient: Whether the trunk's gradient is divided by the number of heads.
-        memory_capacity: The rows of the replay memory.
+        memory_capacity: The rows of the replay memory. "auto" is 300,000, or 2 GiB if that is less.
         prioritized: Whether rows with large errors are replayed more often.
         priority_exponent: 0 is uniform, and 1 is in proportion to the error.
         importance_exponent: How much of that bias the weights undo at first.
@@ -97,34 +102,36 @@ class BDQConfig(EnvConfig):
         held_out: On a log, the share of the episodes that are kept for `estimate_value`. "auto" is 0.2, up to 3,000.
     """
 
-    bins: BinCount | tuple[BinCount, ...] = 17
-    bin_smoothing: Annotated[float, Range(0, 1, above=True)] | None = None
+    bins: BinCount | tuple[BinCount, ...] | Literal["auto"] = "auto"
+    bin_smoothing: Annotated[float, Range(0, 1, above=True)] | None = 0.35
+    smooth_choices: bool = True
     exploration: Exploration = EpsilonGreedy()
 
     discount: Fraction = 0.99
-    return_steps: Annotated[int, Range(1, 32)] = 1
-    learning_rate: Positive = 5e-4
-    learning_rate_half_life: Count | None = None
-    batch_size: BatchSize = 128
-    updates_per_step: UpdateRate = 0.25
+    return_steps: Annotated[int, Range(1, 32)] = 3
+    learning_rate: Positive = 2e-3
+    learning_rate_half_life: Count | Literal["auto"] | None = "auto"
+    averaged_updates: Count | None = 500
+    batch_size: BatchSize = 256
+    updates_per_step: UpdateRate = 0.125
     learning_starts: Natural = 1_000
-    shared_error: bool = False
+    shared_error: bool = True
     double_q: bool = True
-    clipped_q: bool = False
-    target_period: Count | None = 100
+    clipped_q: bool = True
+    target_period: Count | None = 50
     target_rate: Rate = 1.0
     max_gradient_norm: Positive | None = 10.0
-    scale_trunk_gradient: bool = True
+    scale_trunk_gradient: bool = False
 
-    memory_capacity: Capacity = 100_000
+    memory_capacity: Capacity | Literal["auto"] = "auto"
     prioritized: bool = False
     priority_exponent: Fraction = 0.6
     importance_exponent: Fraction = 0.4
     importance_updates: Count | None = 100_000
 
-    trunk_sizes: Sizes = (128, 128)
-    residual_trunk: bool = False
-    head_sizes: Sizes = (64,)
+    trunk_sizes: Sizes = (128, 128, 128)
+    residual_trunk: bool = True
+    head_sizes: Sizes = ()
     activation: Activation = "relu"
 
     recurrent_size: LayerSize | None = None
@@ -142,6 +149,7 @@ class BDQConfig(EnvConfig):
     not_on_logs = (
         *EnvConfig.not_on_logs,
         "exploration",
+        "averaged_updates",
         "return_steps",
         "updates_per_step",
         "learning_starts",
@@ -154,6 +162,8 @@ class BDQConfig(EnvConfig):
     fixed_settings = (
         "bins",
         "bin_smoothing",
+        "smooth_choices",
+        "averaged_updates",
         "residual_trunk",
         "memory_capacity",
         "prioritized",
@@ -168,11 +178,11 @@ class BDQConfig(EnvConfig):
     )
     search_space: ClassVar = {
         "discount": [0.9, 0.95, 0.98, 0.99, 0.995],
-        "learning_rate": {"low": 1e-4, "high": 3e-3, "log": True},
+        "learning_rate": {"low": 2e-4, "high": 5e-3, "log": True},
         "return_steps": [1, 3, 5],
-        "batch_size": [64, 128, 256],
-        "updates_per_step": [0.125, 0.25, 0.5],
-        "target_period": {"low": 20, "high": 1_000, "log": True},
+        "batch_size": [128, 256, 512],
+        "updates_per_step": [0.0625, 0.125, 0.25],
+        "target_period": {"low": 20, "high": 500, "log": True},
     }
     default_steps = 100_000
     presets_path = Path(__file__).with_name("presets.toml")
@@ -186,8 +196,8 @@ class BDQConfig(EnvConfig):
             of_sequences = ("sequence_length", "burn_in")
             self.require_unused(of_sequences, "without recurrence. Set recurrent_size, or leave it out.")
         if self.recurrent_size and self.return_steps > self.sequence_length:
-            raise ValueError(f"return_steps={self.return_steps} does not fit in a sequence. Raise sequence_length.")
-        if self.residual_trunk and not self.trunk_sizes:
-            raise ValueError("residual_trunk has no effect without layers. Set trunk_sizes, or leave it out.")
+            raise ValueError(
+                f"return_steps={self.return_steps} does not fit in a sequence. Lower it, or raise sequence_length."
+            )
         if self.target_period is None and self.target_rate != 1:
             raise ValueError("target_rate needs a target network. For soft updates, set target_period=1.")

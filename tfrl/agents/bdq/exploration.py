@@ -21,19 +21,23 @@ class Noise(NamedTuple):
     seed: Tensor
 
 
-def epsilon(exploration: Exploration, steps: Tensor, learning_starts: Tensor | int) -> Tensor:
+def epsilon(exploration: Exploration, branches: int, steps: Tensor, learning_starts: Tensor | int) -> Tensor:
     """The chance that a branch chooses at random after `steps` steps. Until learning starts, it always does."""
     chance = 0.0
     if isinstance(exploration, EpsilonGreedy):
-        chance = Schedule("linear", exploration.start, exploration.steps, exploration.end)(steps)
+        end = final_epsilon(exploration, branches)
+        chance = Schedule("linear", exploration.start, exploration.steps, end)(steps)
     return tf.where(steps < learning_starts, 1.0, chance)
 
 
-def final_epsilon(exploration: Exploration) -> float:
+def final_epsilon(exploration: Exploration, branches: int) -> float:
     """That chance at the end of its schedule."""
-    if isinstance(exploration, EpsilonGreedy):
-        return float(exploration.end)
-    return 0.0
+    if not isinstance(exploration, EpsilonGreedy):
+        return 0.0
+    if exploration.end == "auto":
+        # With many branches, even a small chance for each disturbs most steps.
+        return float(np.clip(0.15 / branches, 0.02, min(0.05, exploration.start)))
+    return float(exploration.end)
 
 
 class Explorer:

@@ -42,8 +42,9 @@ def q_network(spec: TaskSpec, encoder: Encoder, config: BDQConfig) -> QNetwork:
         advantages = _apply(actions.pad, scores, actions.noise_shape)
     else:
         advantages = _advantages(trunk, actions.sizes, config)
-    if config.bin_smoothing:
-        advantages = _smoothed(advantages, smoothing(actions, config.bin_smoothing))
+    basis = smoothing(actions, config)
+    if basis is not None:
+        advantages = _smoothed(advantages, basis)
     real = actions.legal()
 
     def combine(heads: list[Tensor]) -> Tensor:
@@ -156,8 +157,17 @@ def _advantages(trunk: keras.KerasTensor, choices: Sequence[int], config: BDQCon
 
 
 def _smoothed(advantages: keras.KerasTensor, basis: np.ndarray) -> keras.KerasTensor:
-    """Each branch's outputs times its matrix in `basis`."""
-    shape = advantages.shape[1:]
-    if (basis == basis[0]).all():  # One product is faster than one for each branch.
-        return _apply(lambda values: tf.einsum("bni,io->bno", values, basis[0]), advantages, shape)
-    return _apply(lambda values: tf.einsum("bni,nio->bno", values, basis), advantages, shape)
+    """Each branch's first outputs times its matrix in `basis`. Any further ones stay as they are."""
+    size = basis.shape[-1]
+
+    def product(values: Tensor) -> Tensor:
+        if (basis == basis[0]).all():  # One product is faster than one for each branch.
+            return tf.einsum("bni,io->bno", values, basis[0])
+        return tf.einsum("bni,nio->bno", values, basis)
+
+    def smooth(values: Tensor) -> Tensor:
+        if values.shape[-1] == size:
+            return product(values)
+        return tf.concat([product(values[..., :size]), values[..., size:]], axis=-1)
+
+    return _apply(smooth, advantages, advantages.shape[1:])

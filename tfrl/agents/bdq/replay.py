@@ -13,6 +13,8 @@ from tfrl.extend import TaskSpec, Transition
 
 # Keeps a row whose error happens to be zero from being lost for good.
 _PRIORITY_OFFSET = 1e-6
+_AUTOMATIC_ROWS = 300_000
+_AUTOMATIC_BYTES = 2**31
 _FLAG = tf.TensorSpec([], tf.bool)
 
 Rows = dict[str, Tensor]
@@ -58,16 +60,18 @@ class Replay:
     """
 
     def __init__(self, spec: TaskSpec, config: BDQConfig, num_envs: int) -> None:
+        fields = _fields(spec, config)
+        capacity = _capacity(fields, config)
         length = config.burn_in + config.sequence_length
-        if config.recurrent_size and config.memory_capacity < num_envs * length:
+        if config.recurrent_size and capacity < num_envs * length:
             raise ValueError(
-                f"memory_capacity={config.memory_capacity} cannot hold a sequence of {length} steps for each of "
+                f"memory_capacity={capacity} cannot hold a sequence of {length} steps for each of "
                 f"{num_envs} environments. Raise it, or lower burn_in, sequence_length or num_envs."
             )
         self._config = config
         self._observation_fields = [leaf.name for leaf in spec.observations.leaves]
         self._next_observation_fields = [f"next_{name}" for name in self._observation_fields]
-        self.memory = _new_memory(_fields(spec, config), config)
+        self.memory = _new_memory(capacity, fields, config)
 
         # Each environment's newest row, which the next rollout links to its first.
         self._newest = tf.Variable(tf.zeros([num_envs], tf.int64), trainable=False)
@@ -222,11 +226,18 @@ def _fields(spec: TaskSpec, config: BDQConfig) -> dict[str, tf.TensorSpec]:
     return fields
 
 
-def _new_memory(fields: dict[str, tf.TensorSpec], config: BDQConfig) -> Memory | PrioritizedMemory:
+def _capacity(fields: dict[str, tf.TensorSpec], config: BDQConfig) -> int:
+    if config.memory_capacity != "auto":
+        return config.memory_capacity
+    row_bytes = sum(spec.shape.num_elements() * spec.dtype.size for spec in fields.values())
+    return min(_AUTOMATIC_ROWS, _AUTOMATIC_BYTES // row_bytes)
+
+
+def _new_memory(capacity: int, fields: dict[str, tf.TensorSpec], config: BDQConfig) -> Memory | PrioritizedMemory:
     if not config.prioritized:
-        return Memory(config.memory_capacity, fields)
+        return Memory(capacity, fields)
     return PrioritizedMemory(
-        config.memory_capacity,
+        capacity,
         fields,
         priority_exponent=config.priority_exponent,
         importance_exponent=config.importance_exponent,

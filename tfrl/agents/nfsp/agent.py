@@ -11,10 +11,11 @@ import keras
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl import Memory, Reservoir
+from tfrl import Memory, Reservoir, RunningNormalizer
 from tfrl.agents.nfsp.config import NFSPConfig
 from tfrl.agents.nfsp.memories import Memories
 from tfrl.agents.nfsp.networks import action_network, joint_network, outputs
+from tfrl.agents.nfsp.pace import pace_of
 from tfrl.agents.nfsp.players import AnticipatoryPlayers
 from tfrl.extend import (
     Distributed,
@@ -36,6 +37,9 @@ from tfrl.math.tensors import entries
 
 MOMENTUM = 0.9
 _MOST_VIEWS = 1_000
+#: The root mean square of the normalised rewards that are not zero, and the rows from which each round estimates it.
+_REWARD_SIZE = 3.0
+_REWARD_SAMPLE = 256
 #: An inherited average policy goes into the reservoir as so many rows for each view, and no fewer than these in all.
 _INHERITED_ROWS_PER_VIEW = 200
 _FEWEST_INHERITED_ROWS = 20_000
@@ -47,6 +51,7 @@ class _BestResponse:
     network: keras.Model
     optimizer: Trainer
     target: TargetNetwork
+    reward_scaler: RunningNormalizer | None
 
 
 @dataclasses.dataclass
@@ -76,11 +81,9 @@ class NFSP(GameAgent[NFSPConfig]):
     def build(self, spec: TaskSpec) -> Parts:
         config = self.config
         assert spec.players
-        units = spec.actions.size + sum(config.hidden_sizes)
+        self._check_batch = functools.partial(spec.check_batch, units=spec.actions.size + sum(config.hidden_sizes))
         num_envs = config.num_envs or self.default_num_envs
-        spec.check_batch("batch_size", config.batch_size, units)
-        spec.check_batch("average_batch_size", config.average_batch_size, units)
-        spec.check_batch("num_envs", num_envs * spec.players, units)
+        self._check_batch("num_envs", num_envs * spec.players)
 
         # An owner of networks is a seat, or all seats together.
         self._owners = range(1 if config.share_networks else spec.players)
@@ -95,6 +98,9 @@ class NFSP(GameAgent[NFSPConfig]):
         return Parts(spec.policy(model, stochastic=True), state)
 
     def build_local(self, games: GameBatch) -> _Local:
+        self._pace = pace_of(self.config, games)
+        self._check_batch("batch_size", self._pace.batch_size)
+        self._check_batch("average_batch_size", self._pace.average_batch_size)
         return _Local(games, [Memories(games.record_specs(), self.config) for _ in self._owners])
 
     def players(self, steps: Tensor, seed: Tensor, local: _Local) -> AnticipatoryPlayers:
@@ -129,7 +135,8 @@ class NFSP(GameAgent[NFSPConfig]):
         """Q-learning from the memory of transitions."""
         config = self.config
         learner = self._best_responses[owner]
-        size = config.batch_size
+        size = self._pace.batch_size
+        scaler = learner.reward_scaler
 
         def next_value(turn: Turn) -> Tensor:
             target_values = outputs(learner.target.model, turn)
@@ -141,15 +148,21 @@ class NFSP(GameAgent[NFSPConfig]):
             values_of = local.games.of_records(functools.partial(outputs, learner.network), size)
             next_value_of = local.games.of_records(next_value, size)
             batch = local.memories[owner].transitions(size, self._age(local.games, round.steps), seed)
+            reward = batch.reward
+            if scaler:
+                reward = _REWARD_SIZE * scaler(reward)
             # The discount applies once for each of the player's own decisions.
-            targets = td_target(batch.reward, batch.terminated, next_value_of(batch.next_record), config.discount)
+            targets = td_target(reward, batch.terminated, next_value_of(batch.next_record), config.discount)
             chosen = entries(values_of(batch.record), batch.action)
             return tf.reduce_mean(tf.square(chosen - targets))
 
         def is_ready(local: _Local) -> Tensor:
             return _holds(local.memories[owner].memory, config.learning_starts)
 
-        updates = _updates_due(round, config.updates_per_step, is_ready)
+        if scaler:
+            moments = round.local.moments(lambda local: _some_rewards(local.memories[owner], fold(seed, -1)))
+            scaler.absorb(moments.about_zero())
+        updates = _updates_due(round, self._pace.updates_per_step, is_ready)
         rate = Schedule("inverse", config.learning_rate, config.learning_rate_decay_steps)
         return learner.optimizer.fit(loss, round.local, updates=updates, seed=seed, learning_rate=rate(round.steps))
 
@@ -157,7 +170,7 @@ class NFSP(GameAgent[NFSPConfig]):
         """Supervised learning from the reservoir of the best response's choices."""
         config = self.config
         learner = self._averages[owner]
-        size = config.average_batch_size
+        size = self._pace.average_batch_size
 
         def log_policy(turn: Turn) -> Tensor:
             logits = outputs(learner.network, turn)
@@ -173,7 +186,7 @@ class NFSP(GameAgent[NFSPConfig]):
             needed = tf.maximum(self._inherited_rows(local), config.average_learning_starts)
             return _holds(local.memories[owner].reservoir, needed)
 
-        updates = _updates_due(round, config.average_updates_per_step, is_ready)
+        updates = _updates_due(round, self._pace.average_updates_per_step, is_ready)
         rate = Schedule("inverse", config.average_learning_rate, config.average_learning_rate_decay_steps)
         return learner.optimizer.fit(loss, round.local, updates=updates, seed=seed, learning_rate=rate(round.steps))
 
@@ -195,13 +208,26 @@ def _new_best_response(spec: TaskSpec, config: NFSPConfig) -> _BestResponse:
     target = TargetNetwork(network, action_network(spec, config), period=config.target_period)
     optimizer = keras.optimizers.SGD(momentum=MOMENTUM) if config.optimizer == "sgd" else keras.optimizers.Adam()
     trainer = Trainer(network, optimizer, max_gradient_norm=config.max_gradient_norm, target=target)
-    return _BestResponse(network, trainer, target)
+    scaler = None
+    if config.normalize_rewards:
+        scaler = RunningNormalizer(center=False, clip=None, epsilon=0)
+    return _BestResponse(network, trainer, target, scaler)
 
 
 def _new_average_policy(spec: TaskSpec, config: NFSPConfig) -> _AveragePolicy:
     network = action_network(spec, config)
     trainer = Trainer(network, keras.optimizers.Adam(), max_gradient_norm=config.max_gradient_norm)
     return _AveragePolicy(network, trainer)
+
+
+def _some_rewards(memories: Memories, seed: Tensor) -> tuple[Tensor, Tensor]:
+    """A sample of the stored rewards, and which of them count. Zeros would make the scale follow a hand's length."""
+    rewards = tf.cond(
+        memories.memory.size > 0,
+        lambda: memories.transitions(_REWARD_SAMPLE, None, seed).reward,
+        lambda: tf.zeros([_REWARD_SAMPLE]),
+    )
+    return rewards, rewards != 0
 
 
 def _views(games: GameBatch) -> int:

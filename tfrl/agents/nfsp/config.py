@@ -19,15 +19,16 @@ class NFSPConfig(GameConfig):
         hidden_sizes: The layers of both networks.
         share_networks: Whether all seats share one pair of networks.
         max_gradient_norm: The norm to which gradients are clipped.
+        normalize_rewards: Whether rewards are scaled to one size, so that their unit does not matter.
         optimizer: The best response's.
         learning_rate: Its first rate.
         learning_rate_decay_steps: That is divided by 1 + steps / this. None keeps it constant.
-        batch_size: The rows in one of its updates.
+        batch_size: The rows in one of its updates. "auto" follows the size of the game, as the three like it do.
         updates_per_step: Its updates for each hand.
         learning_starts: The rows that it needs before the first.
         target_period: The updates between copies to its target network.
         double_q: Whether the online network picks the action that the target network values.
-        memory_capacity: The rows of its memory. None means 200,000, or 256 MiB if that is less.
+        memory_capacity: The rows of its memory. "auto" is 2,000,000 and None 200,000, or 256 MiB if that is less.
         replay_growth: The mean age of replayed rows is this times the root of hands times distinct observations.
         average_learning_rate: The average policy's first rate.
         average_learning_rate_decay_steps: That is divided by 1 + steps / this. None keeps it constant.
@@ -37,34 +38,42 @@ class NFSPConfig(GameConfig):
         reservoir_capacity: The rows of its reservoir. None means 2,000,000, or 256 MiB if that is less.
     """
 
-    anticipation: Annotated[float, Range(0, 1, above=True)] = 0.1
-    epsilon: Fraction = 0.12
-    epsilon_decay_steps: Count | None = 1_000_000
+    anticipation: Annotated[float, Range(0, 1, above=True)] = 0.25
+    epsilon: Fraction = 0.3
+    epsilon_decay_steps: Count | None = 100_000
     discount: Fraction = 1.0
 
     hidden_sizes: Sizes = (64, 64)
     share_networks: bool = True
     max_gradient_norm: Positive | None = 10.0
+    normalize_rewards: bool = True
 
     optimizer: Literal["sgd", "adam"] = "sgd"
-    learning_rate: Positive = 0.03
-    learning_rate_decay_steps: Count | None = 6_000_000
-    batch_size: BatchSize = 256
-    updates_per_step: UpdateRate = 1 / 64
+    learning_rate: Positive = 0.06
+    learning_rate_decay_steps: Count | None = 20_000_000
+    batch_size: BatchSize | Literal["auto"] = "auto"
+    updates_per_step: UpdateRate | Literal["auto"] = "auto"
     learning_starts: Natural = 1_000
-    target_period: Count = 8
+    target_period: Count = 2
     double_q: bool = False
-    memory_capacity: Capacity | None = None
-    replay_growth: Positive | None = 2.0
+    memory_capacity: Capacity | Literal["auto"] | None = "auto"
+    replay_growth: Positive | None = 3.0
 
-    average_learning_rate: Positive = 5e-3
+    average_learning_rate: Positive = 0.01
     average_learning_rate_decay_steps: Count | None = 1_000_000
-    average_batch_size: BatchSize = 512
-    average_updates_per_step: UpdateRate = 1 / 256
+    average_batch_size: BatchSize | Literal["auto"] = "auto"
+    average_updates_per_step: UpdateRate | Literal["auto"] = "auto"
     average_learning_starts: Natural = 1_000
     reservoir_capacity: Capacity | None = None
 
-    fixed_settings = ("hidden_sizes", "share_networks", "optimizer", "memory_capacity", "reservoir_capacity")
+    fixed_settings = (
+        "hidden_sizes",
+        "share_networks",
+        "normalize_rewards",
+        "optimizer",
+        "memory_capacity",
+        "reservoir_capacity",
+    )
     search_space: ClassVar = {
         "anticipation": {"low": 0.05, "high": 0.5, "log": True},
         "epsilon": {"low": 0.05, "high": 0.6, "log": True},
@@ -77,7 +86,7 @@ class NFSPConfig(GameConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.memory_capacity and self.learning_starts > self.memory_capacity:
+        if isinstance(self.memory_capacity, int) and self.learning_starts > self.memory_capacity:
             raise ValueError("learning_starts exceeds memory_capacity, so learning would never start. Lower it.")
         if self.reservoir_capacity and self.average_learning_starts > self.reservoir_capacity:
             raise ValueError(

@@ -11,7 +11,8 @@ from tfrl.agents.nfsp.config import NFSPConfig
 from tfrl.extend import GameTransition
 from tfrl.math.seeds import random_bits
 
-DEFAULT_MEMORY_ROWS = 200_000
+#: The most rows of a memory whose capacity is no number.
+DEFAULT_MEMORY_ROWS = {"auto": 2_000_000, None: 200_000}
 DEFAULT_RESERVOIR_ROWS = 2_000_000
 DEFAULT_BYTES = 2**28
 
@@ -37,7 +38,9 @@ class Memories:
         choice = Choice(record, action)
         self._transition_names = _names(transition)
         self._choice_names = _names(choice)
-        memory_rows = config.memory_capacity or _default_capacity(transition, DEFAULT_MEMORY_ROWS)
+        memory_rows = config.memory_capacity
+        if not isinstance(memory_rows, int):
+            memory_rows = _default_capacity(transition, DEFAULT_MEMORY_ROWS[memory_rows])
         reservoir_rows = config.reservoir_capacity or _default_capacity(choice, DEFAULT_RESERVOIR_ROWS)
         self.memory = Memory(memory_rows, _to_fields(self._transition_names, transition))
         self.reservoir = Reservoir(reservoir_rows, _to_fields(self._choice_names, choice))

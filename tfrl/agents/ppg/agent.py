@@ -18,6 +18,8 @@ from tfrl.math.soap import SOAP
 _FORGETTING = 0.02
 _CONTROLLER_SIZES = (24, 24)
 _ONLY_FOR_PROBLEMS = ("normalize", "observe_time", "window", "hold_time", "short_horizon")
+#: The updates in which the automatic learning rate first halves.
+_FIRST_HALVING = 200
 _OPTIMIZERS = {"soap": SOAP, "adam": keras.optimizers.Adam}
 
 
@@ -79,13 +81,11 @@ class PPG(ProblemAgent[PPGConfig]):
         return policy
 
     def update(self, data: Distributed[tuple[list[Tensor], dict[str, Tensor]]], round: Round) -> Metrics:
-        config = self.config
         # Collecting has solved the closed loop from fresh starts, and its adjoint back: `data` holds dJ/dθ.
         gradients, metrics = data.mean(lambda estimate: estimate)
 
-        schedule = Schedule("exponential", config.learning_rate, config.learning_rate_half_life)
         earlier_updates = round.steps - 1
-        learning_rate = schedule(earlier_updates)
+        learning_rate = _rate_schedule(self.config)(earlier_updates)
 
         usual_norm = self._update_usual_norm(gradients, round.steps)
         norm = self._trainer.step(gradients, learning_rate=learning_rate, unit=usual_norm)
@@ -103,3 +103,10 @@ class PPG(ProblemAgent[PPGConfig]):
         after = tf.where(norm > 0, moved, before)
         self._log_norm.assign(after)
         return tf.exp(after)
+
+
+def _rate_schedule(config: PPGConfig) -> Schedule:
+    if config.learning_rate_half_life == "auto":
+        # The length of the run is unknown. This steadies a short one, and never brings a long one to a halt.
+        return Schedule("inverse", config.learning_rate, _FIRST_HALVING)
+    return Schedule("exponential", config.learning_rate, config.learning_rate_half_life)

@@ -17,6 +17,7 @@ from tensorflow import Tensor
 
 from tfrl import ControlProblem
 from tfrl.agents.ppg.penalty import Penalty
+from tfrl.agents.ppg.short_start import short_start
 from tfrl.agents.ppg.windows import Trajectories, Windows
 from tfrl.extend import (
     AdjointSolver,
@@ -88,6 +89,7 @@ class Estimator:
         self._problem = problem
         self._config = config
         self._windows = windows
+        self._short_start = short_start(problem, config)
         self.penalty = penalty
         self.hold_weight = config.hold_weight
         self.variables: dict[str, Any] = {"penalty": penalty, "windows": windows}
@@ -96,8 +98,8 @@ class Estimator:
     def horizon(self, steps: int) -> float:
         """Where trajectories end after so many updates: early at first, and at last past the problem's horizon."""
         config = self._config
-        if config.short_horizon and steps < config.short_until:
-            return config.short_horizon
+        if self._short_start and steps < self._short_start.updates:
+            return self._short_start.horizon
         if steps >= config.hold_after:
             return self._problem.horizon + config.hold_time
         return self._problem.horizon

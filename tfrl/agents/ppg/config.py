@@ -25,8 +25,8 @@ class PPGConfig(ProblemConfig):
     """Settings for `PPG`. docs/ppg.md says more.
 
     Attributes:
-        learning_rate: Of the optimiser.
-        learning_rate_half_life: The updates in which it halves. None keeps it constant.
+        learning_rate: The optimiser's first rate.
+        learning_rate_half_life: The updates in which it halves. "auto" falls ever more slowly, and None not at all.
         max_gradient_norm: The norm to which the gradient is clipped. With `normalize`, a multiple of its usual one.
         controller: For a `ControlLoop`: a network with integral action, or one PID loop for each action.
         hidden_sizes: The policy's layers. None means (64, 64), and for a `ControlLoop` (24, 24).
@@ -35,9 +35,9 @@ class PPGConfig(ProblemConfig):
         normalize: Whether states, actions and the gradient are scaled, so that units do not matter.
     """
 
-    learning_rate: Positive = 3e-3
-    learning_rate_half_life: Count | None = None
-    max_gradient_norm: Positive | None = 10.0
+    learning_rate: Positive = 5e-3
+    learning_rate_half_life: Count | Literal["auto"] | None = "auto"
+    max_gradient_norm: Positive | None = 2.0
     controller: Literal["network", "pid"] = "network"
     hidden_sizes: Sizes | None = None
     activation: Activation = "tanh"

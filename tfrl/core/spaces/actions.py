@@ -3,7 +3,7 @@
 import abc
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -30,7 +30,8 @@ from tfrl.math.seeds import normal, split, uniform
 
 MAX_CHOICES = 2**20
 
-Bins = int | Sequence[int] | None
+#: One count for all entries of the Boxes, one for each, or a function from the number of entries to one for all.
+Bins = int | Sequence[int] | Callable[[int], int] | None
 Parts = dict[Path, Any]
 #: What an actor gives: flat logits, a Gaussian's mean and log standard deviation, or all three with the logits last.
 Outputs: TypeAlias = Any
@@ -413,6 +414,8 @@ def _bin_counts(space: Space, boxes: list[spaces.Box], bins: Bins) -> tuple[int,
     if not all(box.is_bounded() for box in boxes):
         raise ValueError(f"Bins need bounds, but the action space {space} is unbounded. Give it finite bounds.")
     count = sum(math.prod(box.shape) for box in boxes)
+    if callable(bins):
+        bins = bins(count)
     if isinstance(bins, int):
         sizes = (bins,) * count
     else:

@@ -1,5 +1,6 @@
 """What an agent's algorithm is made of."""
 
+from tfrl.core.averaging import WeightAverage as WeightAverage
 from tfrl.core.devices.replicas import Distributed as Distributed
 from tfrl.core.reports import Mean as Mean, Metrics as Metrics
 from tfrl.core.spaces.actions import Actions as Actions, DiscreteActions as DiscreteActions
