@@ -54,7 +54,7 @@ FAKE_RUN = dict.fromkeys(NUMBERS.split(), 2) | PACES | {"reached": True, "points
 @pytest.mark.parametrize(
     "command",
     [
-        "trpo.speed --only pendulum cheetah score",
+        "trpo.speed --only pendulum cheetah",
         "trpo.two_workers",
         "trpo.two_workers --learn 17",
         "bdq.speed",

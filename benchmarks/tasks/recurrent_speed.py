@@ -6,6 +6,7 @@ For the time to a mean return of 475 over the last 20 training episodes, which i
 tfrl has its defaults and a GRU of 64, and the peer the settings of RL Zoo's CartPoleNoVel-v1.
 """
 
+import dataclasses
 import json
 import sys
 import time
@@ -22,7 +23,10 @@ PEER = "benchmarks.tasks.peer_sb3"
 def measure_rate():
     import tfrl
 
-    agent = tfrl.TRPO(TASKS["cartpole-no-velocity"], tfrl.TRPOConfig(recurrent_size=75))
+    agent = tfrl.TRPO(
+        TASKS["cartpole-no-velocity"],
+        dataclasses.replace(tfrl.TRPOConfig.preset("paper"), num_envs=16, recurrent_size=75),
+    )
     agent.learn(2048)
     started = time.perf_counter()
     agent.learn(11 * 2048)

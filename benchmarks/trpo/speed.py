@@ -13,9 +13,8 @@ from pathlib import Path
 import tfrl
 from benchmarks import harness
 from benchmarks.harness import column, compare
-from benchmarks.store import record
 
-COMMON = {"num_envs": 16, "rollout_length": 128, "value_batch_size": 128, "gae_lambda": 0.95, "cg_damping": 0.1}
+COMMON = tfrl.TRPOConfig.preset("paper").to_dict() | {"num_envs": 16, "rollout_length": 128}
 PENDULUM = COMMON | {"discount": 0.9, "max_kl": 0.01, "cg_iterations": 15, "value_epochs": 15, "scale_returns": False}
 # sb3-contrib averages the KL over the six action dimensions, where tfrl sums it. These give the same step as its bound
 # of 0.04 and its damping of 0.1.
@@ -129,9 +128,8 @@ def seconds_to_goal(runs):
 
 
 def time_to_score(flags):
-    """From launch until the latest 16 training episodes have a mean of the goal, each library at its tuned settings."""
-    presets = {task: [json.dumps(tfrl.TRPOConfig.preset(task).to_dict())] for task in GOALS}
-    ours = race(OURS, sys.executable, presets)
+    """From launch until the latest 16 training episodes have a mean of the goal. tfrl has its defaults."""
+    ours = race(OURS, sys.executable, {task: ["{}"] for task in GOALS})
     limits = {task: ["--patience", PATIENCE * median_seconds(ours[task])] for task in GOALS}
     theirs = race(PEER, flags.peer_python, limits)
     for task, goal in GOALS.items():
@@ -143,7 +141,7 @@ def time_to_score(flags):
             "sb3-contrib": seconds_to_goal(theirs[task]),
             "Ratio of the medians": ratio,
         }
-        record("trpo_time_to_score", {"A return of": f"{goal:,} on {task}"}, figures)
+        print(f"A return of {goal:,} on {task}: {figures}")
 
 
 PARTS = {"pendulum": pendulum, "cheetah": cheetah, "command": whole_command, "score": time_to_score}

@@ -13,7 +13,12 @@ from tfrl.cli.processes.local_cluster import local_configs
 TASK = "HalfCheetah-v5"
 STEPS = 40_000
 LEARNING_STEPS = 1_000_000
-SETTINGS = json.dumps(tfrl.TRPOConfig.preset("HalfCheetah-v5_two_workers").to_dict())
+# Two workers make a batch of 8,192, so there are a quarter as many iterations, and their steps are longer.
+BATCH = {"num_envs": 16, "rollout_length": 256, "max_kl": 0.14, "cg_iterations": 10}
+# Few, large critic batches, since each one is a reduction.
+CRITIC = {"value_epochs": 5, "value_batch_size": 1024, "value_learning_rate": 0.003}
+FOR_THE_TASK = {"initial_log_std": -1.3, "discount": 0.98, "gae_lambda": 0.9}
+SETTINGS = json.dumps(tfrl.TRPOConfig.preset("paper").to_dict() | BATCH | CRITIC | FOR_THE_TASK)
 
 
 def side_by_side(environments, steps, *words):

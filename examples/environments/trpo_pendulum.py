@@ -8,7 +8,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--steps", type=int, default=200_000)
 steps = parser.parse_args().steps
 
-agent = tfrl.TRPO(tfrl.envs.Pendulum(), tfrl.TRPOConfig.preset("Pendulum-v1"), seed=0)
+agent = tfrl.TRPO(tfrl.envs.Pendulum(), seed=0)
 agent.learn(steps, run_dir="runs/trpo-pendulum")
 print(tfrl.evaluate(agent.policy, "Pendulum-v1", episodes=20, seed=0))
 agent.policy.export("exports/trpo-pendulum")

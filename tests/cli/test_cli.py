@@ -118,10 +118,11 @@ def test_a_mistake_gets_one_line(capsys, tmp_path, words, message):
 
 def test_flags_override_the_file_which_overrides_the_preset(tmp_path):
     (tmp_path / "mine.toml").write_text("max_kl = 0.5\ngae_lambda = 0.5\nsteps = 1e3\nseed = 4")
-    made = plan("trpo", "Pendulum-v1", "--config", "mine.toml", "--max-kl", "0.25")
+    made = plan("trpo", "MountainCarContinuous-v0", "--config", "mine.toml", "--max-kl", "0.25")
     assert (made.config.max_kl, made.config.gae_lambda, made.steps, made.seed) == (0.25, 0.5, 1000, 4)
-    assert made.config.discount == tfrl.TRPOConfig.preset("Pendulum-v1").discount != tfrl.TRPOConfig().discount
-    assert plan("trpo", "Pendulum-v1", "--preset", "none").config == tfrl.TRPOConfig()
+    preset = tfrl.TRPOConfig.preset("MountainCarContinuous-v0")
+    assert made.config.discount == preset.discount != tfrl.TRPOConfig().discount
+    assert plan("trpo", "MountainCarContinuous-v0", "--preset", "none").config == tfrl.TRPOConfig()
 
 
 @pytest.mark.parametrize(

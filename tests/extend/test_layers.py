@@ -33,8 +33,8 @@ def kernels(name, strategy=None, **options):
 @pytest.mark.parametrize("name", AGENTS)
 def test_constraints_hold(name, eager):
     found = kernels(name, kernel_constraint="non_neg")
-    # All but PPG have a second network that moves: a critic, a best response, or the mean of the weights.
-    assert len(found) == (1 if name == "ppg" else 2) and all(each.min() == 0 for each in found)
+    # Beside the network that acts, these move: a critic, a best response, or the mean of the weights.
+    assert len(found) == {"trpo": 3, "ppg": 1}.get(name, 2) and all(each.min() == 0 for each in found)
 
 
 @pytest.mark.slow

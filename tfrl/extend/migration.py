@@ -33,6 +33,8 @@ ABSENT_SETTINGS: dict[str, dict[str, Any]] = {
     },
     "TRPOConfig": {
         "max_kl_half_life": None,
+        "averaged_updates": None,
+        "residual_critic": False,
         "recurrent_size": None,
         "normalize_actions": False,
         "standardize_rewards": False,

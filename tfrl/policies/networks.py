@@ -102,6 +102,25 @@ def hidden_layers(values: keras.KerasTensor, sizes: Sequence[int], activation: s
     return values
 
 
+def residual_layers(values: keras.KerasTensor, sizes: Sequence[int], activation: str) -> keras.KerasTensor:
+    """As `hidden_layers`, but each layer is normalised, and added to the one before if their sizes are equal."""
+    require_layers("the network", [values.shape[-1], *sizes])
+    for depth, size in enumerate(sizes):
+        layer = dense(size, gain=math.sqrt(2))(values)
+        layer = keras.layers.Lambda(_unit_rms, (size,), dtype="float32")(layer)
+        layer = keras.layers.Activation(activation, dtype="float32")(layer)
+        if depth > 0 and values.shape[-1] == size:
+            layer = keras.layers.Add(dtype="float32")([values, layer])
+        values = layer
+    return values
+
+
+def _unit_rms(values: Tensor) -> Tensor:
+    """RMSNorm (Zhang and Sennrich 2019) with no gain. Keras's layers take several more passes over the batch."""
+    mean_square = tf.reduce_mean(tf.square(values), axis=-1, keepdims=True)
+    return values * tf.math.rsqrt(mean_square + 1e-6)
+
+
 def dense(size: int, *, gain: float, activation: str | None = None) -> keras.layers.Dense:
     """A float32 dense layer whose weights start orthogonal, times `gain`."""
     initializer = keras.initializers.Orthogonal(gain)

@@ -15,7 +15,7 @@ from tfrl.math.distributions import Distribution
 from tfrl.math.sequences import RecurrentFeatures, as_sequences
 from tfrl.policies.encoder import Encoder
 from tfrl.policies.interface import Interface
-from tfrl.policies.networks import Network, WithLogStd, dense, hidden_layers, torso
+from tfrl.policies.networks import Network, WithLogStd, dense, hidden_layers, residual_layers, torso
 from tfrl.policies.picking import with_scores
 from tfrl.policies.policy import Policy
 from tfrl.policies.recurrence import GRU, Recurrence, with_state
@@ -67,7 +67,7 @@ class TaskSpec:
 
     def trunk(self, features: Any, sizes: Sequence[int] = (), activation: str = "tanh") -> keras.KerasTensor:
         """Symbolic features as one vector: through the user's layer or a CNN, any GRU, and dense layers of `sizes`."""
-        return self._trunk(features, sizes, activation, slot=0)
+        return hidden_layers(self._embedded(features, slot=0), sizes, activation)
 
     def head(self, values: Any, size: int, sizes: Sequence[int] = (), activation: str = "tanh", *, gain: float) -> Any:
         """Symbolic `values` through a dense layer of each of `sizes`, to `size` outputs that start scaled by `gain`."""
@@ -100,11 +100,16 @@ class TaskSpec:
             outputs = WithLogStd(self.actions.continuous.size, initial_log_std)(outputs)
         return keras.Model(features, outputs, name="actor")
 
-    def critic(self, encoder: Encoder, sizes: Sequence[int], activation: str) -> keras.Model:
-        """A model from features to a value, [batch, 1]."""
+    def critic(self, encoder: Encoder, sizes: Sequence[int], activation: str, *, residual: bool = False) -> keras.Model:
+        """A model from features to a value, [batch, 1]. `residual` layers are normalised, and added to each other."""
         features = encoder.feature_inputs()
-        hidden = self._trunk(features, sizes, activation, slot=self.recurrence.slots if self.recurrence else 0)
-        model = keras.Model(features, self.head(hidden, 1, gain=1.0), name="critic")
+        embedded = self._embedded(features, slot=self.recurrence.slots if self.recurrence else 0)
+        if residual:
+            # Starting near 0, it has no random values to unlearn.
+            value = self.head(residual_layers(embedded, sizes, activation), 1, gain=0.01)
+        else:
+            value = self.head(embedded, 1, sizes, activation, gain=1.0)
+        model = keras.Model(features, value, name="critic")
         if self.recurrence:
             self.recurrence.follow(encoder, model, is_policy=False)
         return model
@@ -156,15 +161,15 @@ class TaskSpec:
                 f"{_MAX_BATCH_NUMBERS:,}. Lower {setting}, or the sizes of the layers."
             )
 
-    def _trunk(self, features: Any, sizes: Sequence[int], activation: str, slot: int) -> keras.KerasTensor:
+    def _embedded(self, features: Any, slot: int) -> keras.KerasTensor:
         if not (self.recurrence and isinstance(features, RecurrentFeatures)):
-            return hidden_layers(torso(self.observations, features, self.network), sizes, activation)
+            return torso(self.observations, features, self.network)
         present = torso(self.observations, features.features, self.network)
         # Each of the GRU's three gates reads the features and the state.
         require_layers("recurrent_size", [present.shape[-1] + self.recurrence.size, 3 * self.recurrence.size])
         state = GRU(self.recurrence.size, slot)([present, features.restart, features.state])
         # The present also goes round the GRU, so that what needs no memory is learned as fast as without one.
-        return hidden_layers(keras.layers.Concatenate(dtype="float32")([present, state]), sizes, activation)
+        return keras.layers.Concatenate(dtype="float32")([present, state])
 
 
 def training_distribution(policy: Policy, observation: tuple[Tensor, ...], action_mask: Tensor) -> Distribution:

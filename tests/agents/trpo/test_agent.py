@@ -40,10 +40,11 @@ print(total)
 
 @pytest.mark.optimized_xla
 @pytest.mark.slow
-def test_the_preset_learns_a_compiled_pendulum_that_plays_without_tfrl(tmp_path):
-    agent = tfrl.TRPO(tfrl.envs.Pendulum(), tfrl.TRPOConfig.preset("Pendulum-v1"))
+def test_the_defaults_learn_a_compiled_pendulum_that_plays_without_tfrl(tmp_path):
+    agent = tfrl.TRPO(tfrl.envs.Pendulum())
     history = agent.learn(120_000)
-    assert 0 < history["kl"].max() <= agent.config.max_kl and history["explained_variance"][-9:].mean() > 0.8
+    assert history["kl"].max() > 0 and (history["kl"] <= history["max_kl"]).all()
+    assert history["explained_variance"][-9:].mean() > 0.8
     agent.policy.export(tmp_path)
     score = float(finish(start("-c", PLAY_WITHOUT_TFRL, tmp_path))[0])
     assert score > -250
@@ -87,7 +88,7 @@ class TestEagerly:
     def test_the_environment_gets_the_clipped_action_and_the_update_the_drawn_one(self):
         env = Sampler(spaces.Discrete(1), spaces.Box(-1, 1, (1,)))
         agent = tiny_trpo(env, rollout_length=1)
-        agent.policy.model.set_weights([0 * each for each in agent.policy.model.get_weights()])
+        agent._actor.set_weights([0 * each for each in agent._actor.get_weights()])
 
         def draw_three(observation, mask, *_):
             return agent.act(observation, mask, None, 3.0, None)
@@ -161,14 +162,14 @@ class TestEagerly:
         seen.clear()  # Building traces the layer in both modes, to compare them.
         before = [layer.get_weights()[0] for layer in made]
         iterate(agent, 1)
-        assert len(made) == 2 and set(seen) == {((3, 4), False)}
+        assert len(made) == 3 and set(seen) == {((3, 4), False)}
         assert all((layer.get_weights()[0] != old).any() for layer, old in zip(made, before, strict=True))
 
 
 CHANGES = {
-    "max_kl_half_life": 10,
+    "max_kl_half_life": 10, "residual_critic": False,
     "num_envs": 2, "rollout_length": 7, "discount": 0.5, "gae_lambda": 0.5, "max_kl": 0.05, "entropy_bonus": 0.5,
-    "cg_iterations": 3, "cg_damping": 1.0, "fisher_subsample": 2, "line_search_trials": 1, "line_search_shrink": 0.3,
+    "cg_iterations": 3, "cg_damping": 1.0, "fisher_subsample": 1, "line_search_trials": 1, "line_search_shrink": 0.3,
     "value_epochs": 2, "value_batch_size": 4, "value_learning_rate": 0.1, "hidden_sizes": (5, 2), "activation": "elu",
     "initial_log_std": -1.0, "normalize_observations": False, "center_observations": False, "observation_clip": 0.5,
     "scale_returns": False, "standardize_rewards": False, "normalize_actions": False, "observation_epsilon": 0.1,
@@ -186,7 +187,7 @@ def test_each_setting_changes_the_training():
     usual = outcome()
     assert [name for name, value in CHANGES.items() if outcome(**{name: value}) == usual] == []
     tested_elsewhere = {"num_workers", "worker_timeout", "adaptive_kl", "image_channels", "recurrent_size", "info_keys"}
-    tested_elsewhere |= {"image_encoder"}
+    tested_elsewhere |= {"image_encoder", "averaged_updates"}
     assert tfrl.TRPOConfig().to_dict().keys() == CHANGES.keys() | tested_elsewhere
 
 
@@ -202,7 +203,7 @@ def test_the_adaptive_bound_follows_the_returns_within_its_limits():
 
 @pytest.mark.usefixtures("eager")
 def test_the_agent_uses_the_adaptive_bound():
-    agent = tiny_trpo(Counter(), adaptive_kl=True, rollout_length=4, line_search_trials=1)
+    agent = tiny_trpo(Counter(), max_kl=0.01, adaptive_kl=True, rollout_length=4, line_search_trials=1)
     for name, value in {"iterations": 8, "last_mean": 4}.items():  # Near the end of a window that is no better.
         agent._adaptive_kl.variables[name].assign(value)
     assert iterate(agent, 2)["max_kl"] == pytest.approx([0.01, 0.0095])

@@ -72,7 +72,7 @@ def test_weights_move_from_a_compiled_task_to_its_twin(tmp_path):
 def test_changed_settings_are_applied_and_named(tmp_path):
     trained().save(tmp_path)
     agent = tiny_trpo("CartPole-v1", value_learning_rate=1e-30, max_kl=0.5)
-    with pytest.warns(UserWarning, match=r"max_kl=0.5 \(it was 0.01\)"):
+    with pytest.warns(UserWarning, match=r"max_kl=0.5 \(it was None\)"):
         agent.restore(tmp_path)
     critic = agent._critic.get_weights()[0]
     assert iterate(agent, 1)["max_kl"] == [0.5]

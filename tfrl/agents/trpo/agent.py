@@ -7,31 +7,36 @@ import keras
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl import Memory, math
+from tfrl import Memory, Policy, math
 from tfrl.agents.trpo.adaptive_kl import AdaptiveKL
 from tfrl.agents.trpo.config import TRPOConfig
 from tfrl.agents.trpo.demonstrations import checksum, demonstrated
 from tfrl.agents.trpo.policy_step import PolicyStep
+from tfrl.agents.trpo.recipe import initial_log_std, kl_bound
 from tfrl.agents.trpo.rewards import Local, RewardUnits
 from tfrl.agents.trpo.samples import Samples, advantage_and_target, explained_variance, standardized, thinned
 from tfrl.extend import (
     Count,
     Distributed,
+    Encoder,
     EnvAgent,
     Metrics,
     Parts,
     Round,
-    Schedule,
     TaskSpec,
     Trainer,
     Transition,
+    WeightAverage,
     checked,
 )
+from tfrl.math.distributions import sample_with
 from tfrl.math.seeds import fold, random_rows
 from tfrl.math.sequences import AnyFeatures
 
 # The steps in each of a recurrent agent's sequences, wherever it does not take whole rollouts.
 _SEQUENCE_LENGTH = 32
+# Each step is a long one, so the mean of the weights reaches back over less of the run than after gradient steps.
+_AVERAGING_PACE = 0.25
 _IMITATION_BATCH = 256
 _IMITATION_RATE = 3e-3
 _SWEEPS = 20  # Of the critic over a log, each with new targets.
@@ -46,6 +51,8 @@ class TRPO(EnvAgent[TRPOConfig]):
     """
 
     config_class = TRPOConfig
+    # Episodes of one length run in step, and a batch that shows only their ends makes the policy forget their starts.
+    default_num_envs = 8
 
     #: The checksum of the log that `imitate` was last given, until a restore replaces the weights that copied it.
     _given_log: int | None = None
@@ -56,6 +63,8 @@ class TRPO(EnvAgent[TRPOConfig]):
         with self.shared_scope():
             trainer = Trainer(self._actor, keras.optimizers.Adam(), max_gradient_norm=10.0)
         metrics = self.update_on_log(functools.partial(self._copy, trainer, updates), memory)
+        if self._average:
+            self._average.catch_up()
         self._given_log = checksum(memory)
         self._imitated_log.assign(self._given_log)
         return metrics
@@ -66,10 +75,14 @@ class TRPO(EnvAgent[TRPOConfig]):
         self._encoder = spec.encoder(
             normalize=config.normalize_observations, center=config.center_observations, clip=config.observation_clip
         )
-        self._actor = spec.actor(self._encoder, config.hidden_sizes, config.activation, config.initial_log_std)
+        self._actor = _new_actor(spec, config, self._encoder)
         self._policy_step = PolicyStep(spec, config, self._actor)
-        self._critic = spec.critic(self._encoder, config.hidden_sizes, config.activation)
+        self._critic = _new_critic(spec, config, self._encoder)
         self._trainer = Trainer(self._critic, keras.optimizers.Adam(config.value_learning_rate))
+        self._average = None
+        if config.averaged_updates:
+            copy = _new_actor(spec, config, self._encoder)
+            self._average = WeightAverage(self._actor, copy, updates=config.averaged_updates)
         self._rewards = RewardUnits(config)
         self._adaptive_kl = AdaptiveKL()
         # The checksum of the log that the run last imitated.
@@ -78,15 +91,23 @@ class TRPO(EnvAgent[TRPOConfig]):
             "imitated_log": self._imitated_log,
             "encoder": self._encoder,
             "actor": self._actor,
+            "averaged_actor": self._average,
             "critic": self._critic,
             "critic_optimizer": self._trainer,
             **self._rewards.state,
             "adaptive_kl": self._adaptive_kl,
         }
-        return Parts(spec.policy(self._actor, self._encoder, stochastic=True), state)
+        return Parts(self._new_policy(), state)
 
     def build_local(self, num_envs: int, rollout_length: int) -> Local:
         return Local(trailing_return=tf.Variable(tf.zeros([num_envs]), trainable=False))
+
+    def act(
+        self, observation: tuple[Tensor, ...], action_mask: Tensor, first: Tensor, noise: Tensor, local: Local
+    ) -> Tensor:
+        # By the latest weights, whose step these actions will decide.
+        outputs = self._actor(self._encoder(observation), training=False)
+        return sample_with(self._spec.distribution(outputs, action_mask), noise)
 
     def update(self, data: Distributed[Transition], round: Round) -> Metrics:
         config = self.config
@@ -107,6 +128,9 @@ class TRPO(EnvAgent[TRPOConfig]):
             fisher_samples = pieces.map(self._thinned, data)
         max_kl = self._max_kl(round)
         metrics = self._policy_step.take(whole, fisher_samples, max_kl)
+        if self._average:
+            iterations = tf.math.divide_no_nan(tf.cast(round.steps, tf.float64), round.new_steps)
+            self._average.follow(_AVERAGING_PACE * iterations)
 
         # Fit the critic to the returns.
         regression = self._trainer.fit_epochs(
@@ -121,6 +145,10 @@ class TRPO(EnvAgent[TRPOConfig]):
             "max_kl": max_kl,
         }
 
+    def after_start_from(self) -> None:
+        if self._average:
+            self._average.hand_back()
+
     def after_restore(self) -> None:
         super().after_restore()
         if self._given_log not in (None, int(self._imitated_log.numpy())):
@@ -130,6 +158,15 @@ class TRPO(EnvAgent[TRPOConfig]):
                 stacklevel=2,
             )
         self._given_log = None
+
+    def _new_policy(self) -> Policy:
+        spec = self._spec
+        if not self._average:
+            return spec.policy(self._actor, self._encoder, stochastic=True)
+        policy = spec.policy(self._average.model, self._encoder, stochastic=True)
+        if spec.recurrence:  # Rollouts carry the state of the network that acts in them.
+            spec.recurrence.follow(self._encoder, self._actor, is_policy=True)
+        return policy
 
     def _estimate_advantages(self, steps: Transition) -> Samples:
         rows = steps.rows()
@@ -157,10 +194,8 @@ class TRPO(EnvAgent[TRPOConfig]):
 
     def _max_kl(self, round: Round) -> Tensor:
         """The bound for this round's step."""
-        config = self.config
-        schedule = Schedule("exponential", config.max_kl, config.max_kl_half_life)
-        max_kl = schedule(round.steps)
-        if config.adaptive_kl:
+        max_kl = kl_bound(self.config, self._spec.actions, round.steps)
+        if self.config.adaptive_kl:
             max_kl *= self._adaptive_kl.update(round.episodes, round.total_return)
         return max_kl
 
@@ -204,3 +239,13 @@ class TRPO(EnvAgent[TRPOConfig]):
 
         means = self._trainer.repeat(sweep, _SWEEPS)
         return {"value_loss": means["value_loss"]}
+
+
+def _new_actor(spec: TaskSpec, config: TRPOConfig, encoder: Encoder) -> keras.Model:
+    return spec.actor(encoder, config.hidden_sizes, config.activation, initial_log_std(config, spec.actions))
+
+
+def _new_critic(spec: TaskSpec, config: TRPOConfig, encoder: Encoder) -> keras.Model:
+    if config.residual_critic:
+        return spec.critic(encoder, config.hidden_sizes, "relu", residual=True)
+    return spec.critic(encoder, config.hidden_sizes, config.activation)

@@ -14,21 +14,23 @@ class TRPOConfig(EnvConfig):
     Attributes:
         discount: What a reward is worth one step earlier.
         gae_lambda: How far advantages rely on real rewards, and not on the critic.
-        max_kl: The bound on the mean KL divergence of a step.
-        max_kl_half_life: The steps in which that bound halves. None keeps it constant.
+        max_kl: The bound on the mean KL divergence of a step. None suits it to the action, and lets it fall.
+        max_kl_half_life: The steps in which that bound halves, if it is to.
         adaptive_kl: Whether that bound tightens while returns fall.
+        averaged_updates: The policy is the mean of the weights over so many updates. None takes the latest.
         entropy_bonus: The weight of the entropy in the objective.
         cg_iterations: The conjugate-gradient steps for the natural gradient.
         cg_damping: What is added to the Fisher matrix's diagonal.
         fisher_subsample: Fisher products use one in so many steps.
         line_search_trials: How often a step may be shortened.
         line_search_shrink: The factor by which it is.
+        residual_critic: Whether the critic has normalised residual ReLU layers, and not the actor's kind.
         value_epochs: The critic's passes over a rollout.
         value_batch_size: The rows in its minibatch.
         value_learning_rate: The rate of its Adam.
         hidden_sizes: The layers of the actor, and of the critic.
-        activation: Of those layers.
-        initial_log_std: The log of a new Gaussian policy's standard deviation.
+        activation: Of the actor's layers, and of a plain critic's.
+        initial_log_std: The log of a new Gaussian policy's standard deviation. None suits it to the action.
         recurrent_size: The units of a GRU that gives the policy a memory.
         normalize_observations: Whether running statistics scale the observations.
         center_observations: Whether they also take out the mean.
@@ -39,25 +41,27 @@ class TRPOConfig(EnvConfig):
     """
 
     discount: Fraction = 0.99
-    gae_lambda: Fraction = 0.95
+    gae_lambda: Fraction = 0.92
 
-    max_kl: Positive = 0.01
+    max_kl: Positive | None = None
     max_kl_half_life: Count | None = None
     adaptive_kl: bool = False
+    averaged_updates: Count | None = 10
     entropy_bonus: NonNegative = 0.0
-    cg_iterations: Annotated[int, Range(1, 10_000)] = 15
+    cg_iterations: Annotated[int, Range(1, 10_000)] = 10
     cg_damping: NonNegative = 0.1
-    fisher_subsample: Count = 1
+    fisher_subsample: Count = 2
     line_search_trials: Annotated[int, Range(1, 1_000)] = 10
     line_search_shrink: Annotated[float, Range(0, 1, above=True)] = 0.8
 
-    value_epochs: Annotated[int, Range(1, 10_000)] = 10
-    value_batch_size: Count = 128
-    value_learning_rate: Positive = 1e-3
+    residual_critic: bool = True
+    value_epochs: Annotated[int, Range(1, 10_000)] = 3
+    value_batch_size: Count = 256
+    value_learning_rate: Positive = 4e-3
 
     hidden_sizes: Sizes = (64, 64)
     activation: Activation = "tanh"
-    initial_log_std: Annotated[float, Range(-20, 20)] = 0.0
+    initial_log_std: Annotated[float, Range(-20, 20)] | None = None
     recurrent_size: LayerSize | None = None
 
     normalize_observations: bool = True
@@ -68,6 +72,8 @@ class TRPOConfig(EnvConfig):
     standardize_rewards: bool = True
 
     fixed_settings = (
+        "averaged_updates",
+        "residual_critic",
         "hidden_sizes",
         "activation",
         "recurrent_size",

@@ -1,0 +1,73 @@
+"""What TRPO does where its settings leave it the choice."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from gymnasium import spaces
+from support.agents import iterate, tiny_trpo
+from support.tasks import Sampler
+
+import tfrl
+from tfrl.agents.trpo.recipe import initial_log_std, kl_bound
+from tfrl.core.spaces.actions import actions_of
+
+MIXED = spaces.Dict(force=spaces.Box(-1, 1, (4,)), gears=spaces.MultiDiscrete([3, 5]))
+
+
+def bounds(config, space):
+    return [float(kl_bound(config, actions_of(space), tf.constant(steps))) for steps in (0, 200_000, 600_000, 10**9)]
+
+
+def test_the_bound_follows_the_action_and_falls_to_a_floor():
+    assert bounds(tfrl.TRPOConfig(), spaces.Discrete(9)) == pytest.approx([0.024, 0.012, 0.006, 0.0024])
+    assert bounds(tfrl.TRPOConfig(), MIXED) == pytest.approx([0.064, 0.032, 0.016, 0.0064])
+    assert bounds(tfrl.TRPOConfig(max_kl_half_life=200_000), MIXED) == pytest.approx([0.064, 0.032, 0.008, 0])
+
+
+def test_the_first_deviation_follows_the_continuous_entries():
+    config = tfrl.TRPOConfig()
+    assert initial_log_std(config, actions_of(spaces.Box(-1, 1))) == 0
+    assert np.exp(initial_log_std(config, actions_of(spaces.Box(-1, 1, (32,))))) == pytest.approx(0.25)
+
+
+def test_the_papers_rules_have_one_bound_and_no_mean():
+    paper = tfrl.TRPOConfig.preset("paper")
+    assert bounds(paper, MIXED) == pytest.approx([0.01] * 4)
+    assert initial_log_std(paper, actions_of(MIXED)) == 0
+    agent = tfrl.TRPO("CartPole-v1", dataclasses.replace(paper, num_envs=1))
+    assert agent.policy.model.trainable_weights[0] is agent._actor.trainable_weights[0]
+
+
+def bandit(**settings):
+    task = Sampler(spaces.Discrete(1), spaces.Discrete(3), reward=float)
+    return tiny_trpo(task, rollout_length=12, max_kl=0.05, **settings)
+
+
+@pytest.mark.parametrize("recurrent_size", [None, 2])
+def test_the_policy_is_a_mean_of_the_weights_and_leaves_training_as_it_is(recurrent_size, eager):
+    averaging = bandit(averaged_updates=4, recurrent_size=recurrent_size)
+    plain = bandit(averaged_updates=None, recurrent_size=recurrent_size)
+    expected = plain._actor.get_weights()
+    for agent in (averaging, plain):
+        agent._engine.steps.assign(12 * 1000)  # Far enough into a run for the whole window.
+    for _ in range(3):
+        iterate(averaging, 1)
+        iterate(plain, 1)
+        latest = plain._actor.get_weights()
+        expected = [0.75 * mean + 0.25 * each for mean, each in zip(expected, latest, strict=True)]
+
+    np.testing.assert_equal(averaging._actor.get_weights(), latest)
+    assert not np.allclose(expected[-1], latest[-1])
+    for weight, mean in zip(averaging.policy.model.trainable_weights, expected, strict=True):
+        np.testing.assert_allclose(weight, mean, atol=1e-6)
+
+
+def test_training_goes_on_from_the_mean_in_an_export(tmp_path, eager):
+    trained = bandit()
+    iterate(trained, 2)
+    trained.policy.export(tmp_path)
+    new = bandit()
+    new.start_from(tmp_path)
+    np.testing.assert_equal(new._actor.get_weights(), trained._average.model.get_weights())

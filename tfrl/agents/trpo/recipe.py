@@ -1,0 +1,46 @@
+"""What TRPO's settings stand for when they are None. They follow the size of the action and the steps so far."""
+
+import math
+
+import tensorflow as tf
+from tensorflow import Tensor
+
+from tfrl.agents.trpo.config import TRPOConfig
+from tfrl.extend import Actions, Schedule
+
+# The KL of an action is the sum over its entries, so a larger action has a larger bound.
+_BASE_KL = 0.016
+_KL_PER_ENTRY = 0.008
+# Long steps find a skill, and short ones then keep it.
+_HALVING_STEPS = 200_000
+_LEAST_SHARE = 0.1
+
+# The more entries are disturbed at once, the less each may be: the deviation is their number to this power.
+_DEVIATION_EXPONENT = -0.4
+
+
+def kl_bound(config: TRPOConfig, actions: Actions, steps: Tensor) -> Tensor:
+    """The bound on a step of the policy, after so many steps of the environments."""
+    start = config.max_kl or _BASE_KL + _KL_PER_ENTRY * _entries(actions)
+    if config.max_kl or config.max_kl_half_life:
+        return Schedule("exponential", start, config.max_kl_half_life)(steps)
+    falling = Schedule("inverse", start, _HALVING_STEPS)
+    return tf.maximum(falling(steps), _LEAST_SHARE * start)
+
+
+def initial_log_std(config: TRPOConfig, actions: Actions) -> float:
+    """That of a new actor. Without continuous entries it is not used."""
+    if config.initial_log_std is not None:
+        return config.initial_log_std
+    if not actions.continuous:
+        return 0.0
+    return _DEVIATION_EXPONENT * math.log(actions.continuous.size)
+
+
+def _entries(actions: Actions) -> int:
+    count = 0
+    if actions.continuous:
+        count += actions.continuous.size
+    if actions.branches:
+        count += len(actions.branches.sizes)
+    return count
