@@ -100,12 +100,17 @@ def test_python_blocks_run(page, tmp_path, monkeypatch, capsys):
     assert CLAIMS[page.stem](types.SimpleNamespace(**names))
 
 
+def test_the_tutorial_on_data_quotes_its_example():
+    example = (ROOT / "examples/control/identify_tanks.py").read_text()
+    quoted = blocks(ROOT / "docs/from-data.md", "py")
+    assert quoted and all(each in example for each in quoted)
+
+
 def test_commands_parse(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "grid.toml").write_text(blocks(ROOT / "docs/command-line.md", "toml")[0])
-    pattern = (
-        r"(?:^\$ |^|\.venv/bin/|`)tfrl ((?:(?:train|tune) (?:trpo|bdq|nfsp|ppg) |evaluate |export |plot )[^`\n#]+)"
-    )
+    beginning = r"(?:(?:train|tune) (?:trpo|bdq|nfsp|ppg)|evaluate|export|plot|identify) "
+    pattern = rf"(?:^\$ |^|\.venv/bin/|`)tfrl ({beginning}[^`\n#]+)"
     commands = [shlex.split(each) for page in PAGES for each in re.findall(pattern, page.read_text(), re.MULTILINE)]
     plans = [
         make_plan(each) for each in map(parse, commands) if each.command in ("train", "tune") and not each.init_from

@@ -31,5 +31,6 @@ from .policies.evaluation import Evaluation as Evaluation
 from .policies.normalizer import RunningNormalizer as RunningNormalizer
 from .policies.policy import Policy as Policy, load_policy as load_policy
 from .problems import ControlLoop as ControlLoop, ControlProblem as ControlProblem, analyze as analyze
+from .problems.identification.identify import identify as identify, load_model as load_model
 
 __version__: str

@@ -62,6 +62,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     _add_evaluation(_command(commands, "evaluate", "play a policy and print its score, or compare several"))
     _add_export(_command(commands, "export", "write a policy as a SavedModel, or as an ONNX, TFLite or C file"))
     _add_plot(_command(commands, "plot", "draw learning curves, with the spread over seeds"))
+    _add_identification(_command(commands, "identify", "fit a neural model of a plant to its recorded data"))
     _command(commands, "tasks", "list the tasks that are built in or have presets")
     # A local cluster starts its workers with the same words.
     return parser.parse_args(argv, argparse.Namespace(argv=list(argv)))
@@ -103,6 +104,20 @@ def _add_plot(plot: argparse.ArgumentParser) -> None:
     plot.add_argument("--metric", help="such as info/is_success (default: episode_return, exploitability or cost)")
     plot.add_argument("--output", type=Path, default=Path("curves.png"), help="default: curves.png")
     plot.add_argument("--csv", type=Path, metavar="FILE", help="also write the curves as CSV")
+
+
+def _add_identification(identify: argparse.ArgumentParser) -> None:
+    add = identify.add_argument
+    add("files", type=Path, nargs="+", metavar="file", help="a CSV or Parquet file for each record")
+    add("--time", required=True, metavar="COLUMN", help="numbers or dates")
+    add("--inputs", nargs="+", default=(), metavar="COLUMN", help="each holds its value until the next row")
+    add("--outputs", nargs="+", required=True, metavar="COLUMN", help="measurements, which may have empty cells")
+    add("--states", type=_count, metavar="N", help="default: two for each output")
+    add("--updates", type=_count, metavar="N", help="gradient steps (default: 3000)")
+    add("--seed", type=int, default=0)
+    add("--test", type=Path, metavar="FILE", help="another record, to score and draw a free run on")
+    add("--model", type=Path, metavar="FILE", help="default: NAME-model.json, for a first file NAME.csv")
+    add("--plot", type=Path, metavar="FILE", help="default: the model's path, with .png")
 
 
 def _command(commands: argparse._SubParsersAction, name: str, purpose: str) -> argparse.ArgumentParser:

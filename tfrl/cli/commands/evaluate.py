@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import tfrl
 from tfrl.cli.catalog import find_task, task_kind
-from tfrl.cli.results.comparison import Row, plot_table, print_table, require_plotting, rows_of, summary, write_csv
+from tfrl.cli.results.comparison import Row, plot_table, print_table, rows_of, summary, write_csv
 from tfrl.cli.scores import episode_count, measure, print_score
 from tfrl.cli.settings_files import recorded_task_args
 from tfrl.cli.stored import open_policy
 from tfrl.core.errors import missing_extra
+from tfrl.core.figures import require_plotting
 from tfrl.core.storage.folders import stored_format
 
 if TYPE_CHECKING:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from tfrl.cli.results.comparison import require_plotting
+from tfrl.core.figures import require_plotting
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -2,7 +2,6 @@
 
 import csv
 import functools
-import importlib.util
 import io
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -11,11 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tfrl.core.errors import missing_extra
+from tfrl.core.figures import new_figure, save_figure
 from tfrl.core.storage.files import atomic_file
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    pass
 
 #: The share of the scores that the interquartile mean leaves out at each end.
 _TRIMMED = 0.25
@@ -99,22 +98,9 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) 
         file.write(text.getvalue().encode())
 
 
-def require_plotting() -> None:
-    if importlib.util.find_spec("matplotlib") is None:
-        raise missing_extra("Plotting", "plot")
-
-
-def save_figure(figure: "Figure", path: Path) -> None:
-    image_format = path.suffix.removeprefix(".").lower() or "png"
-    with atomic_file(path) as file:
-        figure.savefig(file, format=image_format, dpi=110)
-
-
 def plot_table(rows: Sequence[Row], path: Path) -> None:
     """Draws each experiment's interval, with its seeds as dots."""
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(7, 1 + 0.5 * len(rows)), layout="constrained")
+    figure = new_figure(7, 1 + 0.5 * len(rows))
     axes = figure.add_subplot()
     for place, row in enumerate(rows):
         middle, low, high = summary(row.scores)

@@ -11,9 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from tfrl.cli.results.comparison import Row, print_table, save_figure, summary, write_csv
+from tfrl.cli.results.comparison import Row, print_table, summary, write_csv
 from tfrl.cli.results.experiments import described, grouped, runs_in, unlikeness
 from tfrl.core.errors import suggestion
+from tfrl.core.figures import save_figure
 from tfrl.core.reports import UNBIASED
 from tfrl.extend.runs.events import read_curves
 from tfrl.extend.runs.progress import HEADLINES

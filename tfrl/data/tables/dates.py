@@ -9,10 +9,10 @@ import pandas as pd
 #: Raises for the first row that is marked, with words that go on from the cell's value.
 Refuse = Callable[[np.ndarray | pd.Series, str], None]
 
-_CLEAR = ("%d.%m.%Y", "%d.%m.%y", "%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d")
-_CLEAR += ("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d %Y", "%B %d %Y")
-_DAY_FIRST = ("%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y")
-_MONTH_FIRST = ("%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y")
+_IN_DIGITS = ("%d.%m.%Y", "%d.%m.%y", "%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d")
+_IN_WORDS = ("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d %Y", "%B %d %Y")
+_DAY_FIRST = (*_IN_DIGITS, *_IN_WORDS, "%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y")
+_MONTH_FIRST = (*_IN_DIGITS, *_IN_WORDS, "%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y")
 _CLOCKS = (" %H:%M:%S", " %H:%M", "", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p", " %I:%M:%S.%f %p")
 _ZONES = ("", "%z", " %z")
 _HAS_ZONE = r":[0-9.]+ ?(?:Z|UTC|[+-][0-9:]+)$"
@@ -39,8 +39,8 @@ def parsed_seconds(text: pd.Series, refuse: Refuse) -> np.ndarray:
     text = text.str.replace(r",? +", " ", regex=True).str.replace(r"(:[0-9]{2}),", r"\1.", regex=True)
     is_iso = text.str.match(r"[0-9]{4}-[0-9]{2}")
     iso = pd.to_datetime(text.where(is_iso), format="ISO8601", utc=True, errors="coerce").dt.as_unit("ns")
-    day_first = _completed(iso, text, _CLEAR + _DAY_FIRST)
-    month_first = _completed(iso, text, _CLEAR + _MONTH_FIRST)
+    day_first = _completed(iso, text, _DAY_FIRST)
+    month_first = _completed(iso, text, _MONTH_FIRST)
 
     readings = [seconds(each) for each in (day_first, month_first) if each.notna().all()]
     if not readings:

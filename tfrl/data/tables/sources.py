@@ -157,7 +157,7 @@ def _find_header(lines: Sequence[str], names: Sequence[str], source: str) -> _He
 def _places(names: Sequence[str], header: Sequence[str], source: str) -> dict[str, int]:
     """Where each name is in the header. Its exact spelling comes before any other."""
     folded = [_folded(cell) for cell in header]
-    places = {}
+    places: dict[str, int] = {}
     for name in names:
         exact = [place for place, cell in enumerate(header) if cell.strip() == name]
         matches = exact or [place for place, cell in enumerate(folded) if cell == _folded(name)]

@@ -1,7 +1,5 @@
 """Networks that each predict how a state changes and what that costs, and two for where episodes end and its price."""
 
-import itertools
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,15 +9,13 @@ from tensorflow import Tensor
 
 from tfrl.core.devices.replicas import Distributed
 from tfrl.policies.normalizer import RunningNormalizer
+from tfrl.problems.learned.networks import EULER, Members, Stages, mean_rates
 
 # Errors past this share of an entry's deviation count in proportion, so that a rare jump does not bend all else.
 _ROBUST = 0.03
 _MARGIN = 0.05  # Around the range of the logged states, as a share of it.
 _FAR = 1e30  # Stands for infinity where a maximum has nothing to take.
 _PRIOR_LOG_ODDS = -3  # Of an ending, before any training: most steps are none.
-# The nodes and weights of explicit Runge-Kutta steps in which each stage starts from the one before.
-EULER = ((0.0, 1.0),)
-CLASSICAL = ((0.0, 1 / 6), (0.5, 1 / 3), (0.5, 1 / 3), (1.0, 1 / 6))
 
 
 class EnsembleSteps(NamedTuple):
@@ -52,7 +48,7 @@ class Ensemble(keras.layers.Layer):
         action_size: int,
         members: int,
         sizes: Sequence[int],
-        stages: Sequence[tuple[float, float]] = EULER,
+        stages: Stages = EULER,
     ) -> None:
         super().__init__(dtype="float32", autocast=False)
         self.members = members
@@ -159,16 +155,12 @@ class Ensemble(keras.layers.Layer):
 
     def _step(self, state: Tensor, action: Tensor) -> Tensor:
         """Each member's standardised change, from [members or 1, batch, ...]."""
-        total = 0.0
-        rates = None
-        for node, weight in self._stages:
-            stage = state
-            if rates is not None:
-                stage = state + node * self._in_units(rates)[..., :-1]
+
+        def rates(stage: Tensor) -> Tensor:
             held = tf.broadcast_to(action, [*stage.shape[:-1], self._action_size])
-            rates = self._rates(self._inputs(tf.concat([stage, held], axis=-1)))
-            total += weight * rates
-        return total
+            return self._rates(self._inputs(tf.concat([stage, held], axis=-1)))
+
+        return mean_rates(rates, lambda rates: self._in_units(rates)[..., :-1], state, self._stages)
 
     def _standard(self, state: Tensor) -> Tensor:
         """The standardised state. Its statistics are kept together with the action's."""
@@ -226,36 +218,3 @@ class EndingPrice(keras.layers.Layer):
     def _means(self) -> list[Tensor]:
         means = [tf.cast(each.mean.value, tf.float32) for each in (self._last, self._others)]
         return [tf.where(self._is_known(), each, 0) for each in means]
-
-
-class Members(keras.layers.Layer):
-    """Networks side by side: from [members or 1, batch, inputs] to [members, batch, outputs]."""
-
-    def __init__(self, members: int, sizes: Sequence[int]) -> None:
-        super().__init__(dtype="float32")
-
-        def kernel(rows: int, columns: int, gain: float) -> keras.Variable:
-            initializer = keras.initializers.RandomNormal(0, gain / math.sqrt(rows))
-            return self.add_weight((members, rows, columns), initializer)
-
-        gains = [1.0] * (len(sizes) - 2) + [0.3]
-        self._kernels = [kernel(*shape, gain) for shape, gain in zip(itertools.pairwise(sizes), gains, strict=True)]
-        self._biases = [
-            self.add_weight((members, 1, size), keras.initializers.RandomNormal(0, 0.3 * gain))
-            for size, gain in zip(sizes[1:], gains, strict=True)
-        ]
-        self._linear = kernel(sizes[0], sizes[-1], 0.01)
-        self.built = True
-
-    def call(self, inputs: Tensor) -> Tensor:
-        values = inputs
-        for depth, (kernel, bias) in enumerate(zip(self._kernels, self._biases, strict=True)):
-            if depth > 0:
-                values = _smooth_ramp(values)
-            values = values @ kernel.value + bias.value
-        return values + inputs @ self._linear.value
-
-
-def _smooth_ramp(values: Tensor) -> Tensor:
-    """SiLU, by tanh, which is quicker than a sigmoid on a CPU."""
-    return values * (0.5 + 0.5 * tf.tanh(0.5 * values))

@@ -24,8 +24,9 @@ from tfrl.data.replay.memory import Memory
 from tfrl.math.seeds import fold, make_seed, random_rows
 from tfrl.policies.networks import seeded_initializers
 from tfrl.problems.functions import Bounds
-from tfrl.problems.learned.ensemble import CLASSICAL, Ensemble, EnsembleSteps, Prediction
+from tfrl.problems.learned.ensemble import Ensemble, EnsembleSteps, Prediction
 from tfrl.problems.learned.held_out import ModelErrors, held_out_rows, model_errors
+from tfrl.problems.learned.networks import CLASSICAL
 from tfrl.problems.ode.events import Event
 from tfrl.problems.problem import ControlProblem
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from tfrl.core.errors import missing_extra
+from tfrl.core.figures import new_figure, save_figure
 from tfrl.core.storage.files import PathLike
 
 if TYPE_CHECKING:
@@ -26,16 +26,12 @@ class Responses(NamedTuple):
 
 def draw(responses: Responses, worst: int, path: PathLike) -> None:
     """A row of panels each for the measurements, the actions and their moves, with some scenarios and the worst."""
-    try:
-        from matplotlib.figure import Figure
-    except ImportError as error:
-        raise missing_extra("A plot", "plot") from error
     moves = np.diff(responses.action, axis=0, prepend=responses.first_action[None])
     signals = {"measurement": responses.measurement, "action": responses.action, "move": moves}
     columns = min(max(each.shape[2] for each in signals.values()), _MOST_COLUMNS)
     # One column is laid on its side.
     shape = (len(signals), columns) if columns > 1 else (1, len(signals))
-    figure = Figure((3.7 * shape[1], 2.8 * shape[0]), layout="constrained")
+    figure = new_figure(3.7 * shape[1], 2.8 * shape[0])
     times = responses.times[:-1]
 
     for row, (name, values) in enumerate(signals.items()):
@@ -46,7 +42,7 @@ def draw(responses: Responses, worst: int, path: PathLike) -> None:
             if name == "measurement" and entry < responses.set_point.shape[2]:
                 axes.step(times, responses.set_point[:, worst, entry], "k--", where="post", label="its set point")
     figure.axes[0].legend()
-    figure.savefig(path, dpi=90)
+    save_figure(figure, path)
 
 
 def _draw_signal(axes: "Axes", times: np.ndarray, values: np.ndarray, worst: int, *, is_held: bool) -> None:

@@ -1,0 +1,1 @@
+"""Fitting the constants and start states of the user's equations."""

@@ -1,0 +1,1 @@
+"""Fitting a neural ODE with hidden states."""
