@@ -57,6 +57,7 @@ CLAIMS = {
     ),
     "trpo": lambda page: np.allclose(page.fisher(page.natural_gradient), 1, atol=1e-4),
     "tutorial": lambda page: page.valid[0] and np.allclose(page.watts[0], page.agent.policy.act([20, 5]), rtol=1e-3),
+    "goals": lambda page: page.agent.local_states[0].hindsight is not None,
     "writing-an-agent": lambda page: (
         page.history["updates"] == 1
         and page.history["gradient_norm"] > 0

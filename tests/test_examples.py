@@ -16,6 +16,7 @@ EXAMPLES = {
     "bdq_many_branches": (SMALL, r"Dials set right: [1-3]?\d% \(by chance"),
     "bdq_pendulum": (SMALL, r"at rest: \[-?[0-2]\.\d*\]\nEvaluation\(mean=-\d{3,4}\b.*episodes=10"),
     "better_prices": (SMALL, r"A flight earns \d{3}\b.* from 600 episodes.*\n.* ask \d+"),
+    "bit_flipping": (SMALL, r"reaches [01]?\d% of new goals"),
     "custom_network": (SMALL, "mean="),
     "from_a_log": (SMALL, r"ModelErrors\(\d.*\nAfter 0 steps of its own: Evaluation\(mean=-"),
     "job_queue": (SMALL, r"it costs \d+\.\d% more than the best order.\nWith 50, .* \d+\.\d% more"),

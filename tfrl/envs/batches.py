@@ -23,6 +23,7 @@ from tfrl.core.spaces.sets import with_set_limits
 from tfrl.envs.adapters import sharing
 from tfrl.envs.adapters.groups import Group, MaskedObservation, Snapshot, StepResult, widen
 from tfrl.envs.compiled import CompiledEnv, Step
+from tfrl.envs.goals.judge import Judge
 from tfrl.envs.resolution import probe_resolution, would_round
 from tfrl.math.seeds import fold, python_seeds, split
 from tfrl.math.tensors import select, specs_of
@@ -63,6 +64,7 @@ class EnvBatch(Protocol):
     Attributes:
         copies: One or more of the user's objects, to tell the task by.
         disturbed: Whether something else has played them since, so that the episodes under way are lost.
+        judge: Of steps by other goals, if the task has goals and the agent a use for that.
     """
 
     name: str
@@ -74,6 +76,7 @@ class EnvBatch(Protocol):
     copies: list[Any]
     disturbed: bool
     bridge: Bridge
+    judge: Judge | None
 
     def reset(self, seed: Tensor) -> BatchState:
         """Begins new episodes everywhere. Call it eagerly."""
@@ -102,8 +105,16 @@ class CompiledBatch:
     compiled = True
     disturbed = False
 
-    def __init__(self, env: CompiledEnv, num_envs: int, bins: Bins = None, info_keys: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        env: CompiledEnv,
+        num_envs: int,
+        bins: Bins = None,
+        info_keys: Sequence[str] = (),
+        judge: Judge | None = None,
+    ) -> None:
         self.info_keys = info_keys
+        self.judge = judge
         self._env = env
         self.copies = [env]
         self.bridge = Bridge()
@@ -244,9 +255,16 @@ class PythonBatch:
     compiled = False
 
     def __init__(
-        self, name: str, group: Group, copies: list[Any], bins: Bins = None, info_keys: Sequence[str] = ()
+        self,
+        name: str,
+        group: Group,
+        copies: list[Any],
+        bins: Bins = None,
+        info_keys: Sequence[str] = (),
+        judge: Judge | None = None,
     ) -> None:
         self.info_keys = info_keys
+        self.judge = judge
         self.name = name
         self.copies = copies
         self.objects = group.objects
@@ -326,6 +344,8 @@ class PythonBatch:
     def close(self) -> None:
         sharing.release(self)
         self._group.close()
+        if self.judge:
+            self.judge.close()
 
     def _take_over(self) -> None:
         """Tells any other batch that trains on the same objects that its episodes are lost."""

@@ -19,6 +19,8 @@ from tfrl.envs.adapters.vector import all_wrappers
 from tfrl.envs.collection.own_way import OwnWay, Returns
 from tfrl.envs.collection.rollout import Greedy, Rollout, Transition
 from tfrl.envs.compiled import advising
+from tfrl.envs.goals.judge import Relabeler
+from tfrl.envs.goals.tasks import GoalUse
 from tfrl.envs.scoring import batch_returns, single_returns
 from tfrl.envs.task_kind import Rounds, Score, ScoreOptions, TaskKind
 from tfrl.envs.task_record import TaskRecord
@@ -43,7 +45,12 @@ class EnvLearner(Protocol):
     @property
     def bins(self) -> Bins: ...
 
+    @property
+    def goal_use(self) -> GoalUse: ...
+
     def build_local(self, num_envs: int, rollout_length: int) -> Any: ...
+
+    def relabeler(self, local: Any) -> Relabeler: ...
 
     def draw_noise(self, steps: Tensor, num_envs: int, seed: Tensor, local: Any) -> Any: ...
 
@@ -80,6 +87,7 @@ class EnvKind(TaskKind[EnvLearner, Rollout]):
             worker_timeout=config.worker_timeout,
             bins=learner.bins,
             info_keys=config.info_keys,
+            goal_use=learner.goal_use,
         )
         # All replicas' batches are alike, so any one of them can answer for the task.
         self._envs = envs
@@ -92,7 +100,8 @@ class EnvKind(TaskKind[EnvLearner, Rollout]):
         wrappers = all_wrappers(envs.copies[0])
         stack_sizes = [wrapper.stack_size for wrapper in wrappers if isinstance(wrapper, FrameStackObservation)]
         observations = read_images(envs.observations, self.learner.config.image_channels, stack_sizes)
-        return TaskSpec(observations, envs.actions, source.masked)
+        goals = envs.judge.layout if envs.judge else None
+        return TaskSpec(observations, envs.actions, source.masked, goals=goals)
 
     def identify(self, source: Rollout) -> tuple[str, TaskRecord]:
         return source.name, source.record
@@ -123,6 +132,8 @@ class EnvKind(TaskKind[EnvLearner, Rollout]):
         self, source: Rollout, local: Any, steps: tf.Variable, seed: Deferred[Tensor]
     ) -> Deferred[tuple[Transition, Report]]:
         num_envs = source.envs.num_envs
+        if judge := source.envs.judge:
+            judge.serve(self.learner.relabeler(local), lambda: fold(seed(), 2), source.bridge)
 
         def draw_noise() -> Any:
             stride = num_envs * self.replicas.count

@@ -20,6 +20,7 @@ from tfrl.envs.adapters.vector import VectorGroup, objects_of
 from tfrl.envs.adapters.workers import WorkerGroup
 from tfrl.envs.batches import CompiledBatch, EnvBatch, PythonBatch
 from tfrl.envs.compiled import CompiledEnv, advising
+from tfrl.envs.goals.tasks import GoalUse, open_judge
 
 Env = gymnasium.Env | VectorEnv | CompiledEnv
 Task = str | Env | Callable[[], Env]
@@ -34,6 +35,7 @@ def open_batch(
     worker_timeout: float = 60.0,
     bins: Bins = None,
     info_keys: Sequence[str] = (),
+    goal_use: GoalUse = "never",
 ) -> EnvBatch:
     """`num_envs` copies of a task; if that is None, as many as the task has, or else `default_num_envs`."""
     env, make = open_env(task)
@@ -43,8 +45,11 @@ def open_batch(
             f"num_workers={num_workers} needs a Gymnasium id or a function that returns an Env, not {env}. "
             "Pass one, or leave num_workers at 0."
         )
+    judge = open_judge(env, make if num_workers else None, goal_use)
     if isinstance(env, CompiledEnv):
-        return CompiledBatch(env, count, bins, info_keys)
+        return CompiledBatch(env, count, bins, info_keys, judge)
+    if judge:
+        info_keys = list(dict.fromkeys([*info_keys, *judge.layout.info_keys]))
     group: Group
     copies: list[Any] = [env]
     if isinstance(env, VectorEnv):
@@ -65,7 +70,7 @@ def open_batch(
                 f"num_envs is {num_envs}, but the task holds {group.num_envs} environment(s). Leave num_envs at None, "
                 "or pass a Gymnasium id or a function that makes one environment."
             )
-        return PythonBatch(env_name(env), group, copies, bins, info_keys)
+        return PythonBatch(env_name(env), group, copies, bins, info_keys, judge)
 
 
 def open_env(task: Any) -> tuple[Env, Callable[[], Any] | None]:

@@ -9,6 +9,7 @@ import keras
 from tensorflow import Tensor
 
 from tfrl.core.sizes import require_layers
+from tfrl.core.spaces.goals import GoalLayout
 from tfrl.core.spaces.observations import Observations
 from tfrl.core.spaces.picks import Picks
 from tfrl.math.distributions import Distribution
@@ -39,6 +40,7 @@ class TaskSpec:
         recurrence: None, unless the config has a `recurrent_size`, which is then its `size`. In training, each
             observation has the networks' state as one more leaf.
         observation_epsilon: A number makes an encoder's normalisers plain ones, which add it to each variance.
+        goals: Where an observation holds its goals, if the task will judge the steps of the agent's `relabeler`.
     """
 
     observations: Observations
@@ -48,6 +50,7 @@ class TaskSpec:
     network: Network | None = None
     recurrence: Recurrence | None = None
     observation_epsilon: float | None = None
+    goals: GoalLayout | None = None
 
     @functools.cached_property
     def picks(self) -> Picks:

@@ -1,6 +1,7 @@
 """The branching dueling Q-network (Tavakoli et al. 2018). losses.py has its equations."""
 
 import dataclasses
+import fnmatch
 import functools
 import warnings
 from collections.abc import Callable
@@ -15,13 +16,16 @@ from tfrl.agents.bdq.bins import bins_for
 from tfrl.agents.bdq.cautious import CautiousLearner
 from tfrl.agents.bdq.config import BDQConfig
 from tfrl.agents.bdq.exploration import Explorer, Noise, epsilon, final_epsilon
+from tfrl.agents.bdq.hindsight import Hindsight, with_reached_goals
 from tfrl.agents.bdq.losses import Loss, Losses, sequence_count
 from tfrl.agents.bdq.network import branches_of, q_network, with_values_mapped
 from tfrl.agents.bdq.replay import Replay
 from tfrl.agents.bdq.rewards import RewardUnits
 from tfrl.extend import (
+    Bundle,
     Count,
     Distributed,
+    GoalUse,
     LogKind,
     Metrics,
     Parts,
@@ -40,6 +44,8 @@ from tfrl.extend import (
 _IMITATION_RATE = 2e-3
 #: The steps in which the automatic learning rate first halves.
 _FIRST_HALVING = 100_000
+#: The variables that exist only with hindsight.
+_OF_HINDSIGHT = ("hindsight/*", "experience/rows/info", "experience/rows/has_info")
 
 
 @dataclasses.dataclass
@@ -48,6 +54,7 @@ class _Local:
 
     explorer: Explorer
     experience: Replay
+    hindsight: Hindsight | None
     preloaded_rows: PreloadedRows = dataclasses.field(default_factory=PreloadedRows)
 
     @property
@@ -73,6 +80,14 @@ class BDQ(ReplayAgent[BDQConfig]):
         if self.config.bins == "auto":
             return bins_for
         return self.config.bins
+
+    @property
+    def goal_use(self) -> GoalUse:
+        if not self.config.hindsight or self.config.recurrent_size:
+            return "never"
+        if self.config.hindsight == "auto":
+            return "if_possible"
+        return "always"
 
     def preload(self, memory: Memory) -> None:
         """Adds logged steps to the replay memory. They count towards `learning_starts`, but not towards `steps`."""
@@ -151,7 +166,15 @@ class BDQ(ReplayAgent[BDQConfig]):
         if config.is_chosen("return_steps") and config.return_steps > rollout_length and not config.recurrent_size:
             message = f"return_steps={config.return_steps} is cut short by rollouts of {rollout_length}."
             warnings.warn(f"{message} Raise rollout_length.", stacklevel=2)
-        return _Local(explorer, Replay(self._spec, config, num_envs))
+        replay = Replay(self._spec, config, num_envs)
+        hindsight = None
+        if self._spec.goals:
+            hindsight = Hindsight(replay, self._spec.goals, config, num_envs * rollout_length)
+        return _Local(explorer, replay, hindsight)
+
+    def relabeler(self, local: _Local) -> Hindsight:
+        assert local.hindsight
+        return local.hindsight
 
     def draw_noise(self, steps: Tensor, num_envs: int, seed: Tensor, local: _Local) -> Noise:
         return local.explorer.draw(self._epsilon(steps), seed)
@@ -172,6 +195,9 @@ class BDQ(ReplayAgent[BDQConfig]):
         data = self._clipped(data)
         round.local.map(lambda local, steps: local.experience.add_rollout(steps), data)
         self._update_statistics(data)
+        if self._spec.goals:
+            # The real steps may never have met a goal, and then say nothing of the scale of its reward.
+            self._rewards.update(round.local.map(lambda local: local.hindsight.outcomes()))
 
         # Replay batches, each for one step down its TD errors. The trainer moves the target and the mean along.
         updates = round.updates_due(config.updates_per_step, after=self._learning_starts)
@@ -192,6 +218,15 @@ class BDQ(ReplayAgent[BDQConfig]):
             if self._target:
                 self._target.catch_up()
 
+    def migrate(self, stored: Bundle) -> None:
+        # A run may turn hindsight on or off when it resumes.
+        turns_off = self.config.is_chosen("hindsight") and not self.config.hindsight
+        for pattern in _OF_HINDSIGHT:
+            stored.zero_if_absent(pattern)
+            if turns_off:
+                for name in fnmatch.filter(stored.names, pattern):
+                    stored.drop(name)
+
     def stored_observations(self, local: _Local) -> list[np.ndarray]:
         return [local.memory[leaf.name] for leaf in self._spec.observations.leaves]
 
@@ -201,7 +236,8 @@ class BDQ(ReplayAgent[BDQConfig]):
     def _loss(self, local: _Local, seed: Tensor) -> Loss:
         if self.config.recurrent_size:
             return self._losses.of_sequences(local.experience, seed)
-        return self._losses.of_transitions(local.experience, seed)
+        source = local.hindsight or local.experience
+        return self._losses.of_transitions(local.experience, source.sample(self.config.batch_size, seed))
 
     @property
     def _learning_starts(self) -> Tensor:
@@ -222,8 +258,14 @@ class BDQ(ReplayAgent[BDQConfig]):
         return data.map(lambda steps: steps._replace(reward=tf.clip_by_value(steps.reward, -limit, limit)))
 
     def _update_statistics(self, data: Distributed[Transition]) -> None:
-        self._encoder.update(data)
+        self._encoder.update(self._as_replayed(data))
         self._rewards.update(data)
+
+    def _as_replayed(self, data: Distributed[Transition]) -> Distributed[Transition]:
+        """Steps with the kinds of observation that the network will learn from."""
+        if not self._spec.goals:
+            return data
+        return data.map(functools.partial(with_reached_goals, self._spec.goals))
 
     def _store_log(self, data: Distributed[Transition], round: Round, *, demonstrated: bool = False) -> Metrics:
         data = self._clipped(data)
@@ -241,10 +283,11 @@ class BDQ(ReplayAgent[BDQConfig]):
         """Learns from the replay, which holds the log `data` already."""
 
         def loss(local: _Local, seed: Tensor) -> Loss:
+            sample = local.experience.sample(self.config.batch_size, seed)
             # Where masks force a choice, its return would pull against the teacher's preference in the same state.
-            return self._losses.of_transitions(local.experience, seed, ranks_by_return=not self._spec.masked)
+            return self._losses.of_transitions(local.experience, sample, ranks_by_return=not self._spec.masked)
 
-        self._encoder.settle(data)
+        self._encoder.settle(self._as_replayed(data))
         return self._trainer.fit(
             loss, round.local, updates=updates, seed=round.seed, learning_rate=_IMITATION_RATE, anneal=True
         )

@@ -98,6 +98,7 @@ class BDQConfig(EnvConfig):
         standardize_rewards: Whether the offset and the scale are taken out of rewards.
         normalize_rewards: Whether, in place of that, they are divided by their root mean square.
         reward_clip: The largest size of a reward that is learned from.
+        hindsight: The share of replayed rows that get a goal reached later. "auto" is 0.8 if the task has goals.
         caution: On a log, how far a choice is distrusted where the log seldom shows it.
         held_out: On a log, the share of the episodes that are kept for `estimate_value`. "auto" is 0.2, up to 3,000.
     """
@@ -143,6 +144,8 @@ class BDQConfig(EnvConfig):
     normalize_rewards: bool = False
     reward_clip: Positive | None = None
 
+    hindsight: Fraction | Literal["auto"] = "auto"
+
     caution: NonNegative = 1.0
     held_out: Fraction | Literal["auto"] = "auto"
 
@@ -158,6 +161,7 @@ class BDQConfig(EnvConfig):
         "clipped_q",
         "memory_capacity",
         "prioritized",
+        "hindsight",
     )
     fixed_settings = (
         "bins",
@@ -198,6 +202,10 @@ class BDQConfig(EnvConfig):
         if self.recurrent_size and self.return_steps > self.sequence_length:
             raise ValueError(
                 f"return_steps={self.return_steps} does not fit in a sequence. Lower it, or raise sequence_length."
+            )
+        if self.recurrent_size and self.hindsight not in ("auto", 0):
+            raise ValueError(
+                "A stored recurrent state belongs to the real goal. Leave out hindsight or recurrent_size."
             )
         if self.target_period is None and self.target_rate != 1:
             raise ValueError("target_rate needs a target network. For soft updates, set target_period=1.")

@@ -8,7 +8,7 @@ from tensorflow import Tensor
 
 from tfrl.agents.bdq.config import BDQConfig
 from tfrl.agents.bdq.endings import GoalEndings
-from tfrl.agents.bdq.replay import Replay, Sample, Spans
+from tfrl.agents.bdq.replay import Replay, Rows, Sample, Spans
 from tfrl.agents.bdq.returns import n_step_returns
 from tfrl.extend import GoalLayout, GoalSteps, StoredNest, Transition, Verdict
 from tfrl.math.seeds import random_rows, split, uniform
@@ -81,29 +81,7 @@ class Hindsight:
 
     def propose(self, seed: Tensor) -> GoalSteps:
         """Draws steps, each with a later goal and the steps of its return, as rows of [step * row]."""
-        replay = self._replay
-        layout = self._layout
-        draw_seed, goal_seed = split(seed, 2)
-        drawn = replay.memory.draw(self._size, draw_seed)
-        goal_number = replay.later_rows(drawn.number, _FURTHEST_GOAL, goal_seed)
-        path, stops = replay.return_paths(drawn.number)
-        self._proposal.write(_Proposal(path, stops, goal_number, drawn.weight))
-
-        rows = replay.memory.read(tf.reshape(path, [-1]))
-        observation, next_observation = replay.observations(rows)
-        goal_numbers = tf.tile(goal_number, [self._config.return_steps])
-        is_in_return = tf.cumsum(tf.cast(stops, tf.int32), exclusive=True) == 0
-        is_single_step = tf.cast(rows["extra_return_steps"], tf.int32) == 0
-        return GoalSteps(
-            other_goal=self._goal_reached_in(goal_numbers),
-            achieved=layout.achieved(next_observation),
-            desired_before=layout.desired(observation),
-            desired_after=layout.desired(next_observation),
-            info=replay.info(rows),
-            reward=rows["reward"],
-            terminated=rows["terminated"],
-            valid=tf.reshape(is_in_return, [-1]) & is_single_step & (replay.memory.size > 0),
-        )
+        return tf.cond(self._replay.memory.size > 0, lambda: self._drawn_steps(seed), self._no_steps)
 
     def accept(self, steps: GoalSteps, verdict: Verdict) -> None:
         """Puts the judged steps together into transitions."""
@@ -144,7 +122,8 @@ class Hindsight:
         is_relabeled = relabeled.valid & is_held & (uniform([count], share_seed) < self._share)
         sample = replay.read(select(is_relabeled, relabeled.spans, real))
 
-        goal = self._goal_reached_in(tf.where(is_relabeled, relabeled.goal_number, real.number))
+        goal_number = tf.where(is_relabeled, relabeled.goal_number, real.number)
+        goal = self._goal_reached_in(replay.memory.read(goal_number))
 
         def with_goal(observation: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
             chosen = select(is_relabeled, goal, self._layout.desired(observation))
@@ -157,8 +136,41 @@ class Hindsight:
             demonstrated=sample.demonstrated & ~is_relabeled,
         )
 
-    def _goal_reached_in(self, numbers: Tensor) -> tuple[Tensor, ...]:
-        _, next_observation = self._replay.observations(self._replay.memory.read(numbers))
+    def _drawn_steps(self, seed: Tensor) -> GoalSteps:
+        replay = self._replay
+        draw_seed, goal_seed = split(seed, 2)
+        drawn = replay.memory.draw(self._size, draw_seed)
+        goal_number = replay.later_rows(drawn.number, _FURTHEST_GOAL, goal_seed)
+        path, stops = replay.return_paths(drawn.number)
+        self._proposal.write(_Proposal(path, stops, goal_number, drawn.weight))
+
+        rows = replay.memory.read(tf.reshape(path, [-1]))
+        goal_rows = replay.memory.read(tf.tile(goal_number, [self._config.return_steps]))
+        is_in_return = tf.cumsum(tf.cast(stops, tf.int32), exclusive=True) == 0
+        is_single_step = tf.cast(rows["extra_return_steps"], tf.int32) == 0
+        return self._goal_steps(rows, goal_rows, valid=tf.reshape(is_in_return, [-1]) & is_single_step)
+
+    def _no_steps(self) -> GoalSteps:
+        count = self._config.return_steps * self._size
+        fields = self._replay.memory.fields
+        rows = {name: tf.zeros([count, *field.shape], field.dtype) for name, field in fields.items()}
+        return self._goal_steps(rows, rows, valid=tf.zeros([count], tf.bool))
+
+    def _goal_steps(self, rows: Rows, goal_rows: Rows, valid: Tensor) -> GoalSteps:
+        observation, next_observation = self._replay.observations(rows)
+        return GoalSteps(
+            other_goal=self._goal_reached_in(goal_rows),
+            achieved=self._goal_reached_in(rows),
+            desired_before=self._layout.desired(observation),
+            desired_after=self._layout.desired(next_observation),
+            info=self._replay.info(rows),
+            reward=rows["reward"],
+            terminated=rows["terminated"],
+            valid=valid,
+        )
+
+    def _goal_reached_in(self, rows: Rows) -> tuple[Tensor, ...]:
+        _, next_observation = self._replay.observations(rows)
         return self._layout.achieved(next_observation)
 
 

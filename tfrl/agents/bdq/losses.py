@@ -30,7 +30,7 @@ def sequence_count(config: BDQConfig) -> int:
 
 
 class Losses:
-    """Each loss draws a batch from the replay, and gives the rows that it drew their new priorities.
+    """Each loss is that of a batch from the replay, whose rows it gives their new priorities.
 
     Args:
         target: The target network, if there is one. It gives flat Q-values, as `network.q` does.
@@ -57,12 +57,11 @@ class Losses:
             self._online_with_state = spec.with_state(network.padded)
             self._target_with_state = spec.with_state(self._target)
 
-    def of_transitions(self, replay: Replay, seed: Tensor, *, ranks_by_return: bool = True) -> Loss:
+    def of_transitions(self, replay: Replay, sample: Sample, *, ranks_by_return: bool = True) -> Loss:
         """The mean over branches of the squared TD errors, plus the loss of imitation on demonstrated rows.
 
         Without `ranks_by_return`, the TD errors move all of a state's values alike.
         """
-        sample = replay.sample(self._config.batch_size, seed)
         targets = self.targets(sample)
         values = self._network.padded(self._encoder(sample.observation), training=False)
         chosen = entries(values, sample.action)

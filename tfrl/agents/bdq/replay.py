@@ -1,5 +1,6 @@
 """BDQ's replay: single steps in the order of time, from which n-step transitions and sequences are drawn."""
 
+import math
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -10,6 +11,7 @@ from tfrl.agents.bdq.config import BDQConfig
 from tfrl.agents.bdq.network import branches_of
 from tfrl.agents.bdq.returns import n_step_returns
 from tfrl.extend import TaskSpec, Transition
+from tfrl.math.seeds import fold, uniform
 
 # Keeps a row whose error happens to be zero from being lost for good.
 _PRIORITY_OFFSET = 1e-6
@@ -18,6 +20,17 @@ _AUTOMATIC_BYTES = 2**31
 _FLAG = tf.TensorSpec([], tf.bool)
 
 Rows = dict[str, Tensor]
+
+
+class Spans(NamedTuple):
+    """Drawn n-step transitions, each [batch], before their observations are read."""
+
+    number: Tensor  # of the first step's row
+    last_number: Tensor
+    reward: Tensor  # the discounted sum
+    steps: Tensor  # that the reward covers
+    terminated: Tensor
+    weight: Tensor
 
 
 class Sample(NamedTuple):
@@ -99,29 +112,71 @@ class Replay:
 
     def sample(self, count: int, seed: Tensor) -> Sample:
         """Transitions of `return_steps` steps, or of fewer where an episode or a rollout ends."""
+        return self.read(self.draw_spans(count, seed))
+
+    def draw_spans(self, count: int, seed: Tensor) -> Spans:
+        """The rows and the rewards of what `sample` would give."""
         config = self._config
         drawn = self.memory.draw(count, seed)
-        numbers = self._follow(drawn.number, config.return_steps)
-        path = self.memory.read(numbers, ["reward", "continues", "ends_rollout"])
-        stops = ~path["continues"] | path["ends_rollout"]
-        returns = n_step_returns(path["reward"], stops, numbers, steps=config.return_steps, discount=config.discount)
+        numbers, stops = self.return_paths(drawn.number)
+        rewards = self.memory.read(numbers, ["reward"])["reward"]
+        returns = n_step_returns(rewards, stops, numbers, steps=config.return_steps, discount=config.discount)
+        terminated = self.memory.read(returns.last[0], ["terminated"])["terminated"]
+        return Spans(drawn.number, returns.last[0], returns.reward[0], returns.steps[0], terminated, drawn.weight)
 
+    def read(self, spans: Spans) -> Sample:
+        """The transitions that these stand for."""
         # Fields that go unused are never read.
-        first = self.memory.read(drawn.number)
-        last = self.memory.read(returns.last[0])
+        first = self.memory.read(spans.number)
+        last = self.memory.read(spans.last_number)
         return Sample(
             observation=_leaves(first, self._observation_fields),
             action_mask=first.get("action_mask"),
             action=tf.cast(first["action"], tf.int32),
             demonstrated=first["demonstrated"],
-            reward=returns.reward[0],
-            steps=returns.steps[0] + tf.cast(first["extra_return_steps"], tf.float32),
-            terminated=last["terminated"],
+            reward=spans.reward,
+            steps=spans.steps + tf.cast(first["extra_return_steps"], tf.float32),
+            terminated=spans.terminated,
             next_observation=_leaves(last, self._next_observation_fields),
             next_action_mask=last.get("next_action_mask"),
-            number=drawn.number,
-            weight=drawn.weight,
+            number=spans.number,
+            weight=spans.weight,
         )
+
+    def return_paths(self, numbers: Tensor) -> tuple[Tensor, Tensor]:
+        """The rows of `return_steps` steps from each of `numbers`, and which end a return: [step, batch]."""
+        path = self._follow(numbers, self._config.return_steps)
+        links = self.memory.read(path, ["continues", "ends_rollout"])
+        return path, ~links["continues"] | links["ends_rollout"]
+
+    def later_rows(self, numbers: Tensor, most: int, seed: Tensor) -> Tensor:
+        """For each row, one drawn evenly from itself and the rest of its episode, as far as `most` rows in all."""
+
+        def step_on(count: Tensor, current: Tensor, goes_on: Tensor, chosen: Tensor) -> tuple[Tensor, ...]:
+            # Reservoir sampling: the length of an episode is known only at its end.
+            count += 1
+            takes_over = goes_on & (uniform(numbers.shape, fold(seed, count)) * tf.cast(count, tf.float32) < 1)
+            links = self.memory.read(current, ["continues", "next_row"])
+            goes_on &= links["continues"]
+            following = tf.where(goes_on, links["next_row"], current)
+            return count, following, goes_on, tf.where(takes_over, current, chosen)
+
+        def is_unfinished(count: Tensor, current: Tensor, goes_on: Tensor, chosen: Tensor) -> Tensor:
+            return (count < most) & tf.reduce_any(goes_on)
+
+        start = (0, numbers, tf.ones_like(numbers, tf.bool), numbers)
+        *_, chosen = tf.while_loop(is_unfinished, step_on, start)
+        return chosen
+
+    def observations(self, rows: Rows) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
+        """The leaves before and after the steps of rows that were read from the memory."""
+        return _leaves(rows, self._observation_fields), _leaves(rows, self._next_observation_fields)
+
+    def info(self, rows: Rows) -> Tensor:
+        """Their values for the goals' `info_keys`, [row, key], with NaN where there is none."""
+        if "info" not in rows:
+            return tf.zeros([*rows["reward"].shape, 0])
+        return tf.where(rows["has_info"], rows["info"], math.nan)
 
     def sample_sequences(self, count: int, seed: Tensor) -> Sequences:
         """Sequences of `burn_in` and `sequence_length` steps. A row's priority is that of the one that it begins."""
@@ -179,8 +234,19 @@ class Replay:
             rows[f"next_{name}"] = steps.next_observation[index]
         if self._config.recurrent_size:
             rows["state"] = steps.observation[-1]
+        if "info" in fields:
+            rows |= self._info_fields(steps)
         self.memory.add({name: rows[name] for name in fields}, where=kept)
         return numbers
+
+    def _info_fields(self, steps: Transition) -> Rows:
+        """The values by which goals are judged. They follow a rollout's leaves, and a log has none."""
+        if len(steps.next_observation) > len(self._observation_fields):
+            info = steps.next_observation[-1]
+        else:
+            info = tf.fill([*steps.reward.shape, *self.memory.fields["info"].shape], math.nan)
+        has_info = ~tf.math.is_nan(info)
+        return {"info": tf.where(has_info, info, 0.0), "has_info": has_info}
 
     def _follow(self, numbers: Tensor, length: int) -> Tensor:
         """The rows of `length` steps from each of `numbers`, [length, batch]. A row with no next one repeats."""
@@ -223,6 +289,9 @@ def _fields(spec: TaskSpec, config: BDQConfig) -> dict[str, tf.TensorSpec]:
     if config.recurrent_size:
         fields["state"] = tf.TensorSpec([config.recurrent_size])  # The one that met the observation.
         fields["valid"] = _FLAG
+    if spec.goals and spec.goals.info_keys:
+        fields["info"] = tf.TensorSpec([len(spec.goals.info_keys)])
+        fields["has_info"] = tf.TensorSpec([len(spec.goals.info_keys)], tf.bool)
     return fields
 
 

@@ -208,14 +208,9 @@ def objects_of(env: Any) -> list[Any]:
 
 
 def _reset_overwrites_observation(env: gymnasium.Env) -> bool:
-    masks = MaskReader.of(env)
-    observations = Observations(with_set_limits(env.observation_space, env.action_space))
-    picks = Picks(observations, env.action_space)
     observation, info = env.reset(seed=0)
     for _ in range(_PROBE_STEPS):
-        leaves = observations.arrays(observations.split(observation), ())
-        legal = picks.mask(leaves, masks.read(observation, info))
-        observation, _, terminated, truncated, info = env.step(_legal_action(env.action_space, legal))
+        observation, _, terminated, truncated, info = env.step(legal_action(env, observation, info))
         if terminated or truncated:
             break
     before = copy.deepcopy(observation)
@@ -223,7 +218,12 @@ def _reset_overwrites_observation(env: gymnasium.Env) -> bool:
     return not data_equivalence(before, observation, exact=True)
 
 
-def _legal_action(space: gymnasium.Space, legal: np.ndarray | None) -> Any:
+def legal_action(env: gymnasium.Env, observation: Any, info: Mapping[str, Any]) -> Any:
+    """Some action that an environment allows where it stands, for a probe."""
+    space = env.action_space
+    observations = Observations(with_set_limits(env.observation_space, space))
+    leaves = observations.arrays(observations.split(observation), ())
+    legal = Picks(observations, space).mask(leaves, MaskReader.of(env).read(observation, info))
     if legal is None or isinstance(space, gymnasium.spaces.Box):
         return copy.deepcopy(space).sample()
     actions = actions_of(space, normalized=True)

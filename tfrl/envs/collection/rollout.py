@@ -259,6 +259,11 @@ class Rollout(Source):
             last = tf.nest.map_structure(lambda each: each[-1], trials)
             self._trials.write(last)
             valid &= ~trials.greedy
+        judge = self.envs.judge
+        if judge and judge.layout.info_keys:
+            columns = [self.envs.info_keys.index(key) for key in judge.layout.info_keys]
+            info = tf.gather(result.info, columns, axis=2)
+            steps = steps._replace(next_observation=(*steps.next_observation, info))
         report = self._account(before, play)
         return steps._replace(valid=valid), report._replace(fault=fault)
 

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl.core.graph.bridge import Bridge
 from tfrl.core.graph.functions import Deferred, compiled
 from tfrl.core.spaces.goals import GoalLayout
 from tfrl.math.tensors import select
@@ -84,7 +85,7 @@ class Judge(abc.ABC):
     layout: GoalLayout
     tells_endings: bool
 
-    def serve(self, relabeler: Relabeler, seed: Deferred[Tensor]) -> None:
+    def serve(self, relabeler: Relabeler, seed: Deferred[Tensor], bridge: Bridge) -> None:
         """Judges one proposal. However many steps it has, the task is reached once."""
 
         def ask() -> tuple[GoalSteps, Cases]:
@@ -97,15 +98,15 @@ class Judge(abc.ABC):
             return tf.reduce_any(is_unexplained)
 
         steps, cases = compiled(ask)
-        scores = self.score(cases)
-        self.report(compiled(answer))
+        scores = self.score(cases, bridge)
+        self.report(compiled(answer), bridge)
 
     @abc.abstractmethod
-    def score(self, cases: Cases) -> Scores:
+    def score(self, cases: Cases, bridge: Bridge) -> Scores:
         """Calls the task's methods."""
 
     @abc.abstractmethod
-    def report(self, has_unexplained_rewards: Tensor) -> None:
+    def report(self, has_unexplained_rewards: Tensor, bridge: Bridge) -> None:
         """Hears whether `step` has paid something else than `compute_reward` says."""
 
     @abc.abstractmethod

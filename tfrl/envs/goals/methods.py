@@ -12,7 +12,6 @@ from gymnasium import spaces
 from gymnasium.utils.env_checker import data_equivalence
 
 from tfrl.core.spaces.goals import ACHIEVED, DESIRED, has_goals
-from tfrl.core.spaces.mask_sources import MaskReader
 from tfrl.core.spaces.nests import Nest, map_parts, nested, parts_of, values_of
 from tfrl.envs.adapters.groups import scalars
 from tfrl.envs.adapters.snapshots import wrappers_of
@@ -97,7 +96,8 @@ class GoalMethods:
 
         with _explaining("compute_reward or compute_terminated"):
             if any(map(self._reads_info, methods)):
-                self._study_info(methods, _first_info(env, observation, info))
+                *_, info = env.step(legal_action(env, observation, info))
+                self._study_info(methods, dict(info))
             else:
                 for method in methods:
                     method.takes_batches = self._takes_batches(method)
@@ -219,15 +219,6 @@ def _trial_goals(space: gymnasium.Space) -> tuple[Leaves, Leaves]:
     wanted = [space.sample() for _ in range(_TRIAL_GOALS)]
     wanted[0] = map_parts(far_out, space, wanted[0])
     return stacked(reached + reached), stacked(wanted + reached)
-
-
-def _first_info(env: gymnasium.Env, observation: Nest, reset_info: Info) -> Info:
-    """The info of a step in an environment that has just been reset."""
-    mask = MaskReader.of(env).read(observation, reset_info)
-    actions = copy.deepcopy(env.action_space)
-    actions.seed(0)
-    *_, info = env.step(legal_action(actions, mask))
-    return dict(info)
 
 
 def _require_unchanged_goals(method: GoalMethod) -> None:

@@ -30,10 +30,9 @@ GoalUse = Literal["never", "if_possible", "always"]
 class PythonJudge(Judge):
     """Calls the methods of one Gymnasium environment in this process. It closes the environment if it is `owned`."""
 
-    def __init__(self, env: gymnasium.Env, bridge: Bridge, *, owned: bool) -> None:
+    def __init__(self, env: gymnasium.Env, *, owned: bool) -> None:
         self._env = env
         self._owned = owned
-        self._bridge = bridge
         self._observations = _observations_of(env)
         layout = goal_layout(self._observations)
         self._methods = GoalMethods(env)
@@ -41,16 +40,16 @@ class PythonJudge(Judge):
         self.tells_endings = self._methods.terminated is not None
         self._has_warned = False
 
-    def score(self, cases: Cases) -> Scores:
+    def score(self, cases: Cases, bridge: Bridge) -> Scores:
         def flat_score(*arrays: np.ndarray) -> Scores:
             return self._score_arrays(tf.nest.pack_sequence_as(cases, list(arrays)))
 
         shape = cases.is_asked.shape
         specs = Scores(tf.TensorSpec(shape), tf.TensorSpec(shape, tf.bool))
-        return self._bridge.call(flat_score, tf.nest.flatten(cases), specs)
+        return bridge.call(flat_score, tf.nest.flatten(cases), specs)
 
-    def report(self, has_unexplained_rewards: Tensor) -> None:
-        self._bridge.call(self._warn_once, [has_unexplained_rewards], ())
+    def report(self, has_unexplained_rewards: Tensor, bridge: Bridge) -> None:
+        bridge.call(self._warn_once, [has_unexplained_rewards], tf.TensorSpec([], tf.bool))
 
     def close(self) -> None:
         if self._owned:
@@ -90,7 +89,8 @@ class PythonJudge(Judge):
         by_path = {leaf.path[1:]: values for leaf, values in zip(leaves, goal, strict=True)}
         return [by_path[path][rows].astype(part.dtype) for path, part in parts_of(self._methods.reward.space)]
 
-    def _warn_once(self, has_unexplained_rewards: np.ndarray) -> tuple[()]:
+    def _warn_once(self, has_unexplained_rewards: np.ndarray) -> bool:
+        """Returns whether it has warned by now."""
         if has_unexplained_rewards and not self._has_warned:
             self._has_warned = True
             warnings.warn(
@@ -99,7 +99,7 @@ class PythonJudge(Judge):
                 "bonus or a rescaling does, put it in compute_reward or in a gymnasium.RewardWrapper.",
                 stacklevel=2,
             )
-        return ()
+        return self._has_warned
 
 
 class CompiledJudge(Judge):
@@ -111,7 +111,7 @@ class CompiledJudge(Judge):
         self.layout = goal_layout(self._observations)
         self.tells_endings = hasattr(env, "compute_terminated")
 
-    def score(self, cases: Cases) -> Scores:
+    def score(self, cases: Cases, bridge: Bridge) -> Scores:
         achieved = self._nested(cases.achieved)
         desired = self._nested(cases.desired)
 
@@ -126,7 +126,7 @@ class CompiledJudge(Judge):
             return Scores(reward, result("compute_terminated", tf.bool))
         return Scores(reward, tf.zeros_like(cases.is_asked))
 
-    def report(self, has_unexplained_rewards: Tensor) -> None:
+    def report(self, has_unexplained_rewards: Tensor, bridge: Bridge) -> None:
         """Compiled code cannot warn."""
 
     def close(self) -> None:
@@ -137,20 +137,19 @@ class CompiledJudge(Judge):
         return nested(self._observations.space[DESIRED], dict(zip(paths, goal, strict=True)))  # type: ignore[index]
 
 
-def open_judge(env: Any, make_spare: Callable[[], Any] | None, bridge: Bridge, use: GoalUse) -> Judge | None:
+def open_judge(env: Any, make_spare: Callable[[], Any] | None, use: GoalUse) -> Judge | None:
     """The judge of a task, or None if the agent does without.
 
     Args:
         env: One environment of the task, or the vector environment.
         make_spare: Makes another, if `env` will not stay open in this process.
-        bridge: That of the task's batch.
         use: With "always", a task that cannot judge is an error. Otherwise one that seems meant to gets a warning.
     """
     if use == "never":
         return None
     space = getattr(env, "single_observation_space", None) or getattr(env, "observation_space", None)
     try:
-        judge = _judge_of(env, make_spare, bridge) if has_goals(space) else None
+        judge = _judge_of(env, make_spare) if has_goals(space) else None
     except ValueError as error:
         if use == "always":
             raise ValueError(f"Hindsight cannot work on this task. {error} Or set hindsight=0.") from error
@@ -164,7 +163,7 @@ def open_judge(env: Any, make_spare: Callable[[], Any] | None, bridge: Bridge, u
     return judge
 
 
-def _judge_of(env: Any, make_spare: Callable[[], Any] | None, bridge: Bridge) -> Judge | None:
+def _judge_of(env: Any, make_spare: Callable[[], Any] | None) -> Judge | None:
     """None if a task with both goals in its observation has no `compute_reward`."""
     if isinstance(env, CompiledEnv):
         return CompiledJudge(env) if hasattr(env, "compute_reward") else None
@@ -172,7 +171,7 @@ def _judge_of(env: Any, make_spare: Callable[[], Any] | None, bridge: Bridge) ->
         _require_plain_vector(env)
         core = env.unwrapped
         if isinstance(core, SyncVectorEnv):
-            return _judge_of(core.envs[0], None, bridge)
+            return _judge_of(core.envs[0], None)
         if not isinstance(core, AsyncVectorEnv):
             raise ValueError(f"{type(core).__name__} has no single environment to ask. Pass a function that makes one.")
         make_spare = core.env_fns[0]
@@ -183,7 +182,7 @@ def _judge_of(env: Any, make_spare: Callable[[], Any] | None, bridge: Bridge) ->
             unless_kept.callback(env.close)
         if not find_method(env, "compute_reward"):
             return None
-        judge = PythonJudge(env, bridge, owned=make_spare is not None)
+        judge = PythonJudge(env, owned=make_spare is not None)
         unless_kept.pop_all()
     return judge
 

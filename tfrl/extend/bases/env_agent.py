@@ -16,6 +16,8 @@ from tfrl.data.logs.episodes import Episodes
 from tfrl.data.replay.memory import Memory
 from tfrl.envs.collection.logged import checked_log, logged_rollouts, note_episodes
 from tfrl.envs.collection.rollout import Transition
+from tfrl.envs.goals.judge import Relabeler
+from tfrl.envs.goals.tasks import GoalUse
 from tfrl.envs.kind import EnvKind
 from tfrl.envs.task_kind import TaskKind
 from tfrl.extend.agent import Agent
@@ -52,6 +54,15 @@ class EnvAgent(Agent[ConfigT]):
     def bins(self) -> Bins:
         """How many choices each dimension of a Box of actions is cut into. None leaves it continuous."""
         return None
+
+    @property
+    def goal_use(self) -> GoalUse:
+        """Whether it has steps judged by other goals: "never", "if_possible" or "always". See `relabeler`."""
+        return "never"
+
+    def relabeler(self, local: Any) -> Relabeler:
+        """What proposes steps for the task to judge before each rollout, if the spec has `goals`."""
+        raise NotImplementedError(f"{type(self).__name__} has a goal_use, and so needs `relabeler`.")
 
     def build_local(self, num_envs: int, rollout_length: int) -> Any:
         """Makes what one device keeps for itself, such as a memory, as a dict or a dataclass of state."""

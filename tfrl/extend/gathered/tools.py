@@ -4,11 +4,14 @@ from tfrl.core.averaging import WeightAverage as WeightAverage
 from tfrl.core.devices.replicas import Distributed as Distributed
 from tfrl.core.reports import Mean as Mean, Metrics as Metrics
 from tfrl.core.spaces.actions import Actions as Actions, DiscreteActions as DiscreteActions
+from tfrl.core.spaces.goals import GoalLayout as GoalLayout
 from tfrl.core.state import StoredNest as StoredNest
 from tfrl.core.storage.bundles import Bundle as Bundle
 from tfrl.core.trainer import TargetNetwork as TargetNetwork, Trainer as Trainer
 from tfrl.data.logs.preloaded import PreloadedRows as PreloadedRows
 from tfrl.envs.collection.rollout import Transition as Transition
+from tfrl.envs.goals.judge import GoalSteps as GoalSteps, Verdict as Verdict
+from tfrl.envs.goals.tasks import GoalUse as GoalUse
 from tfrl.envs.offline.kind import LogKind as LogKind
 from tfrl.envs.offline.steps import LoggedSteps as LoggedSteps
 from tfrl.games.batches import GameBatch as GameBatch
