@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import gymnasium
 
 import tfrl
+from benchmarks.inventory import Inventory
 from benchmarks.store import listed, record, rounded
-from benchmarks.tasks.inventory import Inventory
 
 
 def door_key(view=7):
