@@ -26,7 +26,7 @@ _FILTER_RANGE = 1.0
 _FILTERS = 3
 #: The band of errors within which the controller is linear is the widest of these multiples: of the usual error, of the
 #: measurement's size, and of the noise.
-_BAND = (0.2, 0.02, 3.0)
+_BAND = (0.2, 0.08, 3.0)
 _MOST_REMEMBERED_MOVES = 16
 _LIMITLESS = 1e30
 

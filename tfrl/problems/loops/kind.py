@@ -32,6 +32,9 @@ from tfrl.problems.ode.methods import Interpolating, Quadrature
 from tfrl.problems.ode.precision import full_precision
 from tfrl.problems.ode.solution import Status
 
+#: Training meets millions of holds, and the hardest of them must fit, or it compiles again.
+_ROOM = 2
+
 
 class LoopKind(TaskKind[ProblemLearner, None]):
     """A `ControlLoop`. A round's data is the gradient of the cost over a batch of scenarios.
@@ -139,7 +142,7 @@ class LoopKind(TaskKind[ProblemLearner, None]):
         return Score(evaluation, type(task).__name__, loop_record(task))
 
     def _retrace_if_resized(self, rounds: Rounds) -> None:
-        least = first_capacity(self._solved, self._plant.method, self._loop.sample_time)
+        least = _ROOM * first_capacity(self._solved, self._plant.method, self._loop.sample_time)
         capacity = max(least, int(self._needed_capacity.numpy()))
         if capacity != self._capacity:
             self._capacity = capacity

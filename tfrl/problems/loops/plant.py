@@ -40,6 +40,7 @@ T = TypeVar("T")
 
 #: Near rest, errors are measured against this share of an entry's typical size, and not against its rounding noise.
 _LEAST_SPAN = 0.01
+_CROSSINGS = 4
 #: Where the adjoint needs steps so much finer than the state did, the dynamics have no derivative, as the root of the
 #: level has none in a tank that runs dry. The adjoint passes over such an instant.
 _FINER_BACKWARDS = 32
@@ -134,7 +135,10 @@ class Plant:
 
     def _solve(self, system: System, x: Tensor, u: Tensor, hold: Hold, capacity: int) -> Held:
         spans = _LEAST_SPAN * np.append(self._sizes, self._sample_cost)
-        outlook = Outlook(span=self._constant(spans), pace=self.loop.sample_time)
+        # Over the horizon, a state crosses its size a few times. The cost's size is that of a loop left to itself.
+        distances = np.append(_CROSSINGS * self._sizes, self._sample_cost * self.loop.samples / _CROSSINGS)
+        speeds = self._constant(distances / self.loop.horizon)
+        outlook = Outlook(span=self._constant(spans), pace=self.loop.sample_time, speed=speeds)
         start = tf.concat([x, u], axis=1)
         path = forward.solve(system, start, self.method, capacity, between=(hold.start, hold.end), outlook=outlook)
 

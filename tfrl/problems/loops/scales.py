@@ -18,6 +18,9 @@ from tfrl.problems.loops.definition import (
 from tfrl.problems.problem import ControlProblem
 from tfrl.problems.scales import Scales, first_known, linearised, problem_scales, rms
 
+#: A measurement that is held at a set point covers about this share of the range that it could.
+_SHARE_UNDER_CONTROL = 0.25
+
 
 class LinearPlant(NamedTuple):
     """x' = A x + B u and y = C x, for each example. All three are multiples of their typical sizes."""
@@ -54,6 +57,7 @@ def loop_scales(loop: LoopDefinition) -> LoopScales:
     errors[:, :tracked] = set_points(loop, t, p) - y[:, :tracked]
     center = np.mean(y + errors / 2, axis=0)
     swing = np.linalg.norm(rms(by_state) * plant.state, axis=1)
+    swing[:tracked] *= _SHARE_UNDER_CONTROL
     measurement = np.maximum.reduce([swing, y.std(axis=0), rms(errors), loop.noise])
     measurement = first_known(measurement, np.abs(center), 1.0)
 

@@ -43,6 +43,7 @@ class Outlook(NamedTuple):
     pace: float  # The step to try first.
     # [batch]. A step so short that is still not accurate has met a singular point, and leaves the state as it is.
     shortest_step: Tensor | None = None
+    speed: Tensor | float = 0.0  # Like `span`, the least against which a leap of an entry's slope is measured.
 
 
 class Arrival(NamedTuple, Generic[C]):
@@ -237,7 +238,7 @@ class _Controller(Generic[C]):
             done=tf.zeros([batch], tf.bool),
             status=tf.fill([batch], Status.OK.value),
             steps=tf.zeros([batch], tf.int32),
-            leaps=Leaps.none(self.origin)._replace(top_speed=span / self.outlook.pace),
+            leaps=Leaps.none(self.origin)._replace(top_speed=tf.zeros_like(span) + self.outlook.speed),
         )
         return _Loop(
             rows,
