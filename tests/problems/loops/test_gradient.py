@@ -108,6 +108,17 @@ def test_the_adjoint_passes_over_the_instants_at_which_a_tank_runs_dry_or_begins
     assert draining.by_state.numpy() == pytest.approx(np.sqrt(levels), abs=0.03)
 
 
+@pytest.mark.parametrize(("rate", "solver"), [(200, "dormand_prince"), (1e5, "bdf")])
+def test_a_fast_plant_at_rest_has_its_gain_though_one_step_solves_it(rate, solver):
+    loop = lag(dynamics=lambda t, x, u, p: rate * (3 * u - x))
+    x, u, p = loop.examples
+    plant = plant_of(loop, tfrl.ppg.Quadrature(solver=solver))
+    start = tf.ones(len(x))
+    pull = tf.function(lambda: plant.pull(x, u, Hold(start, start + 0.5, p), 64, 0 * start, x + 1)[1], autograph=False)
+    pulled = pull()
+    assert pulled.diagnostics.ok and pulled.by_action.numpy() == pytest.approx(3, rel=1e-3)
+
+
 def test_a_function_that_draws_its_own_noise_is_refused():
     with pytest.raises(ValueError, match="drawn anew"):
         plant_of(lag(measure=lambda t, x, p: x + tf.random.normal(x.shape)))

@@ -41,9 +41,6 @@ T = TypeVar("T")
 #: Near rest, errors are measured against this share of an entry's typical size, and not against its rounding noise.
 _LEAST_SPAN = 0.01
 _CROSSINGS = 4
-#: Where the adjoint needs steps so much finer than the state did, the dynamics have no derivative, as the root of the
-#: level has none in a tank that runs dry. The adjoint passes over such an instant.
-_FINER_BACKWARDS = 32
 #: Where in each sample the switches of the time are read, to see whether they change within it.
 _PROBES = np.array([0, 0.236, 0.382, 0.854, 1])
 _PROBED_SAMPLES = 256
@@ -128,7 +125,8 @@ class Plant:
         final = tf.concat([on_state, tf.zeros_like(u)], axis=1)
         usual = tf.abs(weight)[:, None] * self._constant(self._sample_cost / self._sizes)
         span = _LEAST_SPAN * (tf.abs(final) + usual)
-        outlook = Outlook(span, self.loop.sample_time, shortest_step=_shortest_pace(held.path) / _FINER_BACKWARDS)
+        # The dynamics may lack a derivative for an instant, as the root of the level does in a tank that runs dry.
+        outlook = Outlook(span, self.loop.sample_time, passes_singular_points=True)
         adjoint, backward = adjoints.pull_state(penalised, held.path, at_the_end(weight, final), self.method, outlook)
         by_state, by_action = self._split(adjoint)
         return held, Pulled(by_state, by_action, held.path.diagnostics.then(backward))
@@ -249,14 +247,6 @@ class Plant:
 
     def _constant(self, values: np.ndarray) -> Tensor:
         return tf.constant(values, self.loop.dtype)
-
-
-def _shortest_pace(path: Path) -> Tensor:
-    """[batch], the shortest step that error control asked for."""
-    dense = path.solution.dense
-    assert dense is not None
-    is_used = tf.range(dense.paces.shape[0])[:, None] < dense.used
-    return tf.reduce_min(tf.where(is_used, dense.paces, dense.paces[:1]), axis=0)
 
 
 def _repeated(batches: T, rows: int) -> T:

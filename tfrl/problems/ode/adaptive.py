@@ -41,9 +41,8 @@ class Outlook(NamedTuple):
 
     span: Tensor  # [size] or [batch, size], the least against which an entry's error is measured.
     pace: float  # The step to try first.
-    # [batch]. A step so short that is still not accurate has met a singular point, and leaves the state as it is.
-    shortest_step: Tensor | None = None
     speed: Tensor | float = 0.0  # Like `span`, the least against which a leap of an entry's slope is measured.
+    passes_singular_points: bool = False  # Whether to go on where the time cannot resolve the field, and not to stall.
 
 
 class Arrival(NamedTuple, Generic[C]):
@@ -265,8 +264,6 @@ class _Controller(Generic[C]):
         # A step that would leave a sliver before the boundary goes all the way.
         limit = self.course.limit(loop.carry, start)
         shortest = resolution(start, self.course.horizon)
-        if self.outlook.shortest_step is not None:
-            shortest = tf.maximum(shortest, self.outlook.shortest_step)
         stops_short = start + pace + 4 * shortest < limit
         end = tf.where(stops_short, start + tf.maximum(pace, shortest), limit)
         end = tf.where(rows.done, start, end)
@@ -284,10 +281,11 @@ class _Controller(Generic[C]):
         # A jump of the field cannot be located any better than time is resolved.
         forced = ~precise & cannot_shrink & plausible & ~rows.forced
         restarts = scouting
-        if self.outlook.shortest_step is not None:
+        if self.outlook.passes_singular_points:
             forced = ~precise & cannot_shrink
-            restarts |= forced
-            trial = trial._replace(change=select(forced, tf.zeros_like(trial.change), trial.change))
+            is_skipped = forced & ~plausible
+            restarts |= is_skipped
+            trial = trial._replace(change=select(is_skipped, tf.zeros_like(trial.change), trial.change))
         taken = live & (precise | forced)
         arrival = self.course.arrive(loop.carry, self._step(loop, trial, taken, end))
         step = arrival.step
