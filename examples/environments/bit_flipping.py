@@ -43,7 +43,7 @@ class BitFlipping(gymnasium.Env):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=50_000)
+    parser.add_argument("--steps", type=int, default=30_000)
     agent = tfrl.BDQ(BitFlipping)
     agent.learn(parser.parse_args().steps)
     evaluation = tfrl.evaluate(agent.policy, BitFlipping, episodes=100, info_keys=["is_success"])

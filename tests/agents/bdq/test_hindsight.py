@@ -43,7 +43,7 @@ def drawn(agent, count=1000):
     return sample, rows, episodes
 
 
-def assert_as_the_task_would_have_it(agent, make, limit=np.inf):
+def assert_as_the_task_would_have_it(agent, make):
     """Plays each drawn transition again, in a real environment with the drawn goal."""
     sample, rows, episodes = drawn(agent)
     cells, goals, _ = (leaf[:, 0] for leaf in sample.observation)
@@ -52,10 +52,13 @@ def assert_as_the_task_would_have_it(agent, make, limit=np.inf):
         env.reset(seed=0)
         env.unwrapped.cell = np.float32([cells[index]])
         env.unwrapped.goal = np.float32([goals[index]])
+        is_real = goals[index] == rows["observation_desired_goal"][places[0], 0]
+        # A goal in hindsight may be the real one by chance, and is then replayed for one step too.
+        is_single = not is_real or (goals[index] != FAR and sample.steps[index] == 1)
         total = 0
-        for step, place in enumerate(places[: agent.config.return_steps]):
+        for step, place in enumerate(places[: 1 if is_single else agent.config.return_steps]):
             observation, reward, terminated, _, _ = env.step(int(rows["action"][place, 0]))
-            total += DISCOUNT**step * np.clip(reward, -limit, limit)
+            total += DISCOUNT**step * reward
             if terminated or rows["ends_rollout"][place]:
                 break
         assert (sample.steps[index], sample.terminated[index]) == (step + 1, terminated)
@@ -67,6 +70,7 @@ def assert_as_the_task_would_have_it(agent, make, limit=np.inf):
 
     real_goals = rows["observation_desired_goal"][[places[0] for places in episodes], 0]
     assert np.mean(goals != real_goals) > 0.4
+    assert sample.steps.max() == agent.config.return_steps
     assert PIT in sample.next_observation[0]
 
 

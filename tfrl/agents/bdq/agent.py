@@ -197,7 +197,7 @@ class BDQ(ReplayAgent[BDQConfig]):
         self._update_statistics(data)
         if self._spec.goals:
             # The real steps may never have met a goal, and then say nothing of the scale of its reward.
-            self._rewards.update(round.local.map(lambda local: local.hindsight.outcomes()))
+            self._rewards.update(round.local.map(lambda local: local.hindsight.relabeled))
 
         # Replay batches, each for one step down its TD errors. The trainer moves the target and the mean along.
         updates = round.updates_due(config.updates_per_step, after=self._learning_starts)

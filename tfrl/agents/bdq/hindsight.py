@@ -9,7 +9,6 @@ from tensorflow import Tensor
 from tfrl.agents.bdq.config import BDQConfig
 from tfrl.agents.bdq.endings import GoalEndings
 from tfrl.agents.bdq.replay import Replay, Rows, Sample, Spans
-from tfrl.agents.bdq.returns import n_step_returns
 from tfrl.extend import GoalLayout, GoalSteps, StoredNest, Transition, Verdict
 from tfrl.math.seeds import random_rows, split, uniform
 from tfrl.math.tensors import select
@@ -24,28 +23,18 @@ _MOST_BATCHES = 16
 
 
 class Relabeled(NamedTuple):
-    """Transitions for other goals, as the numbers of the replay's rows. All are [row]."""
+    """Single steps for other goals, by the numbers of the replay's rows. All are [row]."""
 
-    spans: Spans
+    number: Tensor
+    weight: Tensor
     goal_number: Tensor  # of the row whose step reaches the goal
-    valid: Tensor
-
-
-class Outcomes(NamedTuple):
-    """What single steps led to, [row]."""
-
     reward: Tensor
     terminated: Tensor
     valid: Tensor
 
-
-class _Proposal(NamedTuple):
-    """The rows whose steps the task is judging."""
-
-    path: Tensor  # [step, row]
-    stops: Tensor  # [step, row]
-    goal_number: Tensor
-    weight: Tensor
+    def spans(self) -> Spans:
+        """These as transitions of one step."""
+        return Spans(self.number, self.number, self.reward, tf.ones_like(self.reward), self.terminated, self.weight)
 
 
 class Hindsight:
@@ -53,6 +42,9 @@ class Hindsight:
 
     The replay holds only real steps. Before each rollout some are drawn, given goals, and judged by the task, and the
     updates after that rollout draw on those. So they are never stored, and the rows of a log are as good as any.
+
+    Only real transitions span several steps. The actions after a relabelled step were chosen for another goal, so their
+    rewards would understate what the policy can do for this one.
 
     Args:
         round_steps: Those of one rollout, over all its environments.
@@ -74,53 +66,38 @@ class Hindsight:
         numbers = tf.zeros([self._size], tf.int64)
         values = tf.zeros([self._size])
         flags = tf.zeros([self._size], tf.bool)
-        path = tf.zeros([config.return_steps, self._size], tf.int64)
-        self._proposal = StoredNest(_Proposal(path, tf.cast(path, tf.bool), numbers, values))
-        self._relabeled = StoredNest(Relabeled(Spans(numbers, numbers, values, values, flags, values), numbers, flags))
-        self._outcomes = StoredNest(Outcomes(values, flags, flags))
+        self._relabeled = StoredNest(Relabeled(numbers, values, numbers, values, flags, flags))
+
+    @property
+    def relabeled(self) -> Relabeled:
+        """The steps that this round's updates draw on."""
+        return self._relabeled.read()
 
     def propose(self, seed: Tensor) -> GoalSteps:
-        """Draws steps, each with a later goal and the steps of its return, as rows of [step * row]."""
+        """Draws steps, each with a goal that its episode reached then or later."""
         return tf.cond(self._replay.memory.size > 0, lambda: self._drawn_steps(seed), self._no_steps)
 
     def accept(self, steps: GoalSteps, verdict: Verdict) -> None:
-        """Puts the judged steps together into transitions."""
-        config = self._config
-        proposal = self._proposal.read()
+        """Gives the proposed steps their rewards and endings."""
         endings = self._endings
         endings.observe(verdict.real_closeness, steps.terminated, steps.valid)
 
         # An ending that was not for the real goal, such as a crash, happens whatever the goal.
         ends_anyway = steps.terminated & ~endings.ends(verdict.real_closeness)
-        flat = Outcomes(verdict.reward, ends_anyway | endings.ends(verdict.closeness), steps.valid)
-        outcomes = tf.nest.map_structure(lambda each: tf.reshape(each, proposal.path.shape), flat)
-        returns = n_step_returns(
-            outcomes.reward,
-            stops=proposal.stops | outcomes.terminated,
-            per_step=(proposal.path, outcomes.terminated),
-            steps=config.return_steps,
-            discount=config.discount,
-        )
-        last, terminated = returns.last
-        spans = Spans(proposal.path[0], last[0], returns.reward[0], returns.steps[0], terminated[0], proposal.weight)
-        self._relabeled.write(Relabeled(spans, proposal.goal_number, outcomes.valid[0]))
-        self._outcomes.write(tf.nest.map_structure(lambda each: each[0], outcomes))
-
-    def outcomes(self) -> Outcomes:
-        """The first step of each of this round's relabelled transitions."""
-        return self._outcomes.read()
+        terminated = ends_anyway | endings.ends(verdict.closeness)
+        self._relabeled.write(self.relabeled._replace(reward=verdict.reward, terminated=terminated, valid=steps.valid))
 
     def sample(self, count: int, seed: Tensor) -> Sample:
         """As the replay's `sample`, with a share of the transitions relabelled."""
         replay = self._replay
         real_seed, relabeled_seed, share_seed = split(seed, 3)
         real = replay.draw_spans(count, real_seed)
-        relabeled = random_rows(self._relabeled.read(), count, relabeled_seed)
+        relabeled = random_rows(self.relabeled, count, relabeled_seed)
 
         # The latest rollout may have taken the place of a row since it was judged. Later rows outlast their first.
-        is_held = relabeled.spans.number >= replay.memory.added - replay.memory.size
+        is_held = relabeled.number >= replay.memory.added - replay.memory.size
         is_relabeled = relabeled.valid & is_held & (uniform([count], share_seed) < self._share)
-        sample = replay.read(select(is_relabeled, relabeled.spans, real))
+        sample = replay.read(select(is_relabeled, relabeled.spans(), real))
 
         goal_number = tf.where(is_relabeled, relabeled.goal_number, real.number)
         goal = self._goal_reached_in(replay.memory.read(goal_number))
@@ -141,17 +118,16 @@ class Hindsight:
         draw_seed, goal_seed = split(seed, 2)
         drawn = replay.memory.draw(self._size, draw_seed)
         goal_number = replay.later_rows(drawn.number, _FURTHEST_GOAL, goal_seed)
-        path, stops = replay.return_paths(drawn.number)
-        self._proposal.write(_Proposal(path, stops, goal_number, drawn.weight))
+        self._relabeled.write(
+            self.relabeled._replace(number=drawn.number, weight=drawn.weight, goal_number=goal_number)
+        )
 
-        rows = replay.memory.read(tf.reshape(path, [-1]))
-        goal_rows = replay.memory.read(tf.tile(goal_number, [self._config.return_steps]))
-        is_in_return = tf.cumsum(tf.cast(stops, tf.int32), exclusive=True) == 0
+        rows = replay.memory.read(drawn.number)
         is_single_step = tf.cast(rows["extra_return_steps"], tf.int32) == 0
-        return self._goal_steps(rows, goal_rows, valid=tf.reshape(is_in_return, [-1]) & is_single_step)
+        return self._goal_steps(rows, replay.memory.read(goal_number), valid=is_single_step)
 
     def _no_steps(self) -> GoalSteps:
-        count = self._config.return_steps * self._size
+        count = self._size
         fields = self._replay.memory.fields
         rows = {name: tf.zeros([count, *field.shape], field.dtype) for name, field in fields.items()}
         return self._goal_steps(rows, rows, valid=tf.zeros([count], tf.bool))

@@ -118,9 +118,10 @@ class Replay:
         """The rows and the rewards of what `sample` would give."""
         config = self._config
         drawn = self.memory.draw(count, seed)
-        numbers, stops = self.return_paths(drawn.number)
-        rewards = self.memory.read(numbers, ["reward"])["reward"]
-        returns = n_step_returns(rewards, stops, numbers, steps=config.return_steps, discount=config.discount)
+        numbers = self._follow(drawn.number, config.return_steps)
+        path = self.memory.read(numbers, ["reward", "continues", "ends_rollout"])
+        stops = ~path["continues"] | path["ends_rollout"]
+        returns = n_step_returns(path["reward"], stops, numbers, steps=config.return_steps, discount=config.discount)
         terminated = self.memory.read(returns.last[0], ["terminated"])["terminated"]
         return Spans(drawn.number, returns.last[0], returns.reward[0], returns.steps[0], terminated, drawn.weight)
 
@@ -142,12 +143,6 @@ class Replay:
             number=spans.number,
             weight=spans.weight,
         )
-
-    def return_paths(self, numbers: Tensor) -> tuple[Tensor, Tensor]:
-        """The rows of `return_steps` steps from each of `numbers`, and which end a return: [step, batch]."""
-        path = self._follow(numbers, self._config.return_steps)
-        links = self.memory.read(path, ["continues", "ends_rollout"])
-        return path, ~links["continues"] | links["ends_rollout"]
 
     def later_rows(self, numbers: Tensor, most: int, seed: Tensor) -> Tensor:
         """For each row, one drawn evenly from itself and the rest of its episode, as far as `most` rows in all."""
