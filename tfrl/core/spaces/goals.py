@@ -40,7 +40,7 @@ class GoalLayout(NamedTuple):
         return tuple(replaced.get(place, leaf) for place, leaf in enumerate(observation))
 
 
-def has_goals(space: Space) -> bool:
+def has_goals(space: Space | None) -> bool:
     """Whether an observation space has both keys."""
     return isinstance(space, spaces.Dict) and {ACHIEVED, DESIRED} <= space.spaces.keys()
 

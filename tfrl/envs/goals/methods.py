@@ -102,7 +102,8 @@ class GoalMethods:
                 for method in methods:
                     method.takes_batches = self._takes_batches(method)
             rewards = self._try(reward, self._example_info)
-        if np.array_equal(*np.split(rewards, 2)):
+        for_misses, for_hits = np.split(rewards, 2)
+        if np.array_equal(for_misses, for_hits):
             raise ValueError("compute_reward gives the same for a goal that is reached as for others. Compare the two.")
         _require_steady_rewards(reward, rewards)
 
@@ -183,11 +184,11 @@ class _WatchedInfo(dict[str, Any]):
 
 def find_method(env: gymnasium.Env, name: str) -> GoalMethod | None:
     """That of the outermost layer which has one."""
-    layers = [*wrappers_of(env), env.unwrapped]
-    for depth, layer in enumerate(layers):
+    wrappers = wrappers_of(env)
+    for depth, layer in enumerate([*wrappers, env.unwrapped]):
         if callable(function := getattr(layer, name, None)):
             space: Any = env.observation_space
-            return GoalMethod(name, function, space[DESIRED], layers[:depth][::-1])
+            return GoalMethod(name, function, space[DESIRED], wrappers[:depth][::-1])
     return None
 
 
