@@ -97,7 +97,11 @@ def returned(function: str, value: object, axes: str, shape: Sequence[int | None
         raise TypeError(f"{function} must return one tensor of shape {axes}, not {type(value).__name__}.")
     tensor = tf.convert_to_tensor(value, dtype_hint=dtype)
     if not tensor.shape.is_compatible_with(shape):
-        raise ValueError(f"{function} must return shape {axes} = {list(shape)}, not {tensor.shape.as_list()}.")
+        # The batch may be one that tfrl chose, to trace the function.
+        raise ValueError(
+            f"{function} must return shape {axes}. For a batch of {shape[0]} that is {list(shape)}, "
+            f"not {tensor.shape.as_list()}."
+        )
     if tensor.dtype != dtype:
         raise TypeError(f"{function} must return the problem's dtype, {dtype.name}, not {tensor.dtype.name}.")
     if tensor.shape.is_fully_defined():

@@ -247,7 +247,11 @@ def test_bounds_clip_the_policy():
 @pytest.mark.parametrize(
     ("changes", "error", "message"),
     [
-        ({"dynamics": lambda t, x, u: u[:, 0]}, ValueError, r"dynamics must return shape \[batch, n\] = \[3, 1\]"),
+        (
+            {"dynamics": lambda t, x, u: u[:, 0]},
+            ValueError,
+            r"dynamics must .* \[batch, n\].* \[(\d+), 1\], not \[\1\]",
+        ),
         ({"dynamics": lambda t, x, u: tf.cast(u, tf.float32)}, TypeError, "dynamics must return the problem's dtype"),
         ({"cost": lambda t, x, u: x**2}, ValueError, r"^cost must return shape \[batch\]"),
         ({"cost": lambda t, x, u: None}, TypeError, "^cost must return one tensor"),
