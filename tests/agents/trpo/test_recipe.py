@@ -21,8 +21,9 @@ def bounds(config, space):
 
 
 def test_the_bound_follows_the_action_and_falls_to_a_floor():
-    assert bounds(tfrl.TRPOConfig(), spaces.Discrete(9)) == pytest.approx([0.024, 0.012, 0.006, 0.0024])
-    assert bounds(tfrl.TRPOConfig(), MIXED) == pytest.approx([0.064, 0.032, 0.016, 0.0064])
+    assert bounds(tfrl.TRPOConfig(), spaces.Discrete(9)) == pytest.approx([0.024, 0.005, 0.005, 0.005])
+    assert bounds(tfrl.TRPOConfig(), spaces.MultiBinary(2)) == pytest.approx([0.032, 0.032 / 3, 0.005, 0.005])
+    assert bounds(tfrl.TRPOConfig(), MIXED) == pytest.approx([0.064, 0.032, 0.016, 0.005])
     assert bounds(tfrl.TRPOConfig(max_kl_half_life=200_000), MIXED) == pytest.approx([0.064, 0.032, 0.008, 0])
 
 

@@ -36,7 +36,7 @@ from tfrl.math.sequences import AnyFeatures
 # The steps in each of a recurrent agent's sequences, wherever it does not take whole rollouts.
 _SEQUENCE_LENGTH = 32
 # Each step is a long one, so the mean of the weights reaches back over less of the run than after gradient steps.
-_AVERAGING_PACE = 0.25
+_AVERAGING_PACE = 0.5
 _IMITATION_BATCH = 256
 _IMITATION_RATE = 3e-3
 _SWEEPS = 20  # Of the critic over a log, each with new targets.

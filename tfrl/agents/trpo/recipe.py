@@ -11,9 +11,10 @@ from tfrl.extend import Actions, Schedule
 # The KL of an action is the sum over its entries, so a larger action has a larger bound.
 _BASE_KL = 0.016
 _KL_PER_ENTRY = 0.008
-# Long steps find a skill, and short ones then keep it.
-_HALVING_STEPS = 200_000
-_LEAST_SHARE = 0.1
+# Long steps find a skill, and short ones then keep it. The skill of a small action is found sooner.
+_HALVING_STEPS_PER_ENTRY = 50_000
+_MOST_HALVING_STEPS = 200_000
+_LEAST_KL = 0.005
 
 # The more entries are disturbed at once, the less each may be: the deviation is their number to this power.
 _DEVIATION_EXPONENT = -0.4
@@ -21,11 +22,13 @@ _DEVIATION_EXPONENT = -0.4
 
 def kl_bound(config: TRPOConfig, actions: Actions, steps: Tensor) -> Tensor:
     """The bound on a step of the policy, after so many steps of the environments."""
-    start = config.max_kl or _BASE_KL + _KL_PER_ENTRY * _entries(actions)
+    entries = _entries(actions)
+    start = config.max_kl or _BASE_KL + _KL_PER_ENTRY * entries
     if config.max_kl or config.max_kl_half_life:
         return Schedule("exponential", start, config.max_kl_half_life)(steps)
-    falling = Schedule("inverse", start, _HALVING_STEPS)
-    return tf.maximum(falling(steps), _LEAST_SHARE * start)
+    halving_steps = min(_HALVING_STEPS_PER_ENTRY * entries, _MOST_HALVING_STEPS)
+    falling = Schedule("inverse", start, halving_steps)
+    return tf.maximum(falling(steps), _LEAST_KL)
 
 
 def initial_log_std(config: TRPOConfig, actions: Actions) -> float:
