@@ -77,6 +77,12 @@ class TaskSpec:
         require_layers("the network", [values.shape[-1], *sizes, size])
         return dense(size, gain=gain)(hidden_layers(values, sizes, activation))
 
+    def layers(self, values: Any, sizes: Sequence[int], activation: str, *, residual: bool = False) -> Any:
+        """Symbolic `values` through a dense layer of each size. `residual` ones are normalised, and added together."""
+        if residual:
+            return residual_layers(values, sizes, activation)
+        return hidden_layers(values, sizes, activation)
+
     def with_picks(self, others: Any, features: Any, context: Sequence[Any], *, gain: float) -> keras.KerasTensor:
         """Symbolic outputs for an action with Picks, [batch, actions.size], that score each member of their sets.
 

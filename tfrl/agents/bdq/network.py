@@ -31,7 +31,7 @@ def q_network(spec: TaskSpec, encoder: Encoder, config: BDQConfig) -> QNetwork:
     actions = branches_of(spec)
     features = encoder.feature_inputs()
     embedded = spec.trunk(features)
-    trunk = _trunk(embedded, spec, config)
+    trunk = spec.layers(embedded, config.trunk_sizes, config.activation, residual=config.residual_trunk)
     if config.scale_trunk_gradient:
         heads = len(actions.sizes) + 1
         trunk = _apply(lambda values: scale_gradient(values, 1 / heads), trunk, trunk.shape[1:])
@@ -94,25 +94,6 @@ def scale_gradient(features: Tensor, scale: float) -> Tensor:
 
 def _apply(function: Callable[[Any], Tensor], inputs: Any, shape: tuple[int, ...]) -> keras.KerasTensor:
     return keras.layers.Lambda(function, shape, dtype="float32")(inputs)
-
-
-def _trunk(values: keras.KerasTensor, spec: TaskSpec, config: BDQConfig) -> keras.KerasTensor:
-    """If it is residual, each layer is normalised, and added to the one before if their sizes are equal."""
-    for depth, size in enumerate(config.trunk_sizes):
-        layer = spec.head(values, size, gain=math.sqrt(2))
-        if config.residual_trunk:
-            layer = _apply(_unit_rms, layer, (size,))
-        layer = keras.layers.Activation(config.activation, dtype="float32")(layer)
-        if config.residual_trunk and depth > 0 and values.shape[-1] == size:
-            layer = keras.layers.Add(dtype="float32")([values, layer])
-        values = layer
-    return values
-
-
-def _unit_rms(values: Tensor) -> Tensor:
-    """RMSNorm (Zhang and Sennrich 2019) with no gain. Keras's layers take several more passes over the batch."""
-    mean_square = tf.reduce_mean(tf.square(values), axis=-1, keepdims=True)
-    return values * tf.math.rsqrt(mean_square + 1e-6)
 
 
 def _flat_advantages(trunk: keras.KerasTensor, choices: Sequence[int], config: BDQConfig) -> keras.KerasTensor | None:
