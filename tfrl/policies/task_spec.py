@@ -95,16 +95,21 @@ class TaskSpec:
         joined = keras.layers.Concatenate(dtype="float32")(list(context))
         return with_scores(self.observations, self.actions, others, features, joined, gain)
 
-    def actor(self, encoder: Encoder, sizes: Sequence[int], activation: str, initial_log_std: float = 0) -> keras.Model:
-        """A model from features to what `distribution` takes."""
-        features = encoder.feature_inputs()
+    def action_outputs(self, features: Any, sizes: Sequence[int], activation: str, *, gain: float) -> Any:
+        """Symbolic features through a trunk to [batch, actions.size], with a score for each member that is picked."""
         embedded = self.trunk(features)
         hidden = hidden_layers(embedded, sizes, activation)
         outputs = None
         if other_outputs := self.actions.size - self.picks.choices:
-            outputs = self.head(hidden, other_outputs, gain=0.01)
+            outputs = self.head(hidden, other_outputs, gain=gain)
         if self.picks:
-            outputs = self.with_picks(outputs, features, [embedded, hidden], gain=0.01)
+            outputs = self.with_picks(outputs, features, [embedded, hidden], gain=gain)
+        return outputs
+
+    def actor(self, encoder: Encoder, sizes: Sequence[int], activation: str, initial_log_std: float = 0) -> keras.Model:
+        """A model from features to what `distribution` takes."""
+        features = encoder.feature_inputs()
+        outputs = self.action_outputs(features, sizes, activation, gain=0.01)
         if self.actions.continuous:
             outputs = WithLogStd(self.actions.continuous.size, initial_log_std)(outputs)
         return keras.Model(features, outputs, name="actor")

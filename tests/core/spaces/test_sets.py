@@ -1,5 +1,8 @@
 """Sets as observations, and Pick as an action."""
 
+import json
+from pathlib import Path
+
 import gymnasium
 import numpy as np
 import pytest
@@ -210,6 +213,21 @@ def test_a_run_resumes_with_its_replay(tmp_path):
     counts = stored[0]["next_observation_jobs"][..., 0].sum(axis=1)
     np.testing.assert_array_equal(stored[0]["next_action_mask"].sum(axis=1), np.maximum(counts, 1))
     iterate(resumed, 1)
+
+
+def test_bdq_takes_a_log_of_sets_alone():
+    agent = tfrl.BDQ(tfrl.collect(Depot(), last_job, steps=24), tfrl.BDQConfig(trunk_sizes=(4,), batch_size=4))
+    assert agent.policy.action_space == Depot().action_space
+    assert agent.policy.act(some_jobs(2)) < 2
+
+
+def test_a_stored_run_with_a_set_opens():
+    stored = Path(__file__).parents[2] / "fixtures/sets_run_v2"
+    agent = tiny_trpo(lambda: Depot(mixed=True))
+    agent.start_from(stored / "checkpoint")
+    expected = json.loads((stored / "probabilities.json").read_text())
+    jobs = [{"size": [11, 19], "kind": 3, "late": [1]}, {"size": [17, 12], "kind": 1, "late": [0]}]
+    np.testing.assert_allclose(agent.policy.probabilities({"jobs": jobs, "level": [0.5]}), expected, atol=1e-5)
 
 
 def test_a_game_with_a_set_is_refused():

@@ -131,8 +131,7 @@ class CautiousLearner:
     def _network(self, spec: TaskSpec) -> keras.Model:
         values = q_network(spec, self._encoder, self._config).padded
         features = values.input
-        hidden = spec.trunk(features, _CLASSIFIER_SIZES, self._config.activation)
-        logits = spec.head(hidden, self._actions.size, gain=0.1)
+        logits = spec.action_outputs(features, _CLASSIFIER_SIZES, self._config.activation, gain=0.1)
 
         def normalized(flat: Tensor) -> Tensor:
             # Masks play no part: a choice that is seldom allowed is seldom seen.
