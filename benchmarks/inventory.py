@@ -39,7 +39,7 @@ class Inventory(gymnasium.Env):
         self.stock = np.maximum(stock - demand, 0)
         self.day += 1
         cost = HOLD @ self.stock + LOST @ lost
-        return self._observe(), -float(cost), False, self.day == DAYS, {}
+        return self._observe(), -float(cost), False, self.day == DAYS, {"cost": float(lost.sum())}
 
     def _observe(self):
         return np.concatenate([self.stock, self.orders[UNDER_WAY]]).astype(np.float32)

@@ -32,6 +32,7 @@ SCRIPTS = sorted(ROOT.glob("benchmarks/**/*.py"))
 CLAIMS = {
     "README": lambda page: acts_alike(tfrl.load_policy("exports/pendulum"), page.agent.policy),
     "bdq": lambda page: page.agent.config == tfrl.BDQConfig() and page.config.bins == (9, 33),
+    "budgets": lambda page: page.agent.cost_limits == {"effort": 100.0} and page.result.excess({"effort": 1.0}) > 0,
     "choosing": lambda page: 15 < page.history["episode_return"][-1] < 30,
     "distribution": lambda page: page.agent.steps == 2048 * page.tf.distribute.MirroredStrategy().num_replicas_in_sync,
     "environments": lambda page: page.Walk().step(np.float32([[4]]), np.ones(1), None).terminated,

@@ -23,6 +23,7 @@ EXAMPLES = {
     "loop_reactor": ([*SMALL, "--scenarios", "4", "--controller", "pid"], r"Analysis\(mean_cost=\d.* of 4\)"),
     "identify_tanks": ([*SMALL, "--minutes", "20"], r"valves\[0\] = 0\.(69|70)(.*\n)+On the plant, the levels end at "),
     "heater_in_c": (SMALL, r"0 s: 12\.00 C(.*\n)+1200 s: (49\.9|50\.0)\d C with 2\.7\d kW"),
+    "lost_sales": (SMALL, r"A month costs \d+ euros, and loses \d+\.\d sales. The limit is 6"),
     "memory": (SMALL, r"The pole stayed up for \d{1,3} steps"),
     "mixed_actions": (SMALL, r"A day costs \d+ .* lacks \d+ kWh.\nAt noon, for 300 kW: {'source': .*'kilowatts': "),
     "nfsp_own_game": (SMALL, r"scissors: \[(0\.[234]\d? *){3}\]\nExploitability: 0\.\d{3}"),

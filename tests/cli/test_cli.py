@@ -174,3 +174,12 @@ def test_a_bad_file_is_explained(tmp_path, text, message):
     (tmp_path / "a.json").write_text(text)
     with pytest.raises(ValueError, match=message):
         plan("trpo", "task", "--config", "a.json")
+
+
+def test_training_ends_by_naming_a_limit_that_is_not_met(run, eager):
+    output = run(
+        "train", "trpo", "support.costs:Throttle", *TINY, "--steps", "10", "--cost-limits", "time=1", "fuel=1e9"
+    )
+    assert "total/fuel" in output and "'fuel'" not in output
+    assert output.splitlines()[-1].startswith("Limit:  The limit of 1 on 'time' is not met")
+    assert plan("trpo", "support.costs:Throttle").config.cost_limits == {"fuel": 1e9, "time": 1.0}

@@ -177,3 +177,17 @@ def test_a_record_that_cannot_be_read_is_explained(change, cause):
     record.write_text(json.dumps(json.loads(record.read_text()) | change))
     with pytest.raises(ValueError, match=cause), opened("study"):
         pass
+
+
+def test_a_trial_that_breaks_a_limit_never_wins_over_one_that_keeps_it():
+    with opened("limited", f"{TINY} --cost-limits fuel=1") as study:
+        for score, excess, best in [
+            (9.0, 0.5, 9.0),
+            (8.0, 0.1, 8.0),
+            (1.0, 0.0, 1.0),
+            (20.0, 0.01, 1.0),
+            (2.0, 0.0, 2.0),
+        ]:
+            study.tell(ask(study), TrialState.COMPLETE, score, excess)
+            assert study.best().value == best
+            assert study.breaks_a_limit(study.best()) == (best > 2)

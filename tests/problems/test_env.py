@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from support.loops import lag
 from support.problems import uncontrolled
 
 import tfrl
@@ -87,6 +88,17 @@ def test_an_environment_that_blows_up_names_substeps():
             use()
 
 
-def test_constraints_are_not_dropped_in_silence():
-    with pytest.warns(UserWarning, match="does not enforce"):
-        uncontrolled(lambda t, x: [t], 1, 1.0, constraints=lambda t, x, u: x).as_env(0.1)
+def test_constraints_are_costs_and_are_not_dropped_in_silence():
+    # x = 1 + t is over 1.5 for half a second, by 0.25 on average. The action is always 2 over its limit.
+    problem = uncontrolled(lambda t, x: [1.0], 1, 1.0, constraints=lambda t, x, u: tf.concat([x - 1.5, u - 1], 1))
+    env = problem.as_env(0.25)
+    totals = tfrl.evaluate(lambda _: np.array([3.0]), env, episodes=1, info_keys=["cost", "cost_0", "cost_1"]).totals
+    np.testing.assert_allclose([totals["cost_0"], totals["cost_1"], totals["cost"]], [[0.125], [2], [2.125]], rtol=1e-6)
+    with pytest.warns(UserWarning, match="Nothing enforces"):
+        tfrl.TRPO(env)
+
+
+def test_the_constraints_of_a_loop_are_costs_of_the_action_in_force(eager):
+    env = lag(constraints=lambda t, x, u, p: u - 1, horizon=1.5).as_env()
+    totals = tfrl.evaluate(lambda _: np.array([3.0]), env, episodes=1, info_keys=["cost"]).totals
+    np.testing.assert_allclose(totals["cost"], 2 * 1.0)  # The first action takes effect after half a second.

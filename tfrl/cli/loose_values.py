@@ -10,13 +10,20 @@ _WORDS = {"true": True, "yes": True, "false": False, "no": False, "none": None}
 
 
 def from_words(name: str, words: list[str], annotation: object) -> Any:
-    """A flag's value: `64 64`, `64,64` and `[64, 64]` are all lists, and a bare flag is True or an empty list."""
+    """A flag's value: `64 64`, `64,64` and `[64, 64]` are lists, `a=1 b=2` is a dict, and a bare flag is True or []."""
     text = " ".join(words).strip()
     if text.startswith(("[", "{")):
         parts = [text]
     else:
         parts = text.replace(",", " ").split()
     values = [_from_word(part) for part in parts]
+    if values and all(isinstance(value, str) and "=" in value for value in values):
+        pairs = [part.rpartition("=") for part in parts]
+        table = {key: _from_word(word) for key, _, word in pairs}
+        if len(table) < len(pairs):
+            raise ValueError(f"{name} names a key twice. Give each once.")
+        with contextlib.suppress(TypeError):  # The setting may be text.
+            return checked(name, table, annotation)
     if not values:
         return _first_valid(name, [True, []], annotation)
     if len(values) == 1:

@@ -7,6 +7,7 @@ import math
 import re
 import warnings
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from tfrl.cli.scores import episode_count
 from tfrl.cli.settings_files import read_file, recorded_task_args, run_record
 from tfrl.core.errors import suggestion
 from tfrl.core.settings import Count, Natural, annotations, checked
-from tfrl.extend.config import Config, GameConfig, layered, presets
+from tfrl.extend.config import Config, GameConfig, cost_limits_of, layered, presets
 
 #: What a file or a flag may give each command besides the config, unless that has a field of the same name.
 _OPTIONS = {"train": ("task_args", "eval_every", "stop_at"), "tune": ("task_args", "search")}
@@ -56,7 +57,11 @@ class Plan:
     @property
     def info_keys(self) -> tuple[str, ...]:
         """The user's own measures, which only an environment has."""
-        return getattr(self.config, "info_keys", ())
+        return tuple(dict.fromkeys([*getattr(self.config, "info_keys", ()), *self.cost_limits]))
+
+    @property
+    def cost_limits(self) -> Mapping[str, float]:
+        return cost_limits_of(self.config)
 
     def scored_task(self) -> Any:
         """The task to evaluate on, which for a compiled twin is Gymnasium's."""

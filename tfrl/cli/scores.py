@@ -3,7 +3,7 @@
 import contextlib
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -52,6 +52,11 @@ def measure(
     result = tfrl.evaluate(
         policy, task, episodes=episodes, seed=seed, opponent=opponent, info_keys=info_keys, deterministic=deterministic
     )
+    return measures_of(result)
+
+
+def measures_of(result: "Evaluation") -> dict[str, float]:
+    """An evaluation's figures by name."""
     measures = {"return": result.mean}
     if result.violation is not None:
         # In a mean, the room to spare in some episodes would hide the violations in others.
@@ -59,6 +64,26 @@ def measure(
     for name, values in _info_values(result).items():
         measures[name] = _mean(values)
     return measures
+
+
+def limit_complaints(
+    measures: Mapping[str, float], limits: Mapping[str, float], broken: Mapping[str, float]
+) -> list[str]:
+    """A sentence for each limit that training found `broken`, or that the mean in `measure`'s figures is over."""
+    from tfrl.envs.collection.spending import complaint
+    from tfrl.policies.evaluation import COST_ROUNDING
+
+    sentences = []
+    for key, limit in limits.items():
+        mean = measures[f"total/{key}"]
+        if key in broken:
+            sentences.append(complaint(key, limit, broken[key]))
+        elif not mean <= limit + COST_ROUNDING * abs(limit):
+            sentences.append(
+                f"The scored episodes total {mean:.5g} of {key!r} on average, over the limit of {limit:g}. More "
+                "--episodes would tell whether that is chance."
+            )
+    return sentences
 
 
 def in_words(measures: dict[str, float]) -> str:
@@ -75,12 +100,12 @@ def print_score(
     opponent: Any = None,
     info_keys: Sequence[str] = (),
     deterministic: bool | None = None,
-) -> None:
-    """Evaluates a policy, in a game also by its exploitability if the game is small enough."""
+) -> dict[str, float]:
+    """Evaluates a policy, in a game also by its exploitability if the game is small. Returns the episodes' figures."""
     task = _with_log_made(task)
     if isinstance(task, tfrl.Memory):
         print(f"Score:  estimated at {_estimate(policy, task, seed, opponent, info_keys, deterministic)}")
-        return
+        return {}
     result = tfrl.evaluate(
         policy, task, episodes=episodes, seed=seed, opponent=opponent, info_keys=info_keys, deterministic=deterministic
     )
@@ -92,12 +117,13 @@ def print_score(
             way = ", with drawn actions"
         print(f"Score:  {result.mean:.5g} (standard deviation {result.std:.3g} over {episodes} episodes{way})")
         _print_measures(result)
-        return
+        return measures_of(result)
     low, high = result.confidence_interval
     rival = "the opponent" if opponent else "random play"
     print(f"Score:  {result.mean:.4g} a hand against {rival} (95% interval {low:.3g} to {high:.3g}, {episodes} hands)")
     if (exact := _exploitability(policy, task, deterministic)) is not None:
         print(f"Exploitability: {exact:.4g}")
+    return measures_of(result)
 
 
 def _with_log_made(task: Any) -> Any:

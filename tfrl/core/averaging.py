@@ -28,9 +28,10 @@ class WeightAverage:
         """Becomes equal to the model that learns."""
         self.model.set_weights(self._online.get_weights())
 
-    def follow(self, updates: Tensor) -> None:
-        """Takes in the weights after so many gradient steps."""
-        window = tf.clip_by_value(_SHARE_OF_RUN * tf.cast(updates, tf.float32), 1, self._longest_window)
+    def follow(self, updates: Tensor, stretch: Tensor | float = 1.0) -> None:
+        """Takes in the weights after so many gradient steps. The mean reaches `stretch` times as far back as usual."""
+        usual_window = tf.minimum(_SHARE_OF_RUN * tf.cast(updates, tf.float32), self._longest_window)
+        window = tf.maximum(stretch * usual_window, 1.0)
         for mean, latest in zip(self.model.trainable_variables, self._online.trainable_variables, strict=True):
             before = mean.value.read_value()
             mean.value.assign(before + (latest.value - before) / tf.cast(window, before.dtype))

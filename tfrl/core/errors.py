@@ -29,6 +29,7 @@ class Flaw(enum.IntEnum):
     MASK = 3
     PLAYER = 4
     OUTSIDE = 5  # An observation that is not among the values of its discrete space.
+    COST = 6
 
     def error(self, environment: int, step: int, field: str | None = None, players: int = 0) -> Exception:
         """The exception for this flaw. `step` counts the steps of that environment."""
@@ -42,6 +43,11 @@ class Flaw(enum.IntEnum):
             return ValueError(
                 f"The {field or 'observation'} {where} is outside its Discrete, MultiDiscrete or MultiBinary space, "
                 "or is a set whose count is past its limit, most. Mend the value, or widen the space."
+            )
+        if self is Flaw.COST:
+            return ValueError(
+                f"cost_limits names {field!r}, but in the info {where} it is missing, NaN or infinite. Nothing was "
+                "learned from it. Check the name, and give a finite number at every step: 0 where there is no cost."
             )
         if self is Flaw.PLAYER:
             return ValueError(

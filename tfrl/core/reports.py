@@ -32,6 +32,14 @@ class Fault(NamedTuple):
         """No fault, from code that can have none."""
         return cls(_float64(0), {})
 
+    def otherwise(self, other: "Fault") -> "Fault":
+        """This fault if there is one, and else the other, whose details include all of this one's."""
+        has_failed = self.code != 0
+        details = {}
+        for name, value in other.details.items():
+            details[name] = tf.where(has_failed, self.details.get(name, _float64(0)), value)
+        return Fault(tf.where(has_failed, self.code, other.code), details)
+
 
 class Mean(NamedTuple):
     """A metric that is `total / count`, and NaN if nothing was counted. Any other metric must be finite."""

@@ -107,6 +107,8 @@ def describe(annotation: Any) -> str:
         return " or ".join(map(repr, arguments))
     if origin is tuple:
         return f"a sequence, each entry {describe(arguments[0])}"
+    if origin is Mapping:
+        return f"a dict from {describe(arguments[0])} to {describe(arguments[1])}"
     words = {bool: "True or False", int: "an integer", float: "a finite number", str: "text", types.NoneType: "None"}
     return words.get(annotation, annotation.__name__)
 
@@ -141,6 +143,10 @@ def _convert(value: Any, annotation: Any) -> Any:
     if origin is tuple:
         _require(value, isinstance(value, list | tuple), TypeError)
         return tuple(_convert(each, arguments[0]) for each in value)
+    if origin is Mapping:
+        _require(value, isinstance(value, Mapping), TypeError)
+        entries = {_convert(key, arguments[0]): _convert(each, arguments[1]) for key, each in value.items()}
+        return dict(sorted(entries.items()))  # Equal settings have one order.
     if annotation in (int, float):
         family = numbers.Integral if annotation is int else numbers.Real
         is_number = isinstance(value, family) and not isinstance(value, bool)
@@ -178,4 +184,6 @@ def as_json(value: Any) -> Any:
         return {"kind": type(value).__name__, **value.to_dict()}
     if isinstance(value, tuple):
         return [as_json(each) for each in value]
+    if isinstance(value, dict):
+        return {key: as_json(each) for key, each in value.items()}
     return value

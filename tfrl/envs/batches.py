@@ -141,16 +141,17 @@ class CompiledBatch:
         return BatchState(self._see(state), first, clock, (state, elapsed))
 
     def step(self, current: BatchState, action: Sequence[Tensor], seed: Tensor) -> tuple[StepResult, BatchState]:
-        state, elapsed = current.state
+        before, elapsed = current.state
         step_seed, reset_seed = split(seed, 2)
-        step = self._env.step(state, self.actions.join(action), step_seed)
-        state, reward, terminated = self._checked_step(state, step)
+        step = self._env.step(before, self.actions.join(action), step_seed)
+        state, reward, terminated = self._checked_step(before, step)
         elapsed += 1
         time_limit = self._env.max_episode_steps or tf.int64.max
         truncated = elapsed >= time_limit
         result = StepResult(self._see(state), reward, terminated, truncated, valid=tf.ones_like(terminated))
         if self.info_keys:
-            result = result._replace(info=self._measures(state))
+            info = self._env.step_info(before, self.actions.join(action), state)
+            result = result._replace(info=self._measures(info))
         if self._rounds and not self._probed:
             self._probe()
 
@@ -209,12 +210,11 @@ class CompiledBatch:
         self._rounds |= reward.dtype in (tf.float64, tf.int64, tf.int32)
         return Step(state, tf.cast(reward, tf.float32), terminated)
 
-    def _measures(self, state: Any) -> Tensor:
-        info = self._env.info(state)
+    def _measures(self, info: dict[str, Tensor]) -> Tensor:
         for key in self.info_keys:
             if key not in info:
                 hint = suggestion(key, info) if info else "Define info(state), which returns a dict of [batch]."
-                raise ValueError(f"info_keys names {key!r}, but info() of {self.name} does not give it. {hint}")
+                raise ValueError(f"{key!r} is to be measured, but info() of {self.name} does not give it. {hint}")
         columns = [self._batch.shaped(f"info[{key!r}]", info[key], (), tf.float32) for key in self.info_keys]
         return tf.stack(columns, axis=1)
 

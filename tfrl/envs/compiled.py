@@ -53,8 +53,12 @@ class CompiledEnv(abc.ABC):
         return None
 
     def info(self, state: Any) -> dict[str, Tensor]:
-        """Measures for `info_keys`, each [batch]. They are read from the state that each step leads to."""
+        """Measures for `info_keys` and `cost_limits`, each [batch], of the state that a step has led to."""
         return {}
+
+    def step_info(self, before: Any, action: Any, after: Any) -> dict[str, Tensor]:
+        """The measures of a step, by default `info(after)`. Define it for those that the action or `before` enter."""
+        return self.info(after)
 
 
 @contextlib.contextmanager

@@ -1,6 +1,8 @@
 """Environments as a kind of task."""
 
 import math
+import warnings
+from collections.abc import Mapping
 from typing import Any, ClassVar, Protocol
 
 import gymnasium
@@ -8,6 +10,7 @@ import tensorflow as tf
 from gymnasium.wrappers import FrameStackObservation
 from tensorflow import Tensor
 
+from tfrl.core.errors import Flaw
 from tfrl.core.graph.functions import Deferred
 from tfrl.core.references import named_task
 from tfrl.core.reports import Iteration, Report
@@ -18,6 +21,7 @@ from tfrl.envs.adapters.infos import warn_of_missing
 from tfrl.envs.adapters.vector import all_wrappers
 from tfrl.envs.collection.own_way import OwnWay, Returns
 from tfrl.envs.collection.rollout import Greedy, Rollout, Transition
+from tfrl.envs.collection.spending import Spending
 from tfrl.envs.compiled import advising
 from tfrl.envs.goals.judge import Relabeler
 from tfrl.envs.goals.tasks import GoalUse
@@ -47,6 +51,9 @@ class EnvLearner(Protocol):
 
     @property
     def goal_use(self) -> GoalUse: ...
+
+    @property
+    def cost_limits(self) -> Mapping[str, float]: ...
 
     def build_local(self, num_envs: int, rollout_length: int) -> Any: ...
 
@@ -79,6 +86,7 @@ class EnvKind(TaskKind[EnvLearner, Rollout]):
         if len(self.replicas.ids) > 1 and isinstance(task, gymnasium.Env | gymnasium.vector.VectorEnv):
             raise ValueError("The task is one object, but each replica needs its own. Pass a function that makes it.")
 
+        cost_keys = list(learner.cost_limits)
         envs = open_batch(
             task,
             config.num_envs,
@@ -86,14 +94,16 @@ class EnvKind(TaskKind[EnvLearner, Rollout]):
             num_workers=config.num_workers,
             worker_timeout=config.worker_timeout,
             bins=learner.bins,
-            info_keys=config.info_keys,
+            info_keys=tuple(dict.fromkeys([*config.info_keys, *cost_keys])),
             goal_use=learner.goal_use,
         )
+        if not cost_keys and (advice := getattr(envs.copies[0], "unlimited_advice", None)):
+            warnings.warn(advice, stacklevel=2)
         # All replicas' batches are alike, so any one of them can answer for the task.
         self._envs = envs
         self._unseen_keys: tuple[str, ...] = config.info_keys
         length = config.rollout_length or math.ceil(learner.default_rollout_steps / envs.num_envs)
-        return Rollout(envs, length, seed)
+        return Rollout(envs, length, seed, cost_keys)
 
     def describe(self, source: Rollout) -> TaskSpec:
         envs = source.envs
@@ -110,12 +120,16 @@ class EnvKind(TaskKind[EnvLearner, Rollout]):
         self._spec = spec
         self._policy = policy
         self._own_way: OwnWay | None = None
+        self._spending: Spending | None = None
         if not policy.interface.stochastic:
             return {}
         own_way = OwnWay()
-        policy.own_way = lambda: not own_way.draws
         self._own_way = own_way
-        return {"own_way": own_way}
+        if limits := self.learner.cost_limits:
+            self._spending = Spending(limits, own_way)
+        judge = self._spending or own_way
+        policy.own_way = lambda: not judge.draws
+        return {"own_way": own_way, "spending": self._spending}
 
     def build_local(self, source: Rollout) -> Any:
         recurrence = self._spec.recurrence
@@ -163,16 +177,31 @@ class EnvKind(TaskKind[EnvLearner, Rollout]):
         with advising(self._envs.copies[0]):
             return super().iterate(rounds)
 
+    def explain(self, flaw: Flaw, details: dict[str, int]) -> Exception:
+        if flaw is not Flaw.COST:
+            return super().explain(flaw, details)
+        key = list(self.learner.cost_limits)[details["key"]]
+        return flaw.error(details["environment"], details["step"], field=key)
+
+    def broken_limits(self) -> dict[str, float]:
+        if self._spending:
+            return self._spending.broken()
+        return {}
+
     def conclude(self, metrics: dict[str, float], report: Report) -> dict[str, float]:
         if report.episodes:
             self._warn_of_unseen_keys(metrics)
         if self._own_way and self._holds_trials:
-            return _judge_trials(self._own_way, metrics)
+            metrics = _judge_trials(self._own_way, metrics)
+        if self._spending:
+            metrics = self._spending.observe(metrics)
         return metrics
 
     def restored(self) -> None:
         if self._own_way:
             self._own_way.reload()
+        if self._spending:
+            self._spending.reload()
 
     def started_from(self, deterministic: bool) -> None:
         if self._own_way:

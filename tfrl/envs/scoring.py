@@ -16,6 +16,7 @@ from tfrl.core.spaces.mask_sources import MaskReader
 from tfrl.core.spaces.masked_cells import require_unmasked
 from tfrl.core.spaces.nests import values_of
 from tfrl.envs.actors import Playable, actor_of
+from tfrl.envs.adapters.diagnosis import require_step_result
 from tfrl.envs.adapters.infos import info_values
 from tfrl.envs.batches import BatchState
 from tfrl.envs.task_kind import ScoreOptions
@@ -38,7 +39,9 @@ def single_returns(policy: Playable, env: gymnasium.Env, options: ScoreOptions) 
         actor.begin(seed)
         for step in itertools.count(1):
             action = actor.act(observation, masks.read(observation, info))
-            observation, given_reward, terminated, truncated, info = env.step(action)
+            stepped = env.step(action)
+            require_step_result(stepped)
+            observation, given_reward, terminated, truncated, info = stepped
             require_unmasked("The reward", given_reward)
             reward = np.asarray(given_reward, float).item()
             if not math.isfinite(reward):

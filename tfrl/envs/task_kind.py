@@ -145,9 +145,16 @@ class TaskKind(abc.ABC, Generic[LearnerT, SourceT]):
         fault = iteration.report.fault
         if fault.code:
             details = {name: int(value) for name, value in fault.details.items()}
-            flaw = Flaw(int(fault.code))
-            raise flaw.error(details["environment"], details["step"], players=details.get("players", 0))
+            raise self.explain(Flaw(int(fault.code)), details)
         return iteration
+
+    def explain(self, flaw: Flaw, details: dict[str, int]) -> Exception:
+        """The error for a flaw that `iterate` met."""
+        return flaw.error(details["environment"], details["step"], players=details.get("players", 0))
+
+    def broken_limits(self) -> dict[str, float]:
+        """As `Agent.broken_limits`."""
+        return {}
 
     def conclude(self, metrics: dict[str, float], report: Report) -> dict[str, float]:
         """Sees a finished iteration, in Python, and returns the metrics that callbacks get."""

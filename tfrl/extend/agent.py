@@ -4,6 +4,7 @@ import abc
 import contextlib
 import dataclasses
 import time
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
@@ -22,8 +23,9 @@ from tfrl.core.state import Local, named_variables
 from tfrl.core.storage.bundles import Bundle
 from tfrl.core.storage.files import PathLike
 from tfrl.core.trainer import TargetNetwork, Trainer
+from tfrl.envs.collection.spending import complaint
 from tfrl.envs.task_kind import TaskKind, choose_kind
-from tfrl.extend.config import Config
+from tfrl.extend.config import Config, cost_limits_of
 from tfrl.extend.fine_tuning import Origin
 from tfrl.extend.rounds import Engine, Round, Update, first_seed
 from tfrl.extend.runs import loop
@@ -117,6 +119,19 @@ class Agent(abc.ABC, Generic[ConfigT]):
         """How far training has come, counted over all workers."""
         return int(self._engine.steps.numpy())
 
+    @property
+    def cost_limits(self) -> Mapping[str, float]:
+        """Those of the config. It is empty if there are none."""
+        return cost_limits_of(self._config)
+
+    @property
+    def broken_limits(self) -> dict[str, float]:
+        """The keys whose `cost_limits` the policy does not keep, each with its mean total in recent training episodes.
+
+        That is NaN if no episode has ended. `learn` ends with a warning for each.
+        """
+        return self.task_kind.broken_limits()
+
     def learn(
         self,
         total_steps: float,
@@ -150,9 +165,12 @@ class Agent(abc.ABC, Generic[ConfigT]):
             raise TypeError(f"callbacks must be a list of functions of (agent, metrics), not {callbacks!r}.")
         progress = checked("progress", progress, bool | None)
         checkpoint_seconds = checked("checkpoint_seconds", checkpoint_seconds, NonNegative)
-        return loop.learn(
+        history = loop.learn(
             self, self._iterate, self._checkpointer, total, run_dir, callbacks, progress, checkpoint_seconds
         )
+        for key, mean in self.broken_limits.items():
+            warnings.warn(complaint(key, self.cost_limits[key], mean), stacklevel=2)
+        return history
 
     def save(self, path: PathLike) -> None:
         """Writes the whole training state to a folder.

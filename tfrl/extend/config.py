@@ -36,7 +36,7 @@ class Config(Settings):
     A config remembers which settings the program chose. The others take a stored run's values when it is restored.
 
     Attributes:
-        fixed_settings: Those that shape the stored state, and so cannot change when a checkpoint is restored.
+        fixed_settings: Those that shape the stored state, and so cannot change on restoring. Of a dict, only the keys.
         default_steps: How far the command line trains, unless a preset or a flag says otherwise.
         presets_path: A TOML file with a table for each task: the settings that differ from the defaults, and `steps`.
         search_space: What `tfrl tune` tries, as a settings file's `search` table gives it.
@@ -73,8 +73,11 @@ class Config(Settings):
         """
         values = cls().to_dict() | _absent_settings(cls) | dict(stored)
         for name, annotation in annotations(cls).items():
-            if isinstance(nested := values[name], Mapping):
-                nested_class = type(checked(name, nested, annotation))
+            nested = values[name]
+            if not isinstance(nested, Mapping):
+                continue
+            nested_class = type(checked(name, nested, annotation))
+            if issubclass(nested_class, Settings):
                 values[name] = {**nested_class().to_dict(), **_absent_settings(nested_class), **nested}
         return values
 
@@ -196,6 +199,11 @@ class ProblemConfig(Config):
             raise ValueError(
                 f"Holding cannot begin while the horizon is short. Set hold_after to {short_until} or more."
             )
+
+
+def cost_limits_of(config: Config) -> Mapping[str, float]:
+    """The limit of each key of `info` that has one. Only some agents' configs declare them."""
+    return getattr(config, "cost_limits", None) or {}
 
 
 def chosen_settings(config: Config) -> set[str]:

@@ -32,6 +32,7 @@ ABSENT_SETTINGS: dict[str, dict[str, Any]] = {
         "window": None,
     },
     "TRPOConfig": {
+        "cost_limits": None,
         "max_kl_half_life": None,
         "averaged_updates": None,
         "residual_critic": False,

@@ -2,8 +2,12 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 
 import numpy as np
+
+#: Below this share of a limit, an excess is the rounding of float32 costs.
+COST_ROUNDING = 1e-6
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -42,6 +46,20 @@ class Evaluation:
         freedom = len(self.returns) - 1
         margin = float(special.stdtrit(freedom, 0.975)) * self.std / math.sqrt(freedom) if freedom else math.inf
         return self.mean - margin, self.mean + margin
+
+    def excess(self, limits: Mapping[str, float]) -> float:
+        """The most by which a mean of `totals` is over its limit, as a share of any limit but 0. It is 0 if none is."""
+        worst = 0.0
+        for key, limit in limits.items():
+            if key not in self.totals or np.isnan(self.totals[key]).any():
+                raise ValueError(
+                    f"{key!r} has a limit, but an evaluated episode has no total of it. Give it as a finite number in "
+                    "the info of every step, and to evaluate, name it in info_keys."
+                )
+            over = float(self.totals[key].mean()) - limit
+            if over > COST_ROUNDING * abs(limit):
+                worst = max(worst, over / (abs(limit) or 1.0))
+        return worst
 
     def __repr__(self) -> str:
         violation = "" if self.violation is None else f", worst_violation={self.violation.max():.6g}"

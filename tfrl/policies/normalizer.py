@@ -52,6 +52,11 @@ class RunningNormalizer(keras.layers.Layer):
         self._scale = self._statistic("scale", self.shape, "ones", "float32")
         self.built = True
 
+    @property
+    def scale(self) -> Tensor:
+        """What it multiplies by."""
+        return tf.convert_to_tensor(self._scale.value)
+
     def call(self, values: Tensor) -> Tensor:
         """[..., *shape], standardised."""
         if values.dtype == tf.float64:

@@ -80,6 +80,11 @@ class RewardNormalizer(keras.layers.Layer):
         standard = tf.where(exceeds_rounding, centered / scale, 0)
         return tf.cast(standard, tf.float32)
 
+    @property
+    def scale(self) -> Tensor:
+        """What `standardize` divides by."""
+        return tf.convert_to_tensor(self._scale.value)
+
     def omitted_offset(self) -> Tensor:
         """What the layer's output lacks of the task's units."""
         whole_offset = tf.cast(self._constants().offset(), tf.float32)

@@ -114,15 +114,17 @@ class TaskSpec:
             outputs = WithLogStd(self.actions.continuous.size, initial_log_std)(outputs)
         return keras.Model(features, outputs, name="actor")
 
-    def critic(self, encoder: Encoder, sizes: Sequence[int], activation: str, *, residual: bool = False) -> keras.Model:
-        """A model from features to a value, [batch, 1]. `residual` layers are normalised, and added to each other."""
+    def critic(
+        self, encoder: Encoder, sizes: Sequence[int], activation: str, *, residual: bool = False, outputs: int = 1
+    ) -> keras.Model:
+        """A model from features to values, [batch, outputs]. `residual` layers are normalised, and added up."""
         features = encoder.feature_inputs()
         embedded = self._embedded(features, slot=self.recurrence.slots if self.recurrence else 0)
         if residual:
             # Starting near 0, it has no random values to unlearn.
-            value = self.head(residual_layers(embedded, sizes, activation), 1, gain=0.01)
+            value = self.head(residual_layers(embedded, sizes, activation), outputs, gain=0.01)
         else:
-            value = self.head(embedded, 1, sizes, activation, gain=1.0)
+            value = self.head(embedded, outputs, sizes, activation, gain=1.0)
         model = keras.Model(features, value, name="critic")
         if self.recurrence:
             self.recurrence.follow(encoder, model, is_policy=False)

@@ -1,6 +1,5 @@
 """A control problem as a compiled environment."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Annotated, NamedTuple
 
@@ -11,7 +10,17 @@ from tensorflow import Tensor
 
 from tfrl.core.settings import Positive, Range, checked
 from tfrl.envs import CompiledEnv, Step
-from tfrl.problems.functions import Bounds, Problem, checked_bounds, draw_states, final_cost, rates, with_time
+from tfrl.problems.excess import UNLIMITED_ADVICE, excess_costs
+from tfrl.problems.functions import (
+    Bounds,
+    Problem,
+    checked_bounds,
+    constraint_values,
+    draw_states,
+    final_cost,
+    rates,
+    with_time,
+)
 from tfrl.problems.ode.euler import fixed_times
 from tfrl.problems.ode.forward import solve
 from tfrl.problems.ode.methods import Interpolating, step_count
@@ -47,9 +56,7 @@ class ProblemEnv(CompiledEnv):
         self, problem: Problem, step: float, substeps: int, action_bounds: Bounds | None, observe_time: bool
     ) -> None:
         if problem.constraints is not None:
-            warnings.warn(
-                "An environment does not enforce the problem's constraints. Add them to its cost.", stacklevel=3
-            )
+            self.unlimited_advice = UNLIMITED_ADVICE
         self._problem = problem
         self._step = checked("step", step, Positive)
         self._substeps = checked("substeps", substeps, Annotated[int, Range(1, 10_000)])
@@ -84,6 +91,17 @@ class ProblemEnv(CompiledEnv):
         terminated = ended | (at_horizon & (problem.terminal_cost is not None))
         cost = tf.where(terminated, cost + final_cost(problem, x), cost)
         return Step(ProblemState(x, steps), -cost, terminated)
+
+    def step_info(self, before: ProblemState, action: Tensor, after: ProblemState) -> dict[str, Tensor]:
+        problem = self._problem
+        if problem.constraints is None:
+            return self.info(after)
+        u = tf.cast(action, problem.dtype)
+        start = self._time(before.steps)
+        end = self._time(after.steps)
+        at_start = constraint_values(problem, start, before.x, u)
+        at_end = constraint_values(problem, end, after.x, u)
+        return excess_costs(at_start, at_end, end - start)
 
     def _adaptive(self, x: Tensor, u: Tensor, start: Tensor, end: Tensor) -> _Held:
         """Solves through jumps, switches and events. The state and the cost are NaN after a failure."""

@@ -91,6 +91,8 @@ class ControlProblem:
     ) -> "ProblemEnv":
         """The problem as a compiled environment, whose return is minus the cost.
 
+        Its `info` gives the constraints as costs, for `cost_limits`.
+
         Args:
             step: How long each action is held. The last step is shortened to end at the horizon.
             substeps: The Runge-Kutta steps within each. With switches or events, the fewest that it takes.

@@ -7,6 +7,7 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 from support.agents import AGENTS, tiny_agent, tiny_bdq, tiny_trpo
+from support.costs import Throttle
 from support.games import ZooRelay
 from support.loops import lag
 from support.tasks import Sampler, Shop
@@ -68,6 +69,7 @@ CASES = {
     "trpo on images": lambda: tiny_trpo(pictures(spaces.MultiDiscrete([2, 3]), [1] * 5), fisher_subsample=2),
     "bdq on images": lambda: tiny_bdq(pictures(spaces.Discrete(3), [1] * 3), prioritized=True, return_steps=2),
     "trpo with memory": lambda: tiny_trpo(Shop, recurrent_size=2, info_keys=["count"]),
+    "trpo with limits": lambda: tiny_trpo(Throttle, cost_limits={"fuel": 1.0, "time": 1.0}),
     "bdq with memory": lambda: tiny_bdq(Shop, recurrent_size=2, prioritized=True, return_steps=2),
     "bdq by single steps": lambda: tiny_bdq(pictures(spaces.Box(-1, 1)), rollout_length=1),
     "nfsp in python": lambda: tfrl.NFSP(ZooRelay, tiny_agent("nfsp").config),

@@ -7,14 +7,23 @@ import keras
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl import Memory, Policy, math
+from tfrl import Memory, Policy
 from tfrl.agents.trpo.adaptive_kl import AdaptiveKL
+from tfrl.agents.trpo.budget import Budget
 from tfrl.agents.trpo.config import TRPOConfig
+from tfrl.agents.trpo.cost_critic import CostCritic
 from tfrl.agents.trpo.demonstrations import checksum, demonstrated
 from tfrl.agents.trpo.policy_step import PolicyStep
 from tfrl.agents.trpo.recipe import initial_log_std, kl_bound
 from tfrl.agents.trpo.rewards import Local, RewardUnits
-from tfrl.agents.trpo.samples import Samples, advantage_and_target, explained_variance, standardized, thinned
+from tfrl.agents.trpo.samples import (
+    Samples,
+    advantage_and_target,
+    advantages,
+    explained_variance,
+    standardized,
+    thinned,
+)
 from tfrl.extend import (
     Count,
     Distributed,
@@ -37,6 +46,8 @@ from tfrl.math.sequences import AnyFeatures
 _SEQUENCE_LENGTH = 32
 # Each step is a long one, so the mean of the weights reaches back over less of the run than after gradient steps.
 _AVERAGING_PACE = 0.5
+# A limit that binds keeps the weights moving about it, so their mean then reaches so many times as far back.
+_AVERAGING_AT_A_LIMIT = 3.0
 _IMITATION_BATCH = 256
 _IMITATION_RATE = 3e-3
 _SWEEPS = 20  # Of the critic over a log, each with new targets.
@@ -83,6 +94,12 @@ class TRPO(EnvAgent[TRPOConfig]):
         if config.averaged_updates:
             copy = _new_actor(spec, config, self._encoder)
             self._average = WeightAverage(self._actor, copy, updates=config.averaged_updates)
+        self._budget = None
+        self._cost_critic = None
+        if config.cost_limits:
+            self._budget = Budget(config.cost_limits)
+            model = _new_critic(spec, config, self._encoder, outputs=len(config.cost_limits))
+            self._cost_critic = CostCritic(config, self._encoder, model)
         self._rewards = RewardUnits(config)
         self._adaptive_kl = AdaptiveKL()
         # The checksum of the log that the run last imitated.
@@ -96,11 +113,16 @@ class TRPO(EnvAgent[TRPOConfig]):
             "critic_optimizer": self._trainer,
             **self._rewards.state,
             "adaptive_kl": self._adaptive_kl,
+            "budget": self._budget,
+            "cost_critic": self._cost_critic,
         }
         return Parts(self._new_policy(), state)
 
     def build_local(self, num_envs: int, rollout_length: int) -> Local:
-        return Local(trailing_return=tf.Variable(tf.zeros([num_envs]), trainable=False))
+        def zeros() -> tf.Variable:
+            return tf.Variable(tf.zeros([num_envs]), trainable=False)
+
+        return Local(trailing_return=zeros(), costs=[Local(zeros()) for _ in self.cost_limits])
 
     def act(
         self, observation: tuple[Tensor, ...], action_mask: Tensor, first: Tensor, noise: Tensor, local: Local
@@ -117,6 +139,8 @@ class TRPO(EnvAgent[TRPOConfig]):
         samples = data.map(self._estimate_advantages)
         spread = samples.moments(advantage_and_target)
         samples = samples.map(standardized, spread, round.new_steps)
+        if self._cost_critic:
+            samples, cost_units = self._cost_critic.with_advantages(samples, data, round.local)
 
         # Without recurrence, both of these are the samples as they are.
         whole = samples.map(self._spec.sequences, data)
@@ -127,15 +151,20 @@ class TRPO(EnvAgent[TRPOConfig]):
         if config.fisher_subsample > 1:
             fisher_samples = pieces.map(self._thinned, data)
         max_kl = self._max_kl(round)
-        metrics = self._policy_step.take(whole, fisher_samples, max_kl)
-        if self._average:
-            iterations = tf.math.divide_no_nan(tf.cast(round.steps, tf.float64), round.new_steps)
-            self._average.follow(_AVERAGING_PACE * iterations)
+        if self._budget:
+            control = self._budget.measure(data, cost_units)
+            metrics, bounds = self._policy_step.take_within(control.allowance, whole, fisher_samples, max_kl)
+            metrics |= self._budget.settle(control, bounds)
+        else:
+            metrics = self._policy_step.take(whole, fisher_samples, max_kl)
+        self._average_weights(round)
 
         # Fit the critic to the returns.
         regression = self._trainer.fit_epochs(
             self._value_loss, pieces, epochs=config.value_epochs, batch_size=config.value_batch_size, seed=round.seed
         )
+        if self._cost_critic:
+            metrics |= self._cost_critic.fit(pieces, round.seed)
 
         # Last, so that the networks learned from the very features that they acted on.
         self._encoder.update(data)
@@ -173,16 +202,7 @@ class TRPO(EnvAgent[TRPOConfig]):
         features = self._encoder(rows.observation)
         value = self._value(features)
         next_value = self._value(self._encoder(rows.next_observation))
-        advantage = math.generalized_advantages(
-            steps.reward,
-            tf.reshape(value, steps.reward.shape),
-            tf.reshape(next_value, steps.reward.shape),
-            steps.terminated,
-            steps.truncated,
-            discount=self.config.discount,
-            gae_lambda=self.config.gae_lambda,
-        )
-        advantage = tf.reshape(advantage, [-1])
+        advantage = advantages(self.config, steps, value, next_value)
         return Samples(
             features=features,
             action_mask=rows.action_mask,
@@ -191,6 +211,15 @@ class TRPO(EnvAgent[TRPOConfig]):
             value_target=advantage + value,
             weight=tf.cast(rows.valid, tf.float32),
         )
+
+    def _average_weights(self, round: Round) -> None:
+        if not self._average:
+            return
+        iterations = tf.math.divide_no_nan(tf.cast(round.steps, tf.float64), round.new_steps)
+        stretch = 1.0
+        if self._budget:
+            stretch = tf.where(self._budget.binds, _AVERAGING_AT_A_LIMIT, 1.0)
+        self._average.follow(_AVERAGING_PACE * iterations, stretch)
 
     def _max_kl(self, round: Round) -> Tensor:
         """The bound for this round's step."""
@@ -245,7 +274,7 @@ def _new_actor(spec: TaskSpec, config: TRPOConfig, encoder: Encoder) -> keras.Mo
     return spec.actor(encoder, config.hidden_sizes, config.activation, initial_log_std(config, spec.actions))
 
 
-def _new_critic(spec: TaskSpec, config: TRPOConfig, encoder: Encoder) -> keras.Model:
+def _new_critic(spec: TaskSpec, config: TRPOConfig, encoder: Encoder, outputs: int = 1) -> keras.Model:
     if config.residual_critic:
-        return spec.critic(encoder, config.hidden_sizes, "relu", residual=True)
-    return spec.critic(encoder, config.hidden_sizes, config.activation)
+        return spec.critic(encoder, config.hidden_sizes, "relu", residual=True, outputs=outputs)
+    return spec.critic(encoder, config.hidden_sizes, config.activation, outputs=outputs)

@@ -1,10 +1,13 @@
 """TRPO's settings."""
 
 import dataclasses
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, ClassVar
 
 from tfrl.extend import Activation, Count, EnvConfig, Fraction, LayerSize, NonNegative, Positive, Range, Sizes
+
+_MOST_LIMITS = 8
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -14,6 +17,7 @@ class TRPOConfig(EnvConfig):
     Attributes:
         discount: What a reward is worth one step earlier.
         gae_lambda: How far advantages rely on real rewards, and not on the critic.
+        cost_limits: For keys of `info`, the most that an episode's total may be on average.
         max_kl: The bound on the mean KL divergence of a step. None suits it to the action, and lets it fall.
         max_kl_half_life: The steps in which that bound halves, if it is to.
         adaptive_kl: Whether that bound tightens while returns fall.
@@ -42,6 +46,7 @@ class TRPOConfig(EnvConfig):
 
     discount: Fraction = 0.99
     gae_lambda: Fraction = 0.92
+    cost_limits: Mapping[str, float] | None = dataclasses.field(default=None, hash=False)
 
     max_kl: Positive | None = None
     max_kl_half_life: Count | None = None
@@ -72,6 +77,7 @@ class TRPOConfig(EnvConfig):
     standardize_rewards: bool = True
 
     fixed_settings = (
+        "cost_limits",
         "averaged_updates",
         "residual_critic",
         "hidden_sizes",
@@ -93,3 +99,10 @@ class TRPOConfig(EnvConfig):
         "value_learning_rate": {"low": 3e-4, "high": 1e-2, "log": True},
     }
     presets_path = Path(__file__).with_name("presets.toml")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.cost_limits:
+            object.__setattr__(self, "cost_limits", None)  # An empty dict means the same, to a stored run too.
+        elif len(self.cost_limits) > _MOST_LIMITS:
+            raise ValueError(f"cost_limits takes at most {_MOST_LIMITS} keys. Add up some of the costs under one.")

@@ -1,7 +1,9 @@
 """The units in which TRPO's critic learns: rewards over the deviation of their discounted sums."""
 
 import dataclasses
+from collections.abc import Sequence
 
+import keras
 import tensorflow as tf
 from tensorflow import Tensor
 
@@ -19,16 +21,21 @@ class Local:
     """What each device carries from one rollout to the next."""
 
     trailing_return: tf.Variable  # [batch], the discounted sum of the rewards in each episode under way
+    costs: Sequence["Local"] = ()  # The same for each cost.
 
 
 class RewardUnits:
     """Standardises rewards and scales them, as far as the config says (Engstrom et al. 2020).
 
+    Args:
+        cost: The place of the cost that stands in for the reward, if one does.
+
     Attributes:
         state: The statistics, by their names in a checkpoint.
     """
 
-    def __init__(self, config: TRPOConfig) -> None:
+    def __init__(self, config: TRPOConfig, cost: int | None = None) -> None:
+        self._cost = cost
         self._discount = config.discount
         self._scales = config.scale_returns
         self._normalizer: RewardNormalizer | None = None
@@ -38,6 +45,19 @@ class RewardUnits:
             clip = None
         self._scaler = RunningNormalizer(center=False, clip=clip)
         self.state = {"reward_normalizer": self._normalizer, "reward_scaler": self._scaler}
+
+    @property
+    def variables(self) -> list[keras.Variable]:
+        """Those of `state`."""
+        return [variable for layer in self.state.values() if layer for variable in layer.variables]
+
+    @property
+    def unit(self) -> Tensor:
+        """What a difference of 1 in these units is in the task's."""
+        unit = 1 / self._scaler.scale
+        if self._normalizer:
+            unit *= self._normalizer.scale
+        return unit
 
     def of_rollout(self, data: Distributed[Transition], local: Distributed[Local]) -> Distributed[Transition]:
         """Takes new steps into the statistics, and gives them with rewards in these units."""
@@ -64,6 +84,8 @@ class RewardUnits:
         return steps._replace(reward=self._scaler(steps.reward))
 
     def _carried_sums(self, steps: Transition, local: Local) -> tuple[Tensor, Tensor]:
+        if self._cost is not None:
+            local = local.costs[self._cost]
         sums = self._sums_so_far(steps, local.trailing_return)
         is_over = steps.terminated[-1] | steps.truncated[-1] | ~steps.valid[-1]
         local.trailing_return.assign(tf.where(is_over, 0.0, sums[-1]))

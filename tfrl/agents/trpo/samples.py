@@ -1,11 +1,14 @@
 """Rollouts as the rows that TRPO learns from."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl import math
+from tfrl.agents.trpo.config import TRPOConfig
+from tfrl.extend import Transition
 from tfrl.math.moments import Moments
 from tfrl.math.sequences import AnyFeatures, count_and_length, gather_sequences
 
@@ -19,6 +22,22 @@ class Samples(NamedTuple):
     advantage: Tensor
     value_target: Tensor
     weight: Tensor  # 0 for a step that is no transition, and 1 on average
+    cost_advantage: Any = ()  # [row, key] under `cost_limits`, as is the next
+    cost_target: Any = ()
+
+
+def advantages(config: TRPOConfig, steps: Transition, value: Tensor, next_value: Tensor) -> Tensor:
+    """[row], for a rollout and the values of its rows."""
+    advantage = math.generalized_advantages(
+        steps.reward,
+        tf.reshape(value, steps.reward.shape),
+        tf.reshape(next_value, steps.reward.shape),
+        steps.terminated,
+        steps.truncated,
+        discount=config.discount,
+        gae_lambda=config.gae_lambda,
+    )
+    return tf.reshape(advantage, [-1])
 
 
 def advantage_and_target(rows: Samples) -> tuple[Tensor, Tensor]:

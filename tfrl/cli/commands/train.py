@@ -10,7 +10,7 @@ import tfrl
 from tfrl.cli.overrides import Plan, make_plan
 from tfrl.cli.processes.local_cluster import follow_launcher, run_local_cluster
 from tfrl.cli.processes.process import load_tensorflow
-from tfrl.cli.scores import in_words, measure, print_score
+from tfrl.cli.scores import in_words, limit_complaints, measure, print_score
 from tfrl.cli.training import choose_kernels, new_agent, train
 from tfrl.core.storage.folders import stored_format
 
@@ -49,21 +49,24 @@ def run(arguments: argparse.Namespace) -> int:
             raise
     if chief:
         agent.policy.export(run_dir / "export")
-        _print_score(agent, plan)
+        measures = _print_score(agent, plan)
         print(f"Run:    {run_dir} ({agent.steps:,} steps)\nExport: {run_dir / 'export'}")
         if plan.eval_every:
             _print_best(agent.policy.trained_by, plan)
+        for sentence in limit_complaints(measures, plan.cost_limits, agent.broken_limits):
+            print(f"Limit:  {sentence}")
     return 0
 
 
-def _print_score(agent: "tfrl.extend.Agent[Any]", plan: Plan) -> None:
+def _print_score(agent: "tfrl.extend.Agent[Any]", plan: Plan) -> dict[str, float]:
     try:
-        print_score(agent.policy, plan.scored_task(), plan.episodes, seed=plan.seed, info_keys=plan.info_keys)
+        return print_score(agent.policy, plan.scored_task(), plan.episodes, seed=plan.seed, info_keys=plan.info_keys)
     except ValueError as refusal:
         if not isinstance(agent.task_kind, tfrl.extend.LogKind):
             raise
         # A log may be too short for an estimate, and the run is still sound.
         print(f"Score:  none. {refusal}")
+        return {}
 
 
 def _print_best(trained_by: dict[str, Any], plan: Plan) -> None:
@@ -80,7 +83,8 @@ def _print_best(trained_by: dict[str, Any], plan: Plan) -> None:
         return
     # Its score during training is flattered, since that chose it.
     measures = measure(tfrl.load_policy(path), plan.scored_task(), plan.episodes, plan.seed, info_keys=plan.info_keys)
-    print(f"Best:   {path} ({in_words(measures)})")
+    verdict = ", over a limit" if limit_complaints(measures, plan.cost_limits, {}) else ""
+    print(f"Best:   {path} ({in_words(measures)}{verdict})")
 
 
 def _saved_steps(run_dir: Path) -> int:

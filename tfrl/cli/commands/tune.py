@@ -9,7 +9,7 @@ import shlex
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import tfrl
 from tfrl.cli.overrides import Plan, make_plan
@@ -36,6 +36,13 @@ _SEED_RANGE = 2**62
 #: A study gives up if this many trials have failed, and none has done otherwise.
 _MOST_FAILURES = 5
 _MOST_CHECK_SEEDS = 1_000
+
+
+class _Result(NamedTuple):
+    """What a trained policy scored, of which more is better, and its `Evaluation.excess` over any limits."""
+
+    score: float
+    excess: float = 0.0
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -73,14 +80,14 @@ def _conclude(study: "Study", space: "SearchSpace", jobs: Jobs, plan: Plan, seed
         raise ValueError("No trial came to its end. Mend the errors above, and start again in another --run-dir.")
     tuned = dataclasses.replace(plan, config=space.config(best.params))
     print(f"Best: trial {best.number}, {_in_words(space.values(best.params))}. Measuring it on fresh seeds.")
-    tuned_row = _measure(study, jobs, f"trial {best.number}", tuned, seeds)
-    untuned_row = _measure(study, jobs, "untuned", plan, seeds)
+    tuned_row, tuned_breaches = _measure(study, jobs, f"trial {best.number}", tuned, seeds)
+    untuned_row, untuned_breaches = _measure(study, jobs, "untuned", plan, seeds)
     if jobs.interruption_code:
         return
     print_table([tuned_row, untuned_row])
     tuned_score = summary(tuned_row.scores).iqm
     untuned_score = summary(untuned_row.scores).iqm
-    if tuned_score <= untuned_score:
+    if (-tuned_breaches, tuned_score) <= (-untuned_breaches, untuned_score):
         print("On fresh seeds the best trial does not beat the untuned settings. Try more --trials or --steps.")
     path = plan.run_dir / "best.toml"
     heading = f"# On {seeds} fresh seeds these scored {tuned_score:.5g}, and the untuned {untuned_score:.5g}.\n"
@@ -90,6 +97,12 @@ def _conclude(study: "Study", space: "SearchSpace", jobs: Jobs, plan: Plan, seed
     if plan.compiled:
         command.append("--compiled")
     print(f"Train with them: {shlex.join(command)}")
+    if study.breaks_a_limit(best):
+        print("Limit:  cost_limits are not met by any trial. The best is the nearest. Try more --steps.")
+    if tuned_breaches or untuned_breaches:
+        print(
+            f"Limit:  of {seeds} fresh seeds, {tuned_breaches} tuned and {untuned_breaches} untuned are over a limit."
+        )
 
 
 def _search(study: "Study", space: "SearchSpace", jobs: Jobs, plan: Plan, wanted: int) -> None:
@@ -124,7 +137,8 @@ def _search(study: "Study", space: "SearchSpace", jobs: Jobs, plan: Plan, wanted
                     jobs.cancel(trial)
                     end(trial, TrialState.PRUNED, f"pruned at {score:.5g}")
             elif kind is News.DONE:
-                end(trial, TrialState.COMPLETE, f"{value:.5g}", value)
+                verdict = ", over a limit" if value.excess else ""
+                end(trial, TrialState.COMPLETE, f"{value.score:.5g}{verdict}", *value)
             elif kind is News.FAILED:
                 end(trial, TrialState.FAIL, f"failed. {value}")
 
@@ -132,18 +146,26 @@ def _search(study: "Study", space: "SearchSpace", jobs: Jobs, plan: Plan, wanted
 def _trial_work(study: "Study", space: "SearchSpace", plan: Plan, trial: "Trial") -> Work:
     config = space.config(trial.params)
     own_plan = dataclasses.replace(plan, config=config, seed=plan.seed + trial.number)
+    # Pruning goes by the return, and would favour trials that break a limit.
+    stages = 1 if own_plan.cost_limits else _STAGES
     return functools.partial(
-        _train, plan=own_plan, evaluation_seed=study.evaluation_seed, deterministic=study.deterministic, stages=_STAGES
+        _train, plan=own_plan, evaluation_seed=study.evaluation_seed, deterministic=study.deterministic, stages=stages
     )
 
 
 def _end_trial(
-    study: "Study", space: "SearchSpace", trial: "Trial", state: "TrialState", outcome: str, score: float | None = None
+    study: "Study",
+    space: "SearchSpace",
+    trial: "Trial",
+    state: "TrialState",
+    outcome: str,
+    score: float | None = None,
+    excess: float = 0.0,
 ) -> None:
     """Stores and prints a trial's outcome. Raises if the study has seen nothing but failures."""
     from optuna.trial import TrialState
 
-    if not study.tell(trial, state, score):
+    if not study.tell(trial, state, score, excess):
         outcome = "silent for so long that it is tried again"
     settings = _in_words(space.values(trial.params))
     print(f"Trial {trial.number}, {settings}: {outcome}", flush=True)
@@ -153,8 +175,8 @@ def _end_trial(
         raise ValueError(f"All {len(ended)} trials failed. Mend the errors above, and choose another --run-dir.")
 
 
-def _measure(study: "Study", jobs: Jobs, name: str, plan: Plan, count: int) -> Row:
-    """Scores on seeds, for training and for evaluation, that no trial has had. The study keeps them."""
+def _measure(study: "Study", jobs: Jobs, name: str, plan: Plan, count: int) -> tuple[Row, int]:
+    """Scores on seeds that no trial has had, which the study keeps, and how many of those seeds break a limit."""
     first_seed = plan.seed + _FRESH_SEEDS
     seeds = {f"{name}, seed {seed}": seed for seed in range(first_seed, first_seed + count)}
     work = {}
@@ -169,14 +191,17 @@ def _measure(study: "Study", jobs: Jobs, name: str, plan: Plan, count: int) -> R
             deterministic=study.deterministic,
             stages=1,
         )
-    for key, score in _results(jobs, work):
-        study.keep(key, score)
+    for key, result in _results(jobs, work):
+        if result.excess:
+            study.keep(f"{key}, excess", result.excess)
+        study.keep(key, result.score)
+    breaches = sum(bool(study.recall(f"{key}, excess")) for key in seeds)
     scores = [study.recall(key) for key in seeds]
     metric = "return" if plan.returns_score else "-exploitability"
-    return Row(name, metric, scores, plan.steps)
+    return Row(name, metric, scores, plan.steps), breaches
 
 
-def _results(jobs: Jobs, work: Mapping[str, Work]) -> Iterator[tuple[str, float | None]]:
+def _results(jobs: Jobs, work: Mapping[str, Work]) -> Iterator[tuple[str, _Result]]:
     """The key and the result of each piece of work as it ends. Raises if one fails."""
     for key, kind, value in jobs.run_all(work):
         if kind is News.FAILED:
@@ -196,27 +221,30 @@ def _train(
     evaluation_seed: int,
     deterministic: bool | None,
     stages: int,
-) -> float:
-    """The final score, of which more is better. Those after the earlier stages are reported."""
+) -> _Result:
+    """The final result. The scores after the earlier stages are reported."""
     task = plan.scored_task()
 
-    def score_of(policy: "Policy") -> float:
+    def result_of(policy: "Policy") -> _Result:
+        if limits := plan.cost_limits:
+            played = tfrl.evaluate(policy, task, episodes=plan.episodes, seed=evaluation_seed, info_keys=list(limits))
+            return _Result(played.mean, played.excess(limits))
         measures = measure(policy, task, plan.episodes, evaluation_seed, deterministic=deterministic)
         if plan.returns_score:
-            return measures["return"]
+            return _Result(measures["return"])
         if "exploitability" in measures:
-            return -measures["exploitability"]
-        return -tfrl.approximate_exploitability(policy, task).mean
+            return _Result(-measures["exploitability"])
+        return _Result(-tfrl.approximate_exploitability(policy, task).mean)
 
     with new_agent(plan) as agent:
         for stage in range(1, stages + 1):
             steps = math.ceil(plan.steps * stage / stages)
             if steps > agent.steps:
                 agent.learn(steps, progress=False)
-            score = score_of(agent.policy)
+            result = result_of(agent.policy)
             if stage < stages:
-                report((score, stage))
-    return score
+                report((result.score, stage))
+    return result
 
 
 def _settings(plan: Plan) -> dict[str, Any]:

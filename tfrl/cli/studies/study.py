@@ -25,7 +25,7 @@ from optuna.trial import FrozenTrial, TrialState
 from tfrl.cli.overrides import Plan
 from tfrl.cli.studies.study_folder import DEFINITION, LOCKS, bind, find_study, storage_url
 from tfrl.core.storage.files import atomic_file
-from tfrl.extend.config import Config, layered
+from tfrl.extend.config import Config, cost_limits_of, layered
 
 _VERSION = 1
 _BEAT_SECONDS = 5
@@ -41,6 +41,9 @@ _OWN_WAY = "scores each policy's own way"
 _UNDER_WAY = "process"  # True while it runs. A failed trial that still has it did not end by itself.
 _RETRIES = "retries"  # The number of the killed trial whose settings it tries again.
 _KILLED = "killed"  # In studies from before heartbeats, marks a killed trial whose retry is queued.
+
+#: The name of a trial's constraint: how far its policy is over its cost limits.
+_EXCESS = "excess"
 
 
 class Study:
@@ -112,23 +115,27 @@ class Study:
             return False
         return not trial.should_prune()
 
-    def tell(self, trial: optuna.Trial, state: TrialState, score: float | None = None) -> bool:
+    def tell(self, trial: optuna.Trial, state: TrialState, score: float | None = None, excess: float = 0.0) -> bool:
         """Ends a trial. False means that it was silent for so long that it has been queued again."""
         with self._turn:
             self._own.discard(trial)
             try:
                 if state == TrialState.FAIL:
                     trial.set_user_attr(_UNDER_WAY, False)
+                if state == TrialState.COMPLETE and cost_limits_of(self.config):
+                    trial.set_constraint(_EXCESS, excess)
                 told = self._study.tell(trial, score, state, skip_if_finished=True)
             except UpdateFinishedTrialError:
                 return False
             return told.state == state
 
     def best(self) -> FrozenTrial | None:
-        """The trial with the highest score, if any went to the end."""
-        if any(trial.state == TrialState.COMPLETE for trial in self.ended()):
-            return self._study.best_trial
-        return None
+        """Of the trials that went to the end and are least over their limits, the one with the highest score."""
+        complete = [trial for trial in self.ended() if trial.state == TrialState.COMPLETE]
+        return max(complete, key=lambda trial: (-_excess(trial), trial.value), default=None)
+
+    def breaks_a_limit(self, trial: FrozenTrial) -> bool:
+        return _excess(trial) > 0
 
     def recall(self, name: str) -> Any:
         """What `keep` stored, or None."""
@@ -243,6 +250,10 @@ def _open_storage(url: str) -> RDBStorage:
         options["connect_args"] = {"timeout": _GRACE_SECONDS}  # Its writers take turns.
     with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
         return RDBStorage(url, options, heartbeat_interval=_BEAT_SECONDS, grace_period=_GRACE_SECONDS)
+
+
+def _excess(trial: FrozenTrial) -> float:
+    return trial.constraints.get(_EXCESS, 0.0)
 
 
 def _was_killed(trial: FrozenTrial) -> bool:

@@ -63,6 +63,11 @@ def _step_advice(result: object) -> str:
         return f"It returned {type(result).__name__}."
     if len(result) == 4:
         return _OLD_GYM
+    if len(result) == 6:
+        return (
+            "It returned 6. If the third is a cost, as in Safety-Gymnasium, wrap the environment in "
+            'safety_gymnasium.wrappers.SafetyGymnasium2Gymnasium, which moves that to info["cost"].'
+        )
     return f"It returned {len(result)}."
 
 

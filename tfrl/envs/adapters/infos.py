@@ -43,7 +43,7 @@ def _number(key: str, value: object) -> float:
     else:
         array = np.asarray(value)
     if array.size != 1 or array.dtype.kind not in "biuf":
-        raise TypeError(f"info[{key!r}] must be one number or bool to be in info_keys, not {value!r}.")
+        raise TypeError(f"info[{key!r}] must be one number or bool to be in info_keys or cost_limits, not {value!r}.")
     number = float(array.item())
     if abs(number) > _LARGEST:
         raise ValueError(f"info[{key!r}] is {number}, which has no mean in float32. Give NaN where there is no value.")

@@ -42,6 +42,10 @@ class Returns(NamedTuple):
         return self.total / self.weight
 
     @property
+    def variance(self) -> float:
+        return max(self.squares / self.weight - self.mean**2, 0.0)
+
+    @property
     def effective_count(self) -> float:
         """The number of equal episodes whose mean is as precise (Kish 1965)."""
         return self.weight**2 / self.squared_weight
@@ -80,6 +84,12 @@ class OwnWay:
         """The most steps that a new trial may take. It is 0 while there is nothing to compare one with."""
         return self.variables["step_limit"]
 
+    @property
+    def greedy_earns_more(self) -> bool:
+        """Whether recent trials have clearly scored more than drawn episodes."""
+        has_both = bool(self._greedy.squared_weight and self._drawn.squared_weight)
+        return has_both and _falls_short(self._drawn, self._greedy, _TO_DRAW)
+
     def decide(self, draws: bool) -> None:
         """Sets the verdict, which stands until the next trial ends."""
         if draws != self.draws:
@@ -93,9 +103,7 @@ class OwnWay:
 
     def observe(self, new_drawn: Returns, new_greedy: Returns, steps: float, new_steps: float) -> None:
         """Counts the episodes and trials that ended in the last `new_steps` of a run's `steps`."""
-        kept_for_age = (1 - new_steps / steps) ** _RECENCY
-        kept_for_trials = math.exp(-new_greedy.weight / _TRIALS_REMEMBERED)
-        kept = kept_for_age * kept_for_trials
+        kept = kept_share(steps, new_steps, new_greedy.weight)
         drawn = self._drawn.faded(kept).joined(new_drawn)
         greedy = self._greedy.faded(kept).joined(new_greedy)
         self._drawn = drawn
@@ -112,11 +120,21 @@ class OwnWay:
             self.decide(_falls_short(greedy, drawn, standard_errors))
 
 
-def _falls_short(greedy: Returns, drawn: Returns, standard_errors: float) -> bool:
-    """A test of two means. The variance is that of all episodes together, so that a single trial can decide it."""
-    both = greedy.joined(drawn)
-    variance = max(both.squares / both.weight - both.mean**2, 0.0)
-    error = math.sqrt(variance * (1 / greedy.effective_count + 1 / drawn.effective_count))
-    shortfall = drawn.mean - greedy.mean
-    rounding = _ROUNDING * abs(both.mean)
-    return shortfall > standard_errors * error + rounding
+def kept_share(steps: float, new_steps: float, new_trials: float) -> float:
+    """What earlier episodes keep of their weight, over the last `new_steps` of a run's `steps`."""
+    kept_for_age = (1 - new_steps / steps) ** _RECENCY
+    kept_for_trials = math.exp(-new_trials / _TRIALS_REMEMBERED)
+    return kept_for_age * kept_for_trials
+
+
+def standard_error(first: Returns, second: Returns) -> float:
+    """That of a difference of two means. The variance is that of all episodes together, so that one trial suffices."""
+    variance = first.joined(second).variance
+    return math.sqrt(variance * (1 / first.effective_count + 1 / second.effective_count))
+
+
+def _falls_short(own: Returns, rival: Returns, standard_errors: float) -> bool:
+    """A test of two means."""
+    shortfall = rival.mean - own.mean
+    rounding = _ROUNDING * abs(own.joined(rival).mean)
+    return shortfall > standard_errors * standard_error(own, rival) + rounding

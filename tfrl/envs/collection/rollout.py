@@ -3,7 +3,7 @@
 import json
 import math
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -19,6 +19,7 @@ from tfrl.core.state import StoredNest
 from tfrl.envs.adapters import sharing
 from tfrl.envs.adapters.groups import Snapshot
 from tfrl.envs.batches import BatchState, Decision, EnvBatch, Unroll
+from tfrl.envs.collection.costs import Costs, first_cost_fault
 from tfrl.envs.collection.ledger import Sample, Sums, episode_metrics, sum_where
 from tfrl.envs.collection.trials import Trials
 from tfrl.envs.source import Source
@@ -48,6 +49,7 @@ class Transition(NamedTuple):
     truncated: Tensor
     valid: Tensor  # False where there is nothing to learn from: a reset, a greedy trial, or a rollout with a fault.
     first: Tensor  # True where `observation` starts an episode.
+    costs: Any = ()  # `Costs`, if the config has `cost_limits`.
 
     def rows(self) -> "Transition":
         """These steps of [time, batch, ...] as [time * batch, ...]."""
@@ -97,9 +99,14 @@ class _Running(NamedTuple):
 
 
 class Rollout(Source):
-    """A batch of environments that takes `length` steps in each call. Episodes go on from one call to the next."""
+    """A batch of environments that takes `length` steps in each call. Episodes go on from one call to the next.
 
-    def __init__(self, envs: EnvBatch, length: int, seed: Tensor) -> None:
+    `cost_keys` are those of the batch's info keys that are costs.
+    """
+
+    def __init__(self, envs: EnvBatch, length: int, seed: Tensor, cost_keys: Sequence[str] = ()) -> None:
+        self._cost_keys = cost_keys
+        self._cost_columns = [envs.info_keys.index(key) for key in cost_keys]
         self.envs = envs
         self.length = length
         self.name = envs.name
@@ -253,6 +260,9 @@ class Rollout(Source):
         else:
             # A Python environment's values were checked as they came.
             fault = Fault.none()
+        if self._cost_keys:
+            cost_fault = first_cost_fault(result.info, result.valid, self._cost_columns, before.current.clock)
+            fault = fault.otherwise(cost_fault)
         valid = steps.valid & (fault.code == 0)
         trials = play.decision.state.trials
         if trials:
@@ -264,11 +274,11 @@ class Rollout(Source):
             columns = [self.envs.info_keys.index(key) for key in judge.layout.info_keys]
             info = tf.gather(result.info, columns, axis=2)
             steps = steps._replace(next_observation=(*steps.next_observation, info))
-        report = self._account(before, play)
-        return steps._replace(valid=valid), report._replace(fault=fault)
+        report, costs = self._account(before, play)
+        return steps._replace(valid=valid, costs=costs), report._replace(fault=fault)
 
-    def _account(self, before: _Running, play: Unroll) -> Report:
-        """Carries the sums of the episodes through a rollout, and reports those that ended, apart from any trials."""
+    def _account(self, before: _Running, play: Unroll) -> tuple[Report, Costs | tuple[()]]:
+        """Carries the sums of the episodes through a rollout. Reports those that ended, and gives the steps' costs."""
         result = play.result
         trials = play.decision.state.trials
         keys = self.envs.info_keys
@@ -292,13 +302,18 @@ class Rollout(Source):
         metrics: Metrics = episode_metrics(keys, finished, sampled)
         if trials:
             metrics |= _trial_metrics(sums.returns, ended & ordinary, trials.concluded(ended))
+        costs: Costs | tuple[()] = ()
+        if self._cost_keys:
+            costs = Costs.of(info, sums, ended & ordinary, self._cost_columns)
+            concluded = trials.concluded(ended) if trials else tf.zeros_like(ended)
+            metrics |= costs.metrics(self._cost_keys, concluded)
         report = Report.of(
             ended.shape.num_elements(),
             episodes=finished.count[0],
             total_return=finished.total[0],
             total_length=finished.total[1],
         )
-        return report._replace(metrics=metrics)
+        return report._replace(metrics=metrics), costs
 
     def _with_states(self, steps: Transition, start: Tensor, play: Unroll) -> Transition:
         """Adds the recurrent state before and after each step to its observations, and keeps the last."""

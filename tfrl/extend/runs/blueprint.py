@@ -16,7 +16,14 @@ _OF_THE_BATCH = ("num_envs", "rollout_length")
 #: These decide what the stored networks were shown.
 _OF_THE_ENCODER = ("image_encoder", "observation_epsilon")
 #: Fixed settings that shape only what a fine-tuned run starts afresh.
-_NOT_OF_WEIGHTS = ("memory_capacity", "reservoir_capacity", "prioritized", "priority_exponent", "optimizer")
+_NOT_OF_WEIGHTS = (
+    "cost_limits",
+    "memory_capacity",
+    "reservoir_capacity",
+    "prioritized",
+    "priority_exponent",
+    "optimizer",
+)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -213,7 +213,11 @@ class Checkpointer:
         stored_settings = config.completed(manifest["config"])
         own_settings = config.to_dict()
         for name in config.fixed_settings:
-            _require_same(checkpoint.folder, name, stored_settings[name], own_settings[name])
+            stored = stored_settings[name]
+            own = own_settings[name]
+            is_table = isinstance(getattr(config, name), dict) and isinstance(stored, dict)
+            if not (is_table and stored.keys() == own.keys()):
+                _require_same(checkpoint.folder, name, stored, own)
 
     def task_changes(self, manifest: Manifest) -> TaskChanges:
         """How the task differs from a checkpoint's.

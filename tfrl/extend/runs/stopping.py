@@ -7,13 +7,16 @@ from tfrl.core.errors import suggestion
 from tfrl.core.reports import UNBIASED
 from tfrl.core.settings import checked
 
+#: The metric that says how far an evaluated policy is over its limits.
+EXCESS = "evaluation_excess"
+
 
 class StopAtScore:
     """Stops the run once a metric is at least `score`. In a run folder, it stays stopped while that score is asked for.
 
     The metric is by default `evaluation_return` if a `PeriodicEvaluation` comes earlier in the list of callbacks, and
     otherwise `episode_return`. The training episodes that end in an iteration favour short ones, so a mean over them is
-    judged by its twin, `unbiased/<metric>`.
+    judged by its twin, `unbiased/<metric>`. A policy that breaks one of its `cost_limits` stops no run.
     """
 
     def __init__(self, score: float, *, metric: str | None = None) -> None:
@@ -24,7 +27,7 @@ class StopAtScore:
         name = _metric_name(self, metrics)
         if name not in metrics:
             raise ValueError(f"StopAtScore finds no metric {name!r}. {suggestion(name, metrics)}")
-        return metrics[name] >= self.score
+        return metrics[name] >= self.score and not _breaks_a_limit(metrics)
 
 
 def reached_score(callback: object, metrics: Mapping[str, float | None]) -> str | None:
@@ -45,6 +48,10 @@ def storable(metrics: Mapping[str, float]) -> dict[str, float | None]:
         if math.isfinite(value):
             stored[name] = float(value)
     return stored
+
+
+def _breaks_a_limit(metrics: Mapping[str, float]) -> bool:
+    return metrics.get("broken_limits", 0) > 0 or metrics.get(EXCESS, 0) > 0
 
 
 def _metric_name(callback: StopAtScore, metrics: Mapping[str, object]) -> str:

@@ -1,6 +1,5 @@
 """A sampled loop as a compiled environment."""
 
-import warnings
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -9,8 +8,9 @@ from tensorflow import Tensor
 from tfrl.envs import CompiledEnv, Step
 from tfrl.math.seeds import fold
 from tfrl.problems.env import narrowed_actions
+from tfrl.problems.excess import UNLIMITED_ADVICE, excess_costs
 from tfrl.problems.functions import Bounds
-from tfrl.problems.loops.definition import LoopDefinition, Parameters, draw_scenarios, end_cost
+from tfrl.problems.loops.definition import LoopDefinition, Parameters, draw_scenarios, end_cost, loop_constraints
 from tfrl.problems.loops.plant import Hold, Plant
 from tfrl.problems.loops.sampling import LoopState, Observation, draw_noise, first_state, observe, send
 from tfrl.problems.loops.scales import loop_scales
@@ -37,7 +37,7 @@ class LoopEnv(CompiledEnv):
 
     def __init__(self, loop: LoopDefinition, action_bounds: Bounds | None) -> None:
         if loop.constraints is not None:
-            warnings.warn("An environment does not enforce the loop's constraints. Add them to its cost.", stacklevel=3)
+            self.unlimited_advice = UNLIMITED_ADVICE
         self._loop = loop
         self._plant = Plant(loop, loop_scales(loop).plant, Interpolating())
         self.max_episode_steps: int = loop.samples
@@ -66,6 +66,17 @@ class LoopEnv(CompiledEnv):
         cost = tf.where(terminated, cost + end_cost(loop, x, state.p), cost)
         noise = draw_noise(loop, [x.shape[0]], seed)
         return Step(Episode(x, command.sent, state.p, noise, steps), -cost, terminated)
+
+    def step_info(self, before: Episode, action: Tensor, after: Episode) -> dict[str, Tensor]:
+        loop = self._loop
+        if loop.constraints is None:
+            return self.info(after)
+        u = send(loop, before.sent, action).applied
+        start = self._time(before.steps)
+        end = self._time(after.steps)
+        at_start = loop_constraints(loop, start, before.x, u, before.p)
+        at_end = loop_constraints(loop, end, after.x, u, before.p)
+        return excess_costs(at_start, at_end, end - start)
 
     def _time(self, steps: Tensor) -> Tensor:
         return tf.gather(self._loop.times, tf.minimum(steps, self._loop.samples))

@@ -47,6 +47,8 @@ class ControlLoop(LoopDefinition):
     def as_env(self, *, action_bounds: Bounds | None = None) -> "LoopEnv":
         """The loop as a compiled environment with a step for each sample, whose return is minus the cost.
 
+        Its `info` gives the constraints as costs, for `cost_limits`.
+
         Args:
             action_bounds: Narrows the loop's bounds. `BDQ` needs finite ones.
         """
