@@ -81,3 +81,12 @@ def test_the_environment_measures_with_fresh_noise():
     after = env.step(state, tf.zeros([2000, 1]), tf.constant([3, 4])).state
     noise = [env.observe(each)["measurement"][:, 0] for each in (state, after)]
     assert np.cov(noise) == pytest.approx(0.01 * np.eye(2), abs=1e-3)
+
+
+@pytest.mark.slow
+def test_trpo_trains_on_the_environment_and_is_scored_on_the_loop():
+    loop = lag(action_bounds=(-2, 2), noise=0.01)
+    agent = tfrl.TRPO(loop.as_env(), tfrl.TRPOConfig(num_envs=4, rollout_length=20, hidden_sizes=(4,)))
+    assert agent.learn(80)["episode_length"][-1] == 10
+    # A new policy does next to nothing, which leaves an error of about 1 for 5 s.
+    assert -9 < tfrl.evaluate(agent.policy, loop, deterministic=True).mean < -3
