@@ -70,7 +70,8 @@ def measure(plant, controller, flags):
         peer = harness.run("benchmarks.control.peer_do_mpc", PEER_SCENARIOS, python=flags.peer_python)
         return "do-mpc", [reactor_scores(peer["costs"], peer["hottest"])]
     runs = [harness.run("benchmarks.control.loops", f"{plant}:{controller}", "--one", seed) for seed in flags.seeds]
-    return f'`"{controller}"`, {STEPS:,} updates, seeds {listed(flags.seeds)}', runs
+    noun = "seeds" if len(flags.seeds) > 1 else "seed"
+    return f'`"{controller}"`, {STEPS:,} updates, {noun} {listed(flags.seeds)}', runs
 
 
 def main():
