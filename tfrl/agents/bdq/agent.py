@@ -163,7 +163,8 @@ class BDQ(ReplayAgent[BDQConfig]):
     def build_local(self, num_envs: int, rollout_length: int) -> _Local:
         config = self.config
         explorer = Explorer(config.exploration, self._actions, num_envs)
-        if config.is_chosen("return_steps") and config.return_steps > rollout_length and not config.recurrent_size:
+        is_cut_short = config.return_steps != "auto" and config.return_steps > rollout_length
+        if config.is_chosen("return_steps") and is_cut_short and not config.recurrent_size:
             message = f"return_steps={config.return_steps} is cut short by rollouts of {rollout_length}."
             warnings.warn(f"{message} Raise rollout_length.", stacklevel=2)
         replay = Replay(self._spec, config, num_envs)

@@ -68,7 +68,7 @@ class BDQConfig(EnvConfig):
         smooth_choices: Whether neighbouring choices of a MultiDiscrete also learn from each other, as amounts should.
         exploration: How training departs from the best choice.
         discount: What a reward is worth one step earlier.
-        return_steps: The steps of real rewards in a target.
+        return_steps: The steps of real rewards in a target. "auto" is 3, or 1 with hindsight.
         learning_rate: Adam's first rate.
         learning_rate_half_life: The steps in which it halves. "auto" falls ever more slowly, and None not at all.
         averaged_updates: The policy is the mean of the weights over so many updates. None takes the latest.
@@ -109,7 +109,7 @@ class BDQConfig(EnvConfig):
     exploration: Exploration = EpsilonGreedy()
 
     discount: Fraction = 0.99
-    return_steps: Annotated[int, Range(1, 32)] = 3
+    return_steps: Annotated[int, Range(1, 32)] | Literal["auto"] = "auto"
     learning_rate: Positive = 2e-3
     learning_rate_half_life: Count | Literal["auto"] | None = "auto"
     averaged_updates: Count | None = 500
@@ -191,6 +191,13 @@ class BDQConfig(EnvConfig):
     default_steps = 100_000
     presets_path = Path(__file__).with_name("presets.toml")
 
+    def steps_in_return(self, *, with_hindsight: bool = False) -> int:
+        """`return_steps` as a number."""
+        if self.return_steps != "auto":
+            return self.return_steps
+        # Longer returns for the real goals alone slow the learning of all goals.
+        return 1 if with_hindsight else 3
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.prioritized:
@@ -199,9 +206,9 @@ class BDQConfig(EnvConfig):
         if not self.recurrent_size:
             of_sequences = ("sequence_length", "burn_in")
             self.require_unused(of_sequences, "without recurrence. Set recurrent_size, or leave it out.")
-        if self.recurrent_size and self.return_steps > self.sequence_length:
+        if self.recurrent_size and self.steps_in_return() > self.sequence_length:
             raise ValueError(
-                f"return_steps={self.return_steps} does not fit in a sequence. Lower it, or raise sequence_length."
+                f"return_steps={self.steps_in_return()} does not fit in a sequence. Lower it, or raise sequence_length."
             )
         if self.recurrent_size and self.hindsight not in ("auto", 0):
             raise ValueError(

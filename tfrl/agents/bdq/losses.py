@@ -104,7 +104,7 @@ class Losses:
             steps.reward,
             stops=steps.terminated | steps.truncated,
             per_step=(steps.terminated, tf.reshape(next_value, [length, batch])),
-            steps=config.return_steps,
+            steps=config.steps_in_return(),
             discount=config.discount,
         )
         terminated, last_value = returns.last

@@ -82,6 +82,7 @@ class Replay:
                 f"{num_envs} environments. Raise it, or lower burn_in, sequence_length or num_envs."
             )
         self._config = config
+        self._return_steps = config.steps_in_return(with_hindsight=spec.goals is not None)
         self._observation_fields = [leaf.name for leaf in spec.observations.leaves]
         self._next_observation_fields = [f"next_{name}" for name in self._observation_fields]
         self.memory = _new_memory(capacity, fields, config)
@@ -118,10 +119,10 @@ class Replay:
         """The rows and the rewards of what `sample` would give."""
         config = self._config
         drawn = self.memory.draw(count, seed)
-        numbers = self._follow(drawn.number, config.return_steps)
+        numbers = self._follow(drawn.number, self._return_steps)
         path = self.memory.read(numbers, ["reward", "continues", "ends_rollout"])
         stops = ~path["continues"] | path["ends_rollout"]
-        returns = n_step_returns(path["reward"], stops, numbers, steps=config.return_steps, discount=config.discount)
+        returns = n_step_returns(path["reward"], stops, numbers, steps=self._return_steps, discount=config.discount)
         terminated = self.memory.read(returns.last[0], ["terminated"])["terminated"]
         return Spans(drawn.number, returns.last[0], returns.reward[0], returns.steps[0], terminated, drawn.weight)
 
