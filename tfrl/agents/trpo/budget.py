@@ -16,8 +16,10 @@ from tfrl.math.moments import Moments
 
 _PROPORTIONAL_GAIN = 0.5
 _INTEGRAL_GAIN = 0.03
-#: The largest share of a step that goes to lowering a cost. The rest still serves the return.
-_MOST_EFFORT = 0.9
+#: The most that a step is to lower a cost, in units of its reach. Past 1, the return's share of the step shrinks,
+#: which a cost with a noisy gradient needs.
+_MOST_EFFORT = 3.0
+_LEAST_INTEGRAL = -0.9
 #: The unit of error includes so many standard errors of the measured mean, so that noise never saturates the control.
 _NOISE_WEIGHT = 2.0
 #: The aim is under the limit by this share of that standard error, but by no more than the next share of the limit.
@@ -109,7 +111,7 @@ class Control(NamedTuple):
         error = tf.where(eases, tf.minimum(error, _ERROR_WITHOUT_COST), error)
         error *= tf.cast(self.episodes.size > 0, tf.float64)
         # A limit that leaves the step alone builds up no credit.
-        floor = tf.where(is_active, tf.constant(-_MOST_EFFORT, tf.float64), tf.minimum(self.integral, 0))
+        floor = tf.where(is_active, tf.constant(_LEAST_INTEGRAL, tf.float64), tf.minimum(self.integral, 0))
         return tf.clip_by_value(self.integral + _INTEGRAL_GAIN * self.pace * error, floor, _MOST_EFFORT)
 
     @property
