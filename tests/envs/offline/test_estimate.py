@@ -61,3 +61,12 @@ def test_a_log_of_one_rule_cannot_value_another():
     log = tank_log(table, action_space=spaces.Discrete(3))
     with pytest.warns(UserWarning, match="interval is infinite"):
         assert tfrl.estimate_value(lambda level: 2 * (level[0] > 2), log).coverage < 0.5
+
+
+def test_a_policy_that_draws_is_asked_at_every_row_of_a_long_log():
+    table = chain_table(4_000, seed=0)
+    table["place"] = 6 * table["day"]
+    table["reward"] = 1.0 * table["action"]
+    generator = np.random.default_rng(0)
+    estimate = tfrl.estimate_value(lambda place: int(generator.random() < 0.1), chain_log(table))
+    assert estimate.mean == pytest.approx(0.4, abs=0.04)

@@ -11,6 +11,7 @@ from tfrl.envs.collection.rollout import Transition
 from tfrl.envs.offline.evidence import Evidence, Finding
 
 _GROUPS = 20
+_TRIAL_ROWS = 5_000
 _SETTLED = 1e-7
 
 
@@ -57,8 +58,23 @@ def _next_choices(evidence: Evidence, steps: Transition) -> np.ndarray:
     goes_on = ~steps.terminated
     if goes_on.any():
         observation = [leaf[goes_on] for leaf in steps.next_observation]
-        choices[goes_on] = evidence.choose(observation, steps.next_action_mask[goes_on])
+        choices[goes_on] = _choices(evidence, observation, steps.next_action_mask[goes_on])
     return choices
+
+
+def _choices(evidence: Evidence, observation: list[np.ndarray], mask: np.ndarray) -> np.ndarray:
+    """A policy that never wavers in a long trial is asked only once for each distinct observation."""
+
+    def ask(rows: np.ndarray) -> np.ndarray:
+        return evidence.choose([leaf[rows] for leaf in observation], mask[rows])
+
+    _, examples, kinds = np.unique(distinct_rows([*observation, mask]), return_index=True, return_inverse=True)
+    if len(mask) > 2 * (_TRIAL_ROWS + len(examples)):
+        reused = ask(examples)[kinds]
+        trial = np.linspace(0, len(mask) - 1, _TRIAL_ROWS, dtype=int)
+        if np.array_equal(ask(trial), reused[trial]):
+            return reused
+    return ask(np.arange(len(mask)))
 
 
 def _randomness(pairs: np.ndarray, successors: np.ndarray) -> float:
