@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from gymnasium import spaces
+from support.processes import ROOT
 
 import tfrl
 
@@ -79,3 +80,10 @@ def test_masks_follow_their_rows():
 def test_a_flaw_is_refused_by_column_and_row(changes, arguments, message):
     with pytest.raises(ValueError, match=message):
         log_of(table(**changes), **arguments)
+
+
+def test_a_stored_log_opens_with_its_spaces_and_categories():
+    log = tfrl.Memory.load(ROOT / "tests/fixtures/table_log_v1.npz")
+    assert log.action_space == spaces.Discrete(3, start=1)
+    assert log.categories == {"ward": ["er", "icu"]}
+    assert log["closing_reward"].tolist() == [0, 0, 0, 0, 60]

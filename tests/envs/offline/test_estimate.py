@@ -70,3 +70,27 @@ def test_a_policy_that_draws_is_asked_at_every_row_of_a_long_log():
     generator = np.random.default_rng(0)
     estimate = tfrl.estimate_value(lambda place: int(generator.random() < 0.1), chain_log(table))
     assert estimate.mean == pytest.approx(0.4, abs=0.04)
+
+
+@pytest.mark.slow
+def test_single_decisions_on_numbers_and_categories_under_masks():
+    generator = np.random.default_rng(0)
+    age = generator.normal(size=1_000)
+    ward = generator.choice(["er", "icu"], 1_000)
+    may_treat = age > -1
+    treated = may_treat & (generator.random(1_000) < 0.5)
+    gain = age + (ward == "icu")
+    table = {
+        "id": range(1_000),
+        "day": [0] * 1_000,
+        "age": age,
+        "ward": ward,
+        "treated": treated,
+        "gain": treated * gain,
+    }
+    table |= {"may_wait": [True] * 1_000, "may_treat": may_treat}
+    columns = {"episode": "id", "time": "day", "observation": ["age", "ward"], "action": "treated", "reward": "gain"}
+    log = tfrl.from_table(table, **columns, terminated=True, action_mask=["may_wait", "may_treat"])
+    estimate = tfrl.estimate_value(lambda patient, action_mask: int(action_mask[1]), log)
+    low, high = estimate.confidence_interval
+    assert low < np.mean(may_treat * gain) < high < low + 0.4

@@ -59,11 +59,12 @@ def test_replicas_take_each_update_together(mirrored):
 
 @pytest.mark.slow
 def test_model_based_ppg_learns_on_a_log():
-    log = tank_log(tank_table(50, seed=0), action_space=spaces.Box(0, 2, (1,)))
+    columns = {"episode": "episode", "time": "day", "observation": "level", "action": "action", "reward": "reward"}
+    log = tfrl.from_table(tank_table(50, seed=0), **columns, action_space=spaces.Box(0, 2, ()))
     config = tfrl.ModelBasedPPGConfig(window=3, hidden_sizes=(8,), model_sizes=(16,), batch_size=16, learning_rate=0.01)
     agent = tfrl.ModelBasedPPG(log, config)
     agent.learn(300)
-    low, high = agent.policy.act(np.array([[0.0], [3.5]]))[:, 0]
+    low, high = agent.policy.act(np.array([0.0, 3.5]))
     assert low > 1.5
     assert high < 0.8
 

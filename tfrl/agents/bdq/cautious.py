@@ -44,6 +44,7 @@ _MOST_PARAMETERS = 1024
 _STANDARD_ERRORS = 0.7
 #: A choice that is so much rarer than the commonest loses one typical reward more, and a rarer one far more.
 _RARE = 0.003
+#: A pooled target counts its observation's mean as so many rows of its own.
 _PRIOR_ROWS = 5
 _LEAST_LOG_CHANCE = -12.0
 # Not minus infinity, which would make the gradient NaN.
@@ -202,6 +203,6 @@ class CautiousLearner:
 
     def _rate_schedule(self) -> Schedule:
         config = self._config
-        if isinstance(config.learning_rate_half_life, int):
-            return Schedule("exponential", config.learning_rate, config.learning_rate_half_life)
-        return Schedule("inverse", config.learning_rate, _FIRST_HALVING)
+        if config.learning_rate_half_life == "auto":
+            return Schedule("inverse", config.learning_rate, _FIRST_HALVING)
+        return Schedule("exponential", config.learning_rate, config.learning_rate_half_life)
