@@ -1,6 +1,6 @@
 """Estimates from a log
 
-Each of 20 logs, with seeds from 17 on, values one fixed policy. On
+Each log, with seeds from 17 on, values one fixed policy. On
 [ICU-Sepsis](https://github.com/icu-sepsis/icu-sepsis) (Choudhary et al. 2024) a log has 10,000 stays, and the policies
 are the best, the worst and a random one among the treatments that the clinicians give a state at least 5% of the time,
 and their commonest. Their true values are exact. On the inventory of three products a log has 100 episodes, as many as
@@ -9,7 +9,8 @@ true values are means of 1,000 episodes. An infinite interval holds any value, s
 package icu-sepsis.
 """
 
-import sys
+import argparse
+import itertools
 
 import numpy as np
 
@@ -58,5 +59,8 @@ def measure(name, cases):
 
 if __name__ == "__main__":
     CASES = {"sepsis": sepsis_cases, "inventory": inventory_cases}
-    for name in sys.argv[1:] or CASES:
-        measure(name, CASES[name]())
+    parser = argparse.ArgumentParser()
+    parser.add_argument("task", choices=CASES)
+    parser.add_argument("--logs", type=int, default=len(SEEDS))
+    flags = parser.parse_args()
+    measure(flags.task, itertools.islice(CASES[flags.task](), flags.logs))
