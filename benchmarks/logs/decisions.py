@@ -4,10 +4,6 @@ BDQ with default settings learns from a table for 5,000 updates, and the final p
 tasks are those of [the estimates](#estimates-from-a-log); the inventory's log is of a poor base-stock rule with 30%
 random orders. A seed decides both the log and the training. Times are the process's CPU clock on one thread, and
 include building and compiling.
-
-d3rlpy's DiscreteCQL and DiscreteBCQ learn from all of the same log, with batches of 256, a rate of 0.001 and a target
-period of 50, for three times BDQ's time. Its own defaults are for millions of updates. It sees sepsis one-hot, and the
-inventory standardised, with its 1,331 actions as one choice. `--peers` names a Python that has d3rlpy and icu-sepsis.
 """
 
 import argparse
@@ -55,7 +51,7 @@ def copied(task, log, seed):
     return task.value(agent.policy.act)
 
 
-def main(name, method, seeds, peers, seconds):
+def main(name, method, seeds):
     kind, episodes = CASES[name]
     task = kind()
     form = ".3f" if kind is Sepsis else ",.0f"
@@ -68,11 +64,8 @@ def main(name, method, seeds, peers, seconds):
         cells = [f"{each.mean:{form}} ± {margin:{form}}" for each, margin in zip(estimates, margins, strict=True)]
         figures["Estimate"] = ", ".join(cells)
         figures["The log's return"] = listed([each.log_return for each in estimates], form)
-    elif method == "imitate":
-        runs = [{"value": copied(task, log, seed)} for log, seed in logs]
     else:
-        arguments = ["benchmarks.logs.peer_d3rlpy", method, kind.__name__, episodes, seconds]
-        runs = [harness.run(*map(str, [*arguments, seed]), python=peers) for seed in seeds]
+        runs = [{"value": copied(task, log, seed)} for log, seed in logs]
     figures["True value"] = listed(harness.column(runs, "value"), form)
     figures["CPU seconds"] = listed(run["seconds"] for run in runs if "seconds" in run)
     record("decisions", {"Log": name, "Method": method}, {"Seeds": listed(seeds), **figures})
@@ -81,10 +74,8 @@ def main(name, method, seeds, peers, seconds):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("logs", nargs="+", choices=CASES)
-    parser.add_argument("--method", choices=["BDQ", "imitate", "DiscreteCQL", "DiscreteBCQ"], default="BDQ")
+    parser.add_argument("--method", choices=["BDQ", "imitate"], default="BDQ")
     parser.add_argument("--seeds", type=int, nargs="+", default=[17, 18, 19])
-    parser.add_argument("--peers")
-    parser.add_argument("--seconds", type=float, default=60, help="for a peer")
     flags = parser.parse_args()
     for each in flags.logs:
-        main(each, flags.method, flags.seeds, flags.peers, flags.seconds)
+        main(each, flags.method, flags.seeds)
