@@ -30,7 +30,6 @@ from tfrl.problems.ode.system import System
 MAX_SOLVER_STEPS = 2_000  # From one row to the next.
 
 _CHUNK = 512  # The rows that one call solves in turn.
-_SHORTEST_BACKWARD_STEP = 1e-7
 _METHOD = Interpolating(rtol=1e-6, atol=1e-6, backward_rtol=1e-5, max_step=1.0, max_steps=MAX_SOLVER_STEPS)
 _METHODS = {
     tf.float32: _METHOD,
@@ -211,7 +210,7 @@ class Transitions:
     def _solve(self, packed: Tensor, span: Tensor, capacity: int) -> forward.Path:
         with_cost = tf.pad(span, [[0, 1]], constant_values=1)
         return forward.solve(
-            self._system, packed, self._method, capacity, outlook=adaptive.Outlook(with_cost, pace=1.0)
+            self._system, packed, self._method, capacity, outlook=adaptive.Outlook(with_cost, pace=1.0, speed=with_cost)
         )
 
     def _solve_in_turn(
@@ -248,7 +247,7 @@ class Transitions:
             clock,
             path.diagnostics.nan_if_failed(adjoint),
             backward_accuracy(self._method),
-            outlook=adaptive.Outlook(1 / span, pace=1.0, shortest_step=no_cost + _SHORTEST_BACKWARD_STEP),
+            outlook=adaptive.Outlook(1 / span, pace=1.0, passes_singular_points=True),
         )
         status = tf.where(path.diagnostics.ok, solution.status, path.solution.status)
         has_failed = status != Status.OK.value
