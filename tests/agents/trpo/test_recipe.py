@@ -72,3 +72,9 @@ def test_training_goes_on_from_the_mean_in_an_export(tmp_path, eager):
     new = bandit()
     new.start_from(tmp_path)
     np.testing.assert_equal(new._actor.get_weights(), trained._average.model.get_weights())
+
+
+def test_the_policy_hardly_moves_until_rewards_differ(eager):
+    rewards = iter([-1.0] * 6 + [-1.0, 0.0] * 9)
+    task = Sampler(spaces.Box(-1, 1), spaces.Discrete(3), reward=lambda _: next(rewards))
+    assert iterate(tiny_trpo(task), 2)["max_kl"] == pytest.approx([0.024e-3, 0.024], rel=0.01)

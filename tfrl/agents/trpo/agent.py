@@ -48,6 +48,8 @@ _SEQUENCE_LENGTH = 32
 _AVERAGING_PACE = 0.5
 # A limit that binds keeps the weights moving about it, so their mean then reaches so many times as far back.
 _AVERAGING_AT_A_LIMIT = 3.0
+# Until rewards differ, advantages are only the critic's errors. Long steps along those would end exploration.
+_SHARE_WITHOUT_REWARD = 0.001
 _IMITATION_BATCH = 256
 _IMITATION_RATE = 3e-3
 _SWEEPS = 20  # Of the critic over a log, each with new targets.
@@ -224,6 +226,9 @@ class TRPO(EnvAgent[TRPOConfig]):
     def _max_kl(self, round: Round) -> Tensor:
         """The bound for this round's step."""
         max_kl = kl_bound(self.config, self._spec.actions, round.steps)
+        # A cost limit gives a direction even where the rewards give none.
+        if self.config.max_kl is None and not self._budget:
+            max_kl *= tf.where(self._rewards.have_varied, 1.0, _SHARE_WITHOUT_REWARD)
         if self.config.adaptive_kl:
             max_kl *= self._adaptive_kl.update(round.episodes, round.total_return)
         return max_kl

@@ -59,6 +59,11 @@ class RewardUnits:
             unit *= self._normalizer.scale
         return unit
 
+    @property
+    def have_varied(self) -> Tensor:
+        """False while the statistics show no step to be better than another."""
+        return self._scaler.variance.value > 0
+
     def of_rollout(self, data: Distributed[Transition], local: Distributed[Local]) -> Distributed[Transition]:
         """Takes new steps into the statistics, and gives them with rewards in these units."""
         if not self._scales:
