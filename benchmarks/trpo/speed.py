@@ -12,7 +12,7 @@ from pathlib import Path
 
 import tfrl
 from benchmarks import harness
-from benchmarks.harness import column, compare
+from benchmarks.harness import column
 
 COMMON = tfrl.TRPOConfig.preset("paper").to_dict() | {"num_envs": 16, "rollout_length": 128}
 PENDULUM = COMMON | {"discount": 0.9, "max_kl": 0.01, "cg_iterations": 15, "value_epochs": 15, "scale_returns": False}
@@ -29,7 +29,7 @@ PATIENCE = 2.5  # The peer stops once it has trained for so many times tfrl's me
 
 
 def compare_rates(job, against, ours, theirs):
-    compare("trpo_speed", job, against, column(ours, "rate"), column(theirs, "rate"), "steps/s")
+    harness.compare("trpo_speed", job, against, column(ours, "rate"), column(theirs, "rate"), "steps/s")
 
 
 def compare_actions(task, ours, theirs):
@@ -37,7 +37,7 @@ def compare_actions(task, ours, theirs):
         return [1e6 / calls for calls in column(runs, "calls")]
 
     against = "Stable-Baselines3's `predict`"
-    compare("action_speed", f"One action for {task}", against, microseconds(ours), microseconds(theirs), "µs")
+    harness.compare("action_speed", f"One action for {task}", against, microseconds(ours), microseconds(theirs), "µs")
 
 
 def pendulum(flags):
@@ -60,7 +60,7 @@ def cheetah(flags):
         pooled.append(harness.run(OURS, "envpool:HalfCheetah-v5", 30_000, json.dumps(CHEETAH)))
     job = "TRPO on HalfCheetah-v5"
     compare_rates(job, "sb3-contrib", ours, theirs)
-    compare("trpo_speed", job, "the bare simulator", column(ours, "rate"), column(ours, "bare"), "steps/s")
+    harness.compare("trpo_speed", job, "the bare simulator", column(ours, "rate"), column(ours, "bare"), "steps/s")
     compare_rates(f"{job} in EnvPool", "tfrl on Gymnasium", pooled, ours)
     compare_actions("HalfCheetah", ours, theirs)
 
@@ -95,7 +95,7 @@ def whole_command(flags):
         ("The whole command, with XLA's cache", cached, "seconds", "s"),
         ("The whole command's peak memory", cold, "memory", "MiB"),
     ]:
-        compare("trpo_speed", job, "sb3-contrib", column(ours, key), column(theirs, key), unit)
+        harness.compare("trpo_speed", job, "sb3-contrib", column(ours, key), column(theirs, key), unit)
 
 
 def race(module, python, words_by_task):

@@ -118,5 +118,9 @@ def test_imitation_fits_the_critic_and_fixes_the_features():
     agent = tiny_trpo(task, hidden_sizes=(32,), discount=0.5, rollout_length=40)
     log = tfrl.collect(task, lambda observation: [0], steps=400)
     agent.imitate(log, updates=300)
+    copied_features = agent._encoder([log["observation"]]).numpy()
     assert iterate(agent, 1)["explained_variance"] > 0.8
-    np.testing.assert_allclose(agent._encoder.normalizer.mean, log["observation"].mean(axis=0), atol=1e-5)
+    # The running statistics go on, and the features stay those of the log.
+    features = agent._encoder([log["observation"]]).numpy()
+    np.testing.assert_array_equal(features, copied_features)
+    np.testing.assert_allclose(features.mean(axis=0), 0, atol=1e-5)
