@@ -65,6 +65,7 @@ class TestEagerly:
     @pytest.mark.parametrize("return_steps", [1, 2])
     def test_a_replayed_sequence_has_the_errors_of_stepping_from_its_stored_state(self, return_steps):
         options = {"normalize_observations": False, "standardize_rewards": False, "discount": 0.5}
+        options |= {"averaged_updates": None}  # The policy is then the network that learns.
         task = Counter(lambda taken, result: [result[0], float(taken), *result[2:]], truncates=True)
         agent = tiny_bdq(task, **SEQUENCES, **options, rollout_length=9, return_steps=return_steps)
         local, model = agent._engine.local.values[0].state, agent.policy.model
