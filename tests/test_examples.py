@@ -20,6 +20,7 @@ EXAMPLES = {
     "custom_network": (SMALL, "mean="),
     "from_a_log": (SMALL, r"ModelErrors\(\d.*\nAfter 0 steps of its own: Evaluation\(mean=-"),
     "job_queue": (SMALL, r"it costs \d+\.\d% more than the best order.\nWith 50, .* \d+\.\d% more"),
+    "team": (SMALL, r"robot 1 moves by -?\d"),
     "loop_reactor": ([*SMALL, "--scenarios", "4", "--controller", "pid"], r"Analysis\(mean_cost=\d.* of 4\)"),
     "identify_tanks": ([*SMALL, "--minutes", "20"], r"valves\[0\] = 0\.(69|70)(.*\n)+On the plant, the levels end at "),
     "heater_in_c": (SMALL, r"0 s: 12\.00 C(.*\n)+1200 s: (49\.9|50\.0)\d C with 2\.7\d kW"),

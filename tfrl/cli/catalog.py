@@ -145,7 +145,7 @@ def _gymnasium_task(name: str, arguments: Mapping[str, object]) -> object:
 def task_kind(policy: "Policy", name: str) -> type[Config]:
     """The config base of the agents that take the kind of task that `policy` is to play under this name."""
     interface = policy.interface
-    if interface.players:
+    if interface.plays_game:
         return GameConfig
     is_gymnasium_id = re.search(r"-v\d+$", name)
     # A control problem takes only a policy that is deterministic and continuous.

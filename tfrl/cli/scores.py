@@ -109,7 +109,7 @@ def print_score(
     result = tfrl.evaluate(
         policy, task, episodes=episodes, seed=seed, opponent=opponent, info_keys=info_keys, deterministic=deterministic
     )
-    if not policy.interface.players:
+    if not policy.interface.plays_game:
         if deterministic is None:
             deterministic = policy.deterministic
         way = ""
@@ -175,7 +175,7 @@ def _info_values(result: "Evaluation") -> dict[str, list[float]]:
 
 def _exploitability(policy: "Policy", task: Any, deterministic: bool | None) -> float | None:
     """It is worked out from the policy's probabilities, so it says nothing of greedy play."""
-    if policy.interface.players and not deterministic:
+    if policy.interface.plays_game and not deterministic:
         with contextlib.suppress(ValueError, TypeError):  # The game is too large, or cannot be enumerated.
             return tfrl.exploitability(policy, task)
     return None

@@ -14,8 +14,9 @@ from tfrl.core.errors import Flaw
 from tfrl.core.graph.functions import Deferred
 from tfrl.core.references import named_task
 from tfrl.core.reports import Iteration, Report
-from tfrl.core.spaces.actions import Bins
+from tfrl.core.spaces.actions import Bins, actions_of
 from tfrl.core.spaces.images import read_images
+from tfrl.core.spaces.observations import Observations
 from tfrl.envs.actors import Playable
 from tfrl.envs.adapters.infos import warn_of_missing
 from tfrl.envs.adapters.vector import all_wrappers
@@ -29,6 +30,8 @@ from tfrl.envs.scoring import batch_returns, single_returns
 from tfrl.envs.task_kind import Rounds, Score, ScoreOptions, TaskKind
 from tfrl.envs.task_record import TaskRecord
 from tfrl.envs.tasks import Env, env_name, is_single, open_batch, visiting
+from tfrl.envs.teams.env import TeamEnv
+from tfrl.envs.teams.members import is_pettingzoo
 from tfrl.math.distributions import mode
 from tfrl.math.seeds import fold
 from tfrl.policies.policy import Policy
@@ -42,6 +45,7 @@ class EnvLearner(Protocol):
     default_rollout_steps: ClassVar[int]
     iteration_steps: ClassVar[int]
     greedy_share: ClassVar[float]
+    takes_teams: ClassVar[bool]
 
     @property
     def config(self) -> Any: ...
@@ -70,7 +74,7 @@ class EnvKind(TaskKind[EnvLearner, Rollout]):
     """A Gymnasium id, a function that returns an environment, a `gymnasium.Env`, a `VectorEnv`, or a compiled one.
 
     A round's data is a rollout: a `Transition` of [time, batch, ...]. If the policy is stochastic, some episodes are
-    greedy trials, which decide whether it acts greedily once it is trained.
+    greedy trials, which decide whether it acts greedily once it is trained. A team is played as one environment.
     """
 
     has_info = True
@@ -83,7 +87,8 @@ class EnvKind(TaskKind[EnvLearner, Rollout]):
         learner = self.learner
         config = learner.config
         task = named_task(self.task)
-        if len(self.replicas.ids) > 1 and isinstance(task, gymnasium.Env | gymnasium.vector.VectorEnv):
+        is_object = isinstance(task, gymnasium.Env | gymnasium.vector.VectorEnv) or is_pettingzoo(task)
+        if len(self.replicas.ids) > 1 and is_object:
             raise ValueError("The task is one object, but each replica needs its own. Pass a function that makes it.")
 
         cost_keys = list(learner.cost_limits)
@@ -96,6 +101,7 @@ class EnvKind(TaskKind[EnvLearner, Rollout]):
             bins=learner.bins,
             info_keys=tuple(dict.fromkeys([*config.info_keys, *cost_keys])),
             goal_use=learner.goal_use,
+            teams=learner.takes_teams,
         )
         if not cost_keys and (advice := getattr(envs.copies[0], "unlimited_advice", None)):
             warnings.warn(advice, stacklevel=2)
@@ -107,6 +113,11 @@ class EnvKind(TaskKind[EnvLearner, Rollout]):
 
     def describe(self, source: Rollout) -> TaskSpec:
         envs = source.envs
+        if isinstance(envs.copies[0], TeamEnv):
+            team = envs.copies[0].team
+            observation_space, action_space = team.policy_spaces()
+            observations = read_images(Observations(observation_space), self.learner.config.image_channels, [])
+            return TaskSpec(observations, actions_of(action_space, self.learner.bins), source.masked, team=team)
         wrappers = all_wrappers(envs.copies[0])
         stack_sizes = [wrapper.stack_size for wrapper in wrappers if isinstance(wrapper, FrameStackObservation)]
         observations = read_images(envs.observations, self.learner.config.image_channels, stack_sizes)
@@ -208,8 +219,15 @@ class EnvKind(TaskKind[EnvLearner, Rollout]):
             self._own_way.decide(draws=not deterministic)
 
     @classmethod
+    def can_score(cls, policy: Playable) -> bool:
+        return not (isinstance(policy, Policy) and policy.interface.plays_game)
+
+    @classmethod
     def score(cls, policy: Playable, task: Any, options: ScoreOptions) -> Score:
-        with visiting(task) as env:
+        for_team = isinstance(policy, Policy) and bool(policy.interface.team)
+        with visiting(task, teams=for_team) as env:
+            if for_team and not isinstance(env, TeamEnv):
+                raise ValueError(f"The policy serves a team, but {env_name(env)} is none. Give it the team's task.")
             record = TaskRecord([env])
             if is_single(env):
                 evaluation = single_returns(policy, env, options)

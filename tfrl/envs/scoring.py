@@ -15,12 +15,14 @@ from tfrl.core.spaces.actions import served_dtype
 from tfrl.core.spaces.mask_sources import MaskReader
 from tfrl.core.spaces.masked_cells import require_unmasked
 from tfrl.core.spaces.nests import values_of
-from tfrl.envs.actors import Playable, actor_of
+from tfrl.envs.actors import Actor, Playable, actor_of
 from tfrl.envs.adapters.diagnosis import require_step_result
 from tfrl.envs.adapters.infos import info_values
 from tfrl.envs.batches import BatchState
 from tfrl.envs.task_kind import ScoreOptions
 from tfrl.envs.tasks import Env, open_batch
+from tfrl.envs.teams.actor import TeamActor
+from tfrl.envs.teams.env import TeamEnv
 from tfrl.math.seeds import fold, make_seed
 from tfrl.policies.evaluation import Evaluation
 from tfrl.policies.policy import Policy
@@ -30,7 +32,11 @@ MAX_EPISODE_STEPS = 100_000
 
 def single_returns(policy: Playable, env: gymnasium.Env, options: ScoreOptions) -> Evaluation:
     """Plays one episode after another, the i-th from `reset(seed=seed + i)`."""
-    actor = actor_of(policy, env.observation_space, env.action_space, options.deterministic)
+    actor: Actor
+    if isinstance(env, TeamEnv) and isinstance(policy, Policy):
+        actor = TeamActor(policy, env.team, options.deterministic)
+    else:
+        actor = actor_of(policy, env.observation_space, env.action_space, options.deterministic)
     masks = MaskReader.of(env)
     tally = _Tally(options.episodes, options.info_keys)
     for episode in range(options.episodes):

@@ -11,7 +11,7 @@ from gymnasium.vector import VectorEnv
 
 from tfrl.core.errors import closed_on_error, missing_extra, suggestion
 from tfrl.core.references import named_task
-from tfrl.core.spaces.actions import Bins
+from tfrl.core.spaces.actions import Bins, actions_of
 from tfrl.envs.adapters import sharing
 from tfrl.envs.adapters.copies import make_copies
 from tfrl.envs.adapters.diagnosis import require_env
@@ -21,6 +21,8 @@ from tfrl.envs.adapters.workers import WorkerGroup
 from tfrl.envs.batches import CompiledBatch, EnvBatch, PythonBatch
 from tfrl.envs.compiled import CompiledEnv, advising
 from tfrl.envs.goals.tasks import GoalUse, open_judge
+from tfrl.envs.teams.env import TeamEnv
+from tfrl.envs.teams.recognition import make_team, reader_of, tried_team
 
 Env = gymnasium.Env | VectorEnv | CompiledEnv
 Task = str | Env | Callable[[], Env]
@@ -36,9 +38,14 @@ def open_batch(
     bins: Bins = None,
     info_keys: Sequence[str] = (),
     goal_use: GoalUse = "never",
+    teams: bool = False,
 ) -> EnvBatch:
     """`num_envs` copies of a task; if that is None, as many as the task has, or else `default_num_envs`."""
-    env, make = open_env(task)
+    env, make = open_env(task, teams=teams)
+    if isinstance(env, TeamEnv):
+        env.team = tried_team(env)
+        _, served_actions = env.team.policy_spaces()
+        bins = env.team.joint_bins(actions_of(served_actions, bins).bins)
     count = num_envs or default_num_envs
     if num_workers and not (make and is_single(env)):
         raise ValueError(
@@ -73,29 +80,35 @@ def open_batch(
         return PythonBatch(env_name(env), group, copies, bins, info_keys, judge)
 
 
-def open_env(task: Any) -> tuple[Env, Callable[[], Any] | None]:
-    """One environment of a task, and the function that makes more. That is None if the task is an object."""
+def open_env(task: Any, *, teams: bool = False) -> tuple[Env, Callable[[], Any] | None]:
+    """One environment of a task, and the function that makes more. That is None if the task is an object.
+
+    With `teams`, a team is given as a `TeamEnv`.
+    """
     task = named_task(task)
+    make: Callable[[], Any] | None
+    env: Any
     if isinstance(task, str):
         env = make_by_id(task)
-        require_env(env)
-        return env, functools.partial(gymnasium.make, env.spec or task)
-    if callable(task) and not isinstance(task, Env):
+        make = functools.partial(gymnasium.make, env.spec or task)
+    elif callable(task) and not isinstance(task, Env):
         make = task
         env = task()
     else:
         make = None
         env = task
+    if teams and (reader := reader_of(env)):
+        return TeamEnv(reader(env)), make and functools.partial(make_team, reader, make)
     if not isinstance(env, CompiledEnv):
         require_env(env)
     return env, make
 
 
 @contextlib.contextmanager
-def visiting(task: Task) -> Iterator[Env]:
+def visiting(task: Task, *, teams: bool = False) -> Iterator[Env]:
     """One environment of a task, to play for a while without disturbing an agent that trains on it."""
     with contextlib.ExitStack() as stack:
-        env, make = open_env(task)
+        env, make = open_env(task, teams=teams)
         stack.enter_context(advising(env))
         if isinstance(env, gymnasium.Env | VectorEnv):
             if make and not sharing.holders(objects_of(env)):
@@ -116,6 +129,8 @@ def env_name(env: object) -> str:
         if isinstance(spec, EnvSpec):
             return spec.id
     core = getattr(env, "unwrapped", env)
+    if isinstance(env, TeamEnv):  # Most of PettingZoo's classes are called raw_env.
+        return getattr(core, "metadata", {}).get("name", type(core).__name__)
     return type(core).__name__
 
 

@@ -50,6 +50,7 @@ from .gathered.tools import (
     StoredNest as StoredNest,
     TargetNetwork as TargetNetwork,
     TaskSpec as TaskSpec,
+    TeamSpec as TeamSpec,
     Trainer as Trainer,
     Transition as Transition,
     Tuning as Tuning,

@@ -39,7 +39,9 @@ class StoredKind(TaskKind[object, None]):
 
     def describe(self, source: None) -> TaskSpec:
         interface = self._stored.interface
-        return TaskSpec(interface.observations, interface.actions, interface.masked, interface.players)
+        return TaskSpec(
+            interface.observations, interface.actions, interface.masked, interface.players, team=interface.team
+        )
 
     def identify(self, source: None) -> tuple[str, TaskRecord]:
         return self._stored.name, TaskRecord([None])

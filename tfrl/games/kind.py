@@ -104,7 +104,7 @@ class GameKind(TaskKind[GameLearner, SelfPlay]):
 
     @classmethod
     def can_score(cls, policy: Playable) -> bool:
-        return not isinstance(policy, Policy) or bool(policy.interface.players)
+        return not isinstance(policy, Policy) or policy.interface.plays_game
 
     @classmethod
     def score(cls, policy: Playable, task: GameTask, options: ScoreOptions) -> Score:

@@ -11,14 +11,9 @@ from tfrl.core.spaces.mask_sources import MaskReader
 from tfrl.core.spaces.masks import check_mask_width
 from tfrl.core.spaces.observations import Observations
 from tfrl.core.spaces.resolution import ResolutionWatch
+from tfrl.envs.teams.members import is_pettingzoo
 
 MAX_DECISIONS = 100_000
-
-
-def is_pettingzoo(env: object, kinds: tuple[str, ...] = ("AECEnv", "ParallelEnv")) -> bool:
-    """Whether `env` derives from one of PettingZoo's classes with these names."""
-    bases = [base for base in type(env).__mro__ if base.__module__.startswith("pettingzoo.")]
-    return any(base.__name__ in kinds for base in bases)
 
 
 class PettingZooGame(abc.ABC):

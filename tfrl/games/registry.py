@@ -6,12 +6,13 @@ from typing import Any, TypeVar
 
 from tfrl.core.errors import closed_on_error
 from tfrl.core.references import named_task
+from tfrl.envs.teams.members import is_pettingzoo
 from tfrl.games import openspiel
 from tfrl.games.batches import CompiledGameBatch, GameBatch, TreeGameBatch
 from tfrl.games.game import Game
 from tfrl.games.hands import PythonGame, PythonGameBatch
 from tfrl.games.openspiel_states import ShownGame
-from tfrl.games.pettingzoo import is_pettingzoo, pettingzoo_game
+from tfrl.games.pettingzoo import pettingzoo_game
 from tfrl.games.poker import KuhnPoker, LeducPoker
 from tfrl.games.sizes import most_hands, require_room
 from tfrl.games.trees.survey import NoTreeError

@@ -15,6 +15,7 @@ from tfrl.core.spaces.masks import Mask, check_mask_width, flat_mask, without_le
 from tfrl.core.spaces.nests import Nest
 from tfrl.core.spaces.observations import MASK_KEY
 from tfrl.policies.interface import STATE_KEY, Interface
+from tfrl.policies.teams.calls import member_call
 
 
 class Arguments(NamedTuple):
@@ -23,10 +24,12 @@ class Arguments(NamedTuple):
     Attributes:
         inputs: Those of `Interface.decide` that were given. They are batches, also for a single observation.
         batch_shape: That of the caller's batch, or () for a single observation.
+        group: In a team of several groups, the one whose part of the action is wanted.
     """
 
     inputs: dict[str, np.ndarray]
     batch_shape: tuple[int, ...]
+    group: int | None = None
 
     @property
     def rows(self) -> int:
@@ -38,6 +41,9 @@ def checked_arguments(
     interface: Interface, observation: Nest, mask: Mask | None, player: ArrayLike | None, state: ArrayLike | None
 ) -> Arguments:
     """The arguments of `Policy.step` as inputs. Without a `mask`, one in the observation counts."""
+    group = None
+    if interface.team:
+        observation, mask, group = member_call(interface.team, observation, mask, player)
     observations = interface.observations
     values = observations.split(observation)
     batch_shape = observations.leaves[0].batch_shape(values[0])
@@ -66,7 +72,7 @@ def checked_arguments(
         states = _states(interface.state_size, state, batch_shape)
         if interface.state_size:
             inputs[STATE_KEY] = states
-    return Arguments(inputs, batch_shape)
+    return Arguments(inputs, batch_shape, group)
 
 
 def _masks(actions: Actions, given: Mask, batch_shape: tuple[int, ...]) -> np.ndarray:

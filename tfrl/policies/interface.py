@@ -14,6 +14,7 @@ from tfrl.core.spaces.actions import Actions, DiscreteActions, Outputs, actions_
 from tfrl.core.spaces.descriptions import build_space, describe_space
 from tfrl.core.spaces.observations import MASK_KEY, Observations
 from tfrl.core.spaces.picks import Batch, Picks
+from tfrl.core.spaces.teams import Team
 from tfrl.math.distributions import Joint, mode, sample_with
 
 STATE_KEY = "state"
@@ -44,6 +45,7 @@ class Interface:
         players: The number of seats in a game. The model then takes the seat, int32 [batch], after the leaves.
         state_size: That of a recurrent model's state, or 0. It takes the state last, and gives a pair: its outputs and
             the next state.
+        team: The members that it serves, if it is a team's. `players` is then their number.
     """
 
     observations: Observations
@@ -52,6 +54,12 @@ class Interface:
     masked: bool = False
     players: int | None = None
     state_size: int = 0
+    team: Team | None = None
+
+    @property
+    def plays_game(self) -> bool:
+        """Whether it takes a seat among opponents."""
+        return bool(self.players) and not self.team
 
     @functools.cached_property
     def picks(self) -> Picks:
@@ -151,6 +159,8 @@ class Interface:
         }
         if self.state_size:
             data["state_size"] = self.state_size
+        if self.team:
+            data["team"] = self.team.to_dict()
         return data
 
     @classmethod
@@ -165,6 +175,7 @@ class Interface:
             masked=data["masked"],
             players=data["players"],
             state_size=data.get("state_size", 0),
+            team=Team.from_dict(data["team"]) if "team" in data else None,
         )
 
     def _admit(self, inputs: Tensors) -> tuple[Tensors, list[Tensor]]:

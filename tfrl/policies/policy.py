@@ -22,10 +22,12 @@ from tfrl.core.spaces.observations import MASK_KEY, Observations
 from tfrl.core.spaces.sets import Pick, with_set_limits
 from tfrl.core.storage.files import PathLike, plain_path
 from tfrl.core.storage.folders import stored_format
+from tfrl.math.distributions import Distribution
 from tfrl.policies.arguments import Arguments, checked_arguments
 from tfrl.policies.export import EXPORT, SUFFIXES, SavedModel, rewrite_export, serve_model, serve_saved, write_export
 from tfrl.policies.interface import STATE_KEY, Interface, Tensors, row_count
 from tfrl.policies.log_record import LogRecord
+from tfrl.policies.teams.calls import choices_of_group
 
 Seed = int | np.random.Generator | None
 
@@ -45,8 +47,10 @@ class Policy:
         self.writes_exports = True  # False on the workers of a cluster that are not its chief.
         self.trained_by: dict[str, Any] = {}  # The agent, its network and its config, as JSON data.
         self.log_record = LogRecord()
-        self.own_way: Callable[[], bool] = lambda: not interface.players  # Whether it is best played without draws.
+        self.own_way: Callable[[], bool] = lambda: not interface.plays_game  # Whether it is best without draws.
         self.read_gains: Callable[[], dict[str, np.ndarray]] | None = None  # Set if it is a PID controller.
+        # Set while it trains for a team: from a joint observation and mask to the distribution of the joint action.
+        self.joint_distribution: Callable[[tuple[tf.Tensor, ...], tf.Tensor], Distribution] | None = None
 
     def become(self, successor: "Policy") -> None:
         """Takes the place of the policy that its agent has just built anew, for whoever holds this one."""
@@ -114,7 +118,7 @@ class Policy:
                 observation's mask entry, such as `"action_mask"`. A policy that was trained with masks needs one.
             deterministic: Whether to take the most likely action or to draw one. By default, `policy.deterministic`.
             seed: An integer or a NumPy generator for the draw.
-            player: In a game, the seat that acts, or a batch of seats.
+            player: In a game, the seat that acts, and in a team, the member. It may be a batch.
         """
         if self.interface.state_size:
             raise TypeError(
@@ -172,6 +176,9 @@ class Policy:
             raise TypeError("This policy is recurrent. Pass state=, the one that step would get with this observation.")
         arguments = checked_arguments(self.interface, observation, action_mask, player, state)
         (probabilities,) = self._run(["probabilities"], arguments.inputs)
+        if self.interface.team and arguments.group is not None:
+            own = choices_of_group(self.interface.team, arguments.group, self.interface.actions.bins)
+            probabilities = probabilities[:, own]
         if arguments.batch_shape:
             return probabilities
         return probabilities[0]
@@ -238,9 +245,12 @@ class Policy:
             parts = self._run(actions.names, inputs)
             state = np.zeros((arguments.rows, 0), np.float32)
         action = native_actions(actions.space, actions.join(parts))
-        if arguments.batch_shape:
-            return action, state
-        return row_of(actions.space, action, 0), state[0]
+        if not arguments.batch_shape:
+            action = row_of(actions.space, action, 0)
+            state = state[0]
+        if arguments.group is not None:
+            action = action[arguments.group]
+        return action, state
 
     def _run(self, outputs: Sequence[str], inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
         """The named outputs, from a graph that is traced once for each set of outputs and inputs."""

@@ -14,7 +14,11 @@ from tfrl.policies.encoder import Encoder
 _LONGEST_MEMORY = 32
 
 
-class GRU(keras.layers.Layer):
+class Recurrent(keras.layers.Layer):
+    """A layer whose last output is its state after each row."""
+
+
+class GRU(Recurrent):
     """Gives the state after each row, from its values and the `restart` and `state` of `RecurrentFeatures`.
 
     Args:
@@ -101,10 +105,11 @@ class Recurrence:
 
 def with_state(model: keras.Model) -> keras.Model:
     """A model of features that gives a pair: what `model` does, and its state after each row."""
-    layers = [each for each in model.layers if isinstance(each, GRU)]
+    layers = [each for each in model.layers if isinstance(each, Recurrent)]
     if len(layers) != 1:
         raise ValueError(
             f"With recurrent_size, the model {model.name} needs one recurrent layer, but it has {len(layers)}. Make it "
             "with spec.actor, or from one call of spec.trunk."
         )
-    return keras.Model(model.input, (model.output, layers[0].output), name=model.name)
+    state = tf.nest.flatten(layers[0].output)[-1]
+    return keras.Model(model.input, (model.output, state), name=model.name)

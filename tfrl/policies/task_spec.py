@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import keras
@@ -12,6 +12,7 @@ from tfrl.core.sizes import require_layers
 from tfrl.core.spaces.goals import GoalLayout
 from tfrl.core.spaces.observations import Observations
 from tfrl.core.spaces.picks import Picks
+from tfrl.core.spaces.teams import Team
 from tfrl.math.distributions import Distribution
 from tfrl.math.sequences import RecurrentFeatures, as_sequences
 from tfrl.policies.encoder import Encoder
@@ -41,6 +42,7 @@ class TaskSpec:
             observation has the networks' state as one more leaf.
         observation_epsilon: A number makes an encoder's normalisers plain ones, which add it to each variance.
         goals: Where an observation holds its goals, if the task will judge the steps of the agent's `relabeler`.
+        team: The members, if the task is a team. The agent's spec is then a `TeamSpec`.
     """
 
     observations: Observations
@@ -51,6 +53,7 @@ class TaskSpec:
     recurrence: Recurrence | None = None
     observation_epsilon: float | None = None
     goals: GoalLayout | None = None
+    team: Team | None = None
 
     @functools.cached_property
     def picks(self) -> Picks:
@@ -130,6 +133,10 @@ class TaskSpec:
             self.recurrence.follow(encoder, model, is_policy=False)
         return model
 
+    def followed_by(self, model: keras.Model, encoder: Encoder, layer: Callable[[Any], Any]) -> keras.Model:
+        """A model of the features of `encoder`, with a further layer that treats each of its outputs alike."""
+        return keras.Model(model.input, layer(model.output), name=model.name)
+
     def sequences(self, rows: T, steps: Any, length: int | None = None) -> T:
         """A nest of the rows of the rollout `steps`, with their features, as sequences of at most `length` steps.
 
@@ -177,10 +184,13 @@ class TaskSpec:
                 f"{_MAX_BATCH_NUMBERS:,}. Lower {setting}, or the sizes of the layers."
             )
 
+    def _torso(self, features: Any) -> keras.KerasTensor:
+        return torso(self.observations, features, self.network)
+
     def _embedded(self, features: Any, slot: int) -> keras.KerasTensor:
         if not (self.recurrence and isinstance(features, RecurrentFeatures)):
-            return torso(self.observations, features, self.network)
-        present = torso(self.observations, features.features, self.network)
+            return self._torso(features)
+        present = self._torso(features.features)
         # Each of the GRU's three gates reads the features and the state.
         require_layers("recurrent_size", [present.shape[-1] + self.recurrence.size, 3 * self.recurrence.size])
         state = GRU(self.recurrence.size, slot)([present, features.restart, features.state])
@@ -190,6 +200,8 @@ class TaskSpec:
 
 def training_distribution(policy: Policy, observation: tuple[Tensor, ...], action_mask: Tensor) -> Distribution:
     """A stochastic policy's distribution at an observation of a rollout."""
+    if policy.joint_distribution:
+        return policy.joint_distribution(observation, action_mask)
     state_size = policy.interface.state_size
     if state_size:
         # The last leaf holds the states of all the agent's networks, with the policy's first.

@@ -66,7 +66,8 @@ class BDQ(ReplayAgent[BDQConfig]):
     """Q-learning with a branch for each dimension of the action (Tavakoli et al. 2018).
 
     The task is a Gymnasium id, a function that returns an environment, a `gymnasium.Env`, a `VectorEnv`, or a compiled
-    environment. `steps` counts environment steps. It may also be a log, and then `steps` counts updates.
+    environment. `steps` counts environment steps. It may also be a team, such as a PettingZoo parallel
+    environment, or a log, and then `steps` counts updates.
     """
 
     config_class = BDQConfig
@@ -74,6 +75,7 @@ class BDQ(ReplayAgent[BDQConfig]):
     default_num_envs = 8
     default_rollout_steps = 128
     iteration_steps = 128
+    takes_teams = True
 
     @property
     def bins(self) -> int | tuple[int, ...] | Callable[[int], int]:
@@ -155,7 +157,7 @@ class BDQ(ReplayAgent[BDQConfig]):
             **self._rewards.state,
         }
 
-        ranking = keras.Model(of_policy.q.input, self._rewards.ranking(of_policy.q.output), name="q")
+        ranking = spec.followed_by(of_policy.q, self._encoder, self._rewards.ranking)
         policy = spec.policy(ranking, self._encoder, stochastic=False)
         policy.shown_model = with_values_mapped(policy.acting_model, self._rewards.ranking_in_task_units)
         return Parts(policy, state)
@@ -307,6 +309,10 @@ def _check_fit(config: BDQConfig, spec: TaskSpec) -> None:
     if actions.bins is None and config.is_chosen("bins") and config.bins != "auto":
         message = f"bins={config.bins} has no effect: only a Box is cut into bins, not {actions.space}."
         warnings.warn(message, stacklevel=4)
+    if spec.team and not config.shared_error:
+        raise ValueError(
+            "The members of a team learn from one error, that of their joint value. Set shared_error=True."
+        )
     if config.bin_smoothing and actions.bins is None:
         config.require_unused(("bin_smoothing",), f"without a Box, as in {actions.space}. Leave it out.")
     if config.clipped_q and config.is_chosen("clipped_q") and not config.target_period:

@@ -12,7 +12,7 @@ from tensorflow import Tensor
 
 from tfrl.agents.bdq.bins import smoothing
 from tfrl.agents.bdq.config import BDQConfig
-from tfrl.extend import DiscreteActions, Encoder, TaskSpec
+from tfrl.extend import DiscreteActions, Encoder, TaskSpec, TeamSpec
 
 MAX_HEAD_WEIGHTS = 2**27
 _OUTPUT_GAIN = 0.1
@@ -29,6 +29,11 @@ class QNetwork(NamedTuple):
 def q_network(spec: TaskSpec, encoder: Encoder, config: BDQConfig) -> QNetwork:
     """A new network."""
     actions = branches_of(spec)
+    if isinstance(spec, TeamSpec):
+        # The members are the branches, whose mean is the team's value (Sunehag et al. 2018).
+        q = spec.of_members(encoder, lambda own_spec, own_encoder: q_network(own_spec, own_encoder, config).q)
+        by_branch = keras.Model(q.input, _apply(actions.pad, q.output, actions.noise_shape), name="padded")
+        return QNetwork(q=q, advantages=by_branch, padded=by_branch)
     features = encoder.feature_inputs()
     embedded = spec.trunk(features)
     trunk = spec.layers(embedded, config.trunk_sizes, config.activation, residual=config.residual_trunk)

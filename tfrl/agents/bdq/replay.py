@@ -282,8 +282,8 @@ def _fields(spec: TaskSpec, config: BDQConfig) -> dict[str, tf.TensorSpec]:
         # A checkpoint may bring rows whose reward is summed already, over so many more steps. Those have no links.
         "extra_return_steps": tf.TensorSpec([], tf.uint8),
     }
-    if config.recurrent_size:
-        fields["state"] = tf.TensorSpec([config.recurrent_size])  # The one that met the observation.
+    if spec.recurrence:
+        fields["state"] = tf.TensorSpec([spec.recurrence.size])  # The one that met the observation.
         fields["valid"] = _FLAG
     if spec.goals and spec.goals.info_keys:
         fields["info"] = tf.TensorSpec([len(spec.goals.info_keys)])

@@ -60,12 +60,13 @@ class TRPO(EnvAgent[TRPOConfig]):
     """On-policy learning with a bound on the KL of each step (Schulman et al. 2015).
 
     The task is a Gymnasium id, a function that returns an environment, a `gymnasium.Env`, a `VectorEnv`, or a compiled
-    environment. `steps` counts environment steps.
+    environment. It may be a team, such as a PettingZoo parallel environment. `steps` counts environment steps.
     """
 
     config_class = TRPOConfig
     # Episodes of one length run in step, and a batch that shows only their ends makes the policy forget their starts.
     default_num_envs = 8
+    takes_teams = True
 
     #: The checksum of the log that `imitate` was last given, until a restore replaces the weights that copied it.
     _given_log: int | None = None

@@ -33,7 +33,7 @@ def run(arguments: argparse.Namespace) -> None:
 def _play(source: Path, arguments: argparse.Namespace) -> None:
     policy, task, episodes = _open(source, arguments)
     hands = arguments.approximate_exploitability
-    if hands and not policy.interface.players:
+    if hands and not policy.interface.plays_game:
         raise ValueError("--approximate-exploitability is for policies that play games. Leave it out.")
     if hands and arguments.deterministic:
         raise ValueError("--approximate-exploitability measures a policy that draws. Leave out --deterministic.")

@@ -33,6 +33,8 @@ def capture(env: gymnasium.Env) -> dict[str, np.ndarray] | None:
     if not all(type(wrapper) in known_wrappers for wrapper in wrappers_of(env)):
         return None
     core: Any = env.unwrapped
+    if core is not env and not wrappers_of(env):  # An adapter, such as a team's, hides what lies between.
+        return None
     family = _family(core)
     if family == "classic_control":
         state = {"state": np.array(core.state)}

@@ -36,6 +36,8 @@ def checked_log(
     memory: Memory, spec: TaskSpec, count: int, room: int | None = None, *, needs_next_masks: bool = False
 ) -> Log:
     """The rows of a memory, if they suit the task, and `count` devices that each have `room` for so many."""
+    if spec.team:
+        raise ValueError("A team cannot learn from a log. Train it on its environment alone.")
     if spec.recurrence:
         raise ValueError("A log lacks the states of a recurrent agent. Leave recurrent_size at None to learn from one.")
     log = read_log(columns_of(memory), spec.observations, spec.actions, spec.masked, needs_next_masks=needs_next_masks)

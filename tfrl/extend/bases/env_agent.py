@@ -26,6 +26,7 @@ from tfrl.extend.rounds import Round, Update
 from tfrl.math.distributions import sample_with
 from tfrl.policies.recurrence import Recurrence
 from tfrl.policies.task_spec import TaskSpec, training_distribution
+from tfrl.policies.teams.spec import TeamSpec
 
 ConfigT = TypeVar("ConfigT", bound=EnvConfig)
 
@@ -42,6 +43,7 @@ class EnvAgent(Agent[ConfigT]):
         iteration_steps: Shorter rollouts, with their updates, are joined into iterations of up to so many steps.
         greedy_share: If the policy is stochastic, the share of the steps that go to greedy trials, which decide
             `policy.deterministic`. With 0 there are none, and it stays true.
+        takes_teams: Whether the task may be a team, for which `build` gets a `TeamSpec`.
     """
 
     task_kinds: ClassVar[tuple[type[TaskKind[Any, Any]], ...]] = (EnvKind,)
@@ -49,6 +51,7 @@ class EnvAgent(Agent[ConfigT]):
     default_rollout_steps: ClassVar[int] = 2048
     iteration_steps: ClassVar[int] = 1
     greedy_share: ClassVar[float] = 1 / 16
+    takes_teams: ClassVar[bool] = False
 
     @property
     def bins(self) -> Bins:
@@ -70,7 +73,9 @@ class EnvAgent(Agent[ConfigT]):
 
     def draw_noise(self, steps: Tensor, num_envs: int, seed: Tensor, local: Any) -> Any:
         """The random numbers for a whole rollout, as a nest of [time, ...]. `steps`, [time], is the count at each."""
-        return self.policy.interface.actions.noise([steps.shape[0], num_envs], seed)
+        spec = self._task_spec
+        actions = spec.actions if spec.team else self.policy.interface.actions
+        return actions.noise([steps.shape[0], num_envs], seed)
 
     def act(
         self, observation: tuple[Tensor, ...], action_mask: Tensor, first: Tensor, noise: Any, local: Any
@@ -100,13 +105,16 @@ class EnvAgent(Agent[ConfigT]):
         recurrence = None
         if recurrent_size:
             recurrence = Recurrence(recurrent_size)
-        return dataclasses.replace(
+        spec = dataclasses.replace(
             spec,
             observations=self._encoded_observations(spec),
             actions=actions_of(spec.actions.space, spec.actions.bins, normalized=normalize_actions),
             recurrence=recurrence,
             observation_epsilon=config.observation_epsilon,
         )
+        if spec.team:
+            return TeamSpec.of(spec, normalize_actions=normalize_actions)
+        return spec
 
     def _encoded_observations(self, spec: TaskSpec) -> Observations:
         config = self.config

@@ -20,6 +20,7 @@ from tfrl.math.schedules import Schedule as Schedule
 from tfrl.policies.encoder import Encoder as Encoder
 from tfrl.policies.rewards import RewardNormalizer as RewardNormalizer
 from tfrl.policies.task_spec import TaskSpec as TaskSpec
+from tfrl.policies.teams.spec import TeamSpec as TeamSpec
 from tfrl.problems.gradients.closed_loop import CheckedGradient as CheckedGradient, Window as Window
 from tfrl.problems.kind import Estimate as Estimate, ProblemKind as ProblemKind
 from tfrl.problems.learned.ensemble import Ensemble as Ensemble, EnsembleSteps as EnsembleSteps

@@ -96,7 +96,7 @@ def _onnx_graph(original: Original, converter: Converter, *, takes_noise: bool) 
     specs = interface.inputs("serve")
     if shared := {spec.name for spec in specs} & set(interface.actions.names):
         raise ValueError(f"An input and an output would both be called {shared.pop()}. Rename that key of the actions.")
-    if original.draws and interface.players:
+    if original.draws and interface.plays_game:
         specs.append(_UNIFORM)
     elif original.draws and takes_noise:
         specs.append(tf.TensorSpec([None, *interface.actions.noise_shape], tf.float32, NOISE_KEY))

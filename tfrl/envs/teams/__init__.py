@@ -1,0 +1,1 @@
+"""Tasks for several members that cooperate, each seen as one environment."""
