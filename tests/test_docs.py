@@ -47,6 +47,7 @@ CLAIMS = {
     ),
     "loops": lambda page: page.report.offset.max() < 1e-3 and 0.1 < page.action[0] <= 0.15,
     "nfsp": lambda page: tfrl.exploitability(tfrl.load_policy("exports/kuhn"), page.game) > 0.3,
+    "offline": lambda page: page.agent.policy.act(page.log.categories["customer"].index("new")) in (4, 5),
     "plants": lambda page: np.allclose([page.by_restitution, page.by_opening], [2.429447, -0.4], rtol=1e-3),
     "ppg": lambda page: acts_alike(tfrl.load_policy("exports/lqr"), page.agent.policy),
     "recurrence": lambda page: page.ended and page.state.shape == (64,) and page.state.all(),
@@ -56,6 +57,7 @@ CLAIMS = {
     "tasks": lambda page: (
         page.Thermostat.action_space.contains(page.action) and len(page.result.info["is_success"]) == 20
     ),
+    "teams": lambda page: page.door in (0, 1) and page.agent.policy.action_space.contains(page.door),
     "trpo": lambda page: np.allclose(page.fisher(page.natural_gradient), 1, atol=1e-4),
     "tutorial": lambda page: page.valid[0] and np.allclose(page.watts[0], page.agent.policy.act([20, 5]), rtol=1e-3),
     "goals": lambda page: page.agent.local_states[0].hindsight is not None,

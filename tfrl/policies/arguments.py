@@ -15,7 +15,7 @@ from tfrl.core.spaces.masks import Mask, check_mask_width, flat_mask, without_le
 from tfrl.core.spaces.nests import Nest
 from tfrl.core.spaces.observations import MASK_KEY
 from tfrl.policies.interface import STATE_KEY, Interface
-from tfrl.policies.teams.calls import member_call
+from tfrl.policies.team_calls import member_call
 
 
 class Arguments(NamedTuple):

@@ -27,7 +27,7 @@ from tfrl.policies.arguments import Arguments, checked_arguments
 from tfrl.policies.export import EXPORT, SUFFIXES, SavedModel, rewrite_export, serve_model, serve_saved, write_export
 from tfrl.policies.interface import STATE_KEY, Interface, Tensors, row_count
 from tfrl.policies.log_record import LogRecord
-from tfrl.policies.teams.calls import choices_of_group
+from tfrl.policies.team_calls import choices_of_group
 
 Seed = int | np.random.Generator | None
 

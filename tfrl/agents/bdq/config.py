@@ -196,7 +196,9 @@ class BDQConfig(EnvConfig):
         if self.return_steps != "auto":
             return self.return_steps
         # Longer returns for the real goals alone slow the learning of all goals.
-        return 1 if with_hindsight else 3
+        if with_hindsight:
+            return 1
+        return min(3, self.sequence_length)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,6 +1,7 @@
 """Saying why an object is no Gymnasium environment. Nothing here needs TensorFlow."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import gymnasium
 from gymnasium.vector import VectorEnv
@@ -45,13 +46,18 @@ def require_reset_result(result: object) -> None:
         raise TypeError(f"reset() must return an observation and an info dict. {_OLD_GYM}")
 
 
-def require_step_result(result: object) -> None:
-    """Raises unless this is what `step` must return."""
+def require_five_values(result: object) -> None:
+    """Raises unless `step` returned as many values as it must."""
     if not (isinstance(result, (tuple, list)) and len(result) == 5):
         raise TypeError(
             "step() must return five values: observation, reward, terminated, truncated and info. "
             + _step_advice(result)
         )
+
+
+def require_step_result(result: Any) -> None:
+    """Raises unless this is what a single environment's `step` must return."""
+    require_five_values(result)
     info = result[4]
     # This runs at every step, and the test for a dict is much quicker than that for a Mapping.
     if not isinstance(info, (dict, Mapping)):

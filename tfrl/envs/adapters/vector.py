@@ -17,7 +17,7 @@ from tfrl.core.spaces.nests import map_parts, row_of
 from tfrl.core.spaces.observations import Observations
 from tfrl.core.spaces.picks import Picks
 from tfrl.core.spaces.sets import with_set_limits
-from tfrl.envs.adapters.diagnosis import require_step_result
+from tfrl.envs.adapters.diagnosis import require_five_values
 from tfrl.envs.adapters.groups import (
     MaskedObservation,
     ObservationWatch,
@@ -89,7 +89,7 @@ class VectorGroup:
                 stepped = self._env.step(actions)
         except (EOFError, ConnectionError) as error:
             raise RuntimeError("A worker process of the vector environment died. Make a new environment.") from error
-        require_step_result(stepped)
+        require_five_values(stepped)
         observation, reward, terminated, truncated, info = stepped
         valid = ~_resetting[self._core]
         terminated = scalars("terminated", terminated, bool, self.num_envs) & valid

@@ -33,7 +33,7 @@ class TeamActor:
         if mask is None:
             mask = np.ones(sum(self._widths), bool)
         masks = np.split(mask, np.cumsum(self._widths)[:-1])
-        actions = []
+        actions: list[Nest | None] = []
         for member, own_mask in zip(self._team.acting_order, masks, strict=True):
             status = observation["status"][member]
             if status == ABSENT:
