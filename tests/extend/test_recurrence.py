@@ -148,6 +148,8 @@ def test_an_export_steps_as_the_live_policy_does(trained, tmp_path):
             np.testing.assert_allclose(outputs[1][name], value, rtol=1e-6, atol=1e-6)
     bad = runners[1](observation=observation, action_mask=mask, state=state * np.float32([[np.nan], [1]]))
     assert bad["valid"].tolist() == [False, True] and np.isfinite(bad["state"]).all()
+    unread = runners[1](observation=observation * np.nan, action_mask=mask, state=state)
+    np.testing.assert_array_equal(unread["state"], state)
     action, _ = loaded.step(observation[0], state[0], action_mask=ORDER_MASK, deterministic=False, seed=0)
     assert obeys_order_mask(action) and list(action) == ["mode", "amount", "extras"]
 

@@ -130,6 +130,9 @@ class Interface:
 
         decision = self._decision(outputs, safe_inputs.get(MASK_KEY), inputs.get("noise"))
         decision["valid"] = _all_in_row(checks)
+        if self.state_size:
+            # A bad reading must not reach the later steps, which would be valid and wrong.
+            state = {STATE_KEY: tf.where(decision["valid"][:, None], state[STATE_KEY], safe_inputs[STATE_KEY])}
         return decision | state
 
     def choose_anew(self, served: Tensors, noise: Tensor | None) -> Tensors:

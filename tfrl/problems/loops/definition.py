@@ -1,5 +1,6 @@
 """What defines a sampled loop, and calling its functions with checks of what they return."""
 
+import inspect
 import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -19,6 +20,15 @@ from tfrl.problems.problem import checked_dtype
 MAX_SAMPLES = 100_000
 MAX_DELAY = 1_000
 EXAMPLES = 64
+_ARGUMENTS = {
+    "dynamics": ("t", "x", "u", "p"),
+    "cost": ("t", "x", "u", "p"),
+    "scenarios": ("count", "seed"),
+    "measure": ("t", "x", "p"),
+    "set_point": ("t", "p"),
+    "constraints": ("t", "x", "u", "p"),
+    "terminal_cost": ("x", "p"),
+}
 
 #: By name, each [batch, ...].
 Parameters = dict[str, Tensor]
@@ -63,9 +73,8 @@ class LoopDefinition:
         required = {"dynamics": dynamics, "cost": cost, "scenarios": scenarios, "measure": measure}
         optional = {"set_point": set_point, "constraints": constraints, "terminal_cost": terminal_cost}
         for name, function in (required | optional).items():
-            left_out = name in optional and function is None
-            if not (callable(function) or left_out):
-                raise TypeError(f"{name} must be a function of tensors, not {function!r}.")
+            if name in required or function is not None:
+                _require_function(name, function)
         self.dynamics = dynamics
         self.cost = cost
         self.scenarios = scenarios
@@ -76,10 +85,13 @@ class LoopDefinition:
         self.dtype = checked_dtype(dtype)
         self.horizon: float = checked("horizon", horizon, Positive)
         self.sample_time: float = checked("sample_time", sample_time, Positive)
+        if isinstance(delay, float) and not delay.is_integer():
+            raise ValueError(f"delay must be a whole number, not {delay}. It counts samples, not time.")
         self.delay: int = checked("delay", delay, Natural)
         self._check_timing()
 
         self.examples = _checked_scenarios(scenarios(EXAMPLES, make_seed(0)), EXAMPLES, self.dtype)
+        self._require_seeded_scenarios()
         self.state_size: int = self.examples.x0.shape[1]
         self.action_size: int = self.examples.u0.shape[1]
         self.action_bounds = checked_bounds(action_bounds, self.action_size)
@@ -141,7 +153,7 @@ class LoopDefinition:
 
     def _check_functions(self) -> tuple[int, int, int]:
         """Calls each function once, and returns the numbers of measurements, set points and constraints."""
-        x, u, p = self.examples
+        u = self.examples.u0
         low, high = np.array(self.action_bounds).astype(self.dtype.as_numpy_dtype)
         rounding = 1e-6 * np.abs(u)
         if np.any((u + rounding < low) | (u - rounding > high)):
@@ -149,12 +161,9 @@ class LoopDefinition:
                 f"scenarios must return a u0 within action_bounds, but it ranges from {np.min(u, axis=0)} to "
                 f"{np.max(u, axis=0)}. It is the action in force at the start."
             )
-        t = tf.zeros([EXAMPLES], self.dtype)
-        slope, cost = loop_rates(self, t, x, u, p)
-        y = measured(self, t, x, p)
-        r = set_points(self, t, p)
-        values = {"dynamics": slope, "cost": cost, "measure": y, "set_point": r, "terminal_cost": end_cost(self, x, p)}
-        values["constraints"] = x[:, :0] if self.constraints is None else loop_constraints(self, t, x, u, p)
+        values = self._at_start(self.examples)
+        y = values["measure"]
+        r = values["set_point"]
         for name, value in values.items():
             if not np.isfinite(value).all():
                 raise ValueError(f"{name} must be finite, but it has a NaN or an infinity at the start of a scenario.")
@@ -165,7 +174,45 @@ class LoopDefinition:
                 f"set_point must return at most one column for each of the {y.shape[1]} measurements, not "
                 f"{r.shape[1]}. Its columns belong to the first measurements."
             )
+        self._require_separate_rows(values)
         return y.shape[1], r.shape[1], values["constraints"].shape[1]
+
+    def _at_start(self, scenarios: Scenarios) -> dict[str, Tensor]:
+        """What each function returns at the start of some scenarios."""
+        x, u, p = scenarios
+        t = tf.zeros(x.shape[:1], self.dtype)
+        slope, cost = loop_rates(self, t, x, u, p)
+        return {
+            "dynamics": slope,
+            "cost": cost,
+            "measure": measured(self, t, x, p),
+            "set_point": set_points(self, t, p),
+            "terminal_cost": end_cost(self, x, p),
+            "constraints": x[:, :0] if self.constraints is None else loop_constraints(self, t, x, u, p),
+        }
+
+    def _require_seeded_scenarios(self) -> None:
+        again = draw_scenarios(self, EXAMPLES, make_seed(0))
+        pairs = zip(tf.nest.flatten(again), tf.nest.flatten(self.examples), strict=True)
+        if not all(np.array_equal(first, second, equal_nan=first.dtype.is_floating) for first, second in pairs):
+            raise ValueError(
+                "scenarios must give the same draws for the same seed. Draw with tf.random.stateless_uniform and its "
+                "kin, from the seed that it is given."
+            )
+
+    def _require_separate_rows(self, values: dict[str, Tensor]) -> None:
+        """The later half of the examples must have the same `values` beside other rows."""
+        later = np.arange(EXAMPLES // 2, EXAMPLES)
+        twice_later = tf.nest.map_structure(lambda each: tf.gather(each, np.tile(later, 2)), self.examples)
+        beside_others = self._at_start(twice_later)
+        again = self._at_start(self.examples)
+        for name, value in values.items():
+            is_random = not np.array_equal(value, again[name])  # The solver refuses that, and names the line.
+            if not is_random and not np.allclose(beside_others[name].numpy()[later], value.numpy()[later], atol=0):
+                raise ValueError(
+                    f"{name} must treat each row separately, but one scenario's result depends on the others. Look "
+                    "for a sum over the batch, or for [batch] combined with [batch, 1], which gives [batch, batch]."
+                )
 
 
 def draw_scenarios(loop: LoopDefinition, count: int, seed: Tensor) -> Scenarios:
@@ -210,6 +257,18 @@ def end_cost(loop: LoopDefinition, x: Tensor, p: Parameters) -> Tensor:
     if loop.terminal_cost is None:
         return tf.zeros(x.shape[:1], loop.dtype)
     return returned("terminal_cost", loop.terminal_cost(x, p), "[batch]", x.shape[:1], loop.dtype)
+
+
+def _require_function(name: str, function: object) -> None:
+    arguments = _ARGUMENTS[name]
+    wanted = f"{name} must be a function of tensors, ({', '.join(arguments)})"
+    if not callable(function):
+        raise TypeError(f"{wanted}, not {function!r}.")
+    signature = inspect.signature(function)
+    try:
+        signature.bind(*arguments)
+    except TypeError:
+        raise TypeError(f"{wanted}, but it takes {signature}.") from None
 
 
 def _checked_scenarios(drawn: object, count: int, dtype: tf.DType) -> Scenarios:
