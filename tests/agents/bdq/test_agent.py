@@ -262,7 +262,7 @@ def test_updates_on_two_devices_equal_those_on_one(mirrored, monkeypatch):
 
     monkeypatch.setattr(tfrl.Memory, "draw", all_rows)
     options = {"rollout_length": 8, "learning_starts": 0, "target_period": 2, "max_gradient_norm": 0.1}
-    options |= {"learning_rate": 0.02, "learning_rate_half_life": 32}
+    options |= {"learning_rate": 0.02, "learning_rate_half_life": 32, "updates_per_step": 1 / 4}
     config = dataclasses.replace(TINY, head_sizes=(4,), **options)
     one = tfrl.BDQ(tfrl.envs.Pendulum(), dataclasses.replace(config, num_envs=4, batch_size=32, updates_per_step=1 / 8))
     two = tfrl.BDQ(tfrl.envs.Pendulum(), dataclasses.replace(config, num_envs=2), strategy=mirrored)
