@@ -66,7 +66,7 @@ def test_regularisers_pull_the_weights(name, eager):
 def test_trpo_goes_on_learning_against_a_constraint():
     env = Sampler(spaces.Discrete(3), spaces.Discrete(2), reward=float)
     layer = lambda: keras.layers.Dense(8, kernel_constraint="non_neg", bias_constraint="non_neg")  # noqa: E731
-    agent = tiny_trpo(env, network=layer, rollout_length=64, discount=0.0, cg_iterations=10)
+    agent = tiny_trpo(env, network=layer, rollout_length=64, discount=0.0, cg_iterations=10, max_kl=0.01)
     history = iterate(agent, 20)
     assert history["kl"].max() <= 0.01 and (history["accepted_step"][:10] > 0).all()
     assert agent.policy.probabilities([0, 1, 2])[:, 1].min() > 0.9

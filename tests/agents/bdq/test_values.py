@@ -38,6 +38,7 @@ class Levers(gymnasium.Env):
 @pytest.mark.slow
 def test_q_values_are_in_the_tasks_units_and_the_best_is_still_chosen(offset, settings):
     rates = {"updates_per_step": 2, "learning_rate": 0.01, "target_period": 50, "batch_size": 16}
+    rates["return_steps"] = 1  # Longer returns hold the rewards of exploring steps, and these are nearly all.
     agent = tiny_bdq(lambda: Levers([offset - 1, offset + 1, offset]), **rates | settings)
     history = iterate(agent, 4)
     discount = agent.config.discount

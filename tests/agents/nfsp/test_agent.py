@@ -50,8 +50,9 @@ def test_it_nears_an_equilibrium_of_kuhn_poker_logs_the_way_there_and_exports_it
     assert tfrl.evaluate(agent.policy, "kuhn_poker", episodes=8_000, seed=0).confidence_interval[0] > 0.05
 
     curve = read_curves(tmp_path / "run")["exploitability"]
-    assert list(curve) == [agent.config.num_envs, *range(50_000, 400_001, 50_000)]
-    assert curve[400_000] == pytest.approx(tfrl.exploitability(agent.policy, "kuhn_poker"))
+    hands = history["new_steps"][0]
+    assert list(curve) == [hands, *(hands * np.ceil(np.arange(50_000, 400_001, 50_000) / hands))]
+    assert curve[agent.steps] == pytest.approx(tfrl.exploitability(agent.policy, "kuhn_poker"))
     assert np.isfinite(history["exploitability"]).sum() == len(curve)
 
     policy = agent.policy

@@ -16,6 +16,6 @@ def test_an_inherited_average_policy_is_not_forgotten(tmp_path):
     new.start_from(tmp_path / "export")
     new.learn(60 * 1024, progress=False)
     observation = tfrl.games.registry.open_tree("matrix_pd").tree.observations[0]
-    # Ten rounds give 20,480 inherited rows. In the other fifty, a tenth of the decisions are defections.
-    expected = 0.9 * 20_480 / (20_480 + 50 * 2048 / 10)
+    # Ten rounds give 20,480 inherited rows. In the other fifty, the best response's decisions are defections.
+    expected = 0.9 * 20_480 / (20_480 + 50 * 2048 * config.anticipation)
     assert new.policy.probabilities(observation, player=0)[0] == pytest.approx(expected, abs=0.07)

@@ -179,15 +179,17 @@ CHANGES = {
 @pytest.mark.usefixtures("eager")
 @pytest.mark.slow
 def test_each_setting_changes_the_training():
+    """The bound is so wide that the line search has to shrink a step."""
+
     def outcome(**settings):
-        agent = tiny_trpo("Pendulum-v1", **{"max_kl": 4.0, "cg_damping": 1e-3, "rollout_length": 3} | settings)
+        agent = tiny_trpo("Pendulum-v1", **{"max_kl": 10.0, "cg_damping": 1e-3, "rollout_length": 3} | settings)
         history = iterate(agent, 2)
         return [*agent.policy.act(np.float32([1, 0, 0.1])), *history["value_loss"], *history["kl"]]
 
     usual = outcome()
     assert [name for name, value in CHANGES.items() if outcome(**{name: value}) == usual] == []
     tested_elsewhere = {"num_workers", "worker_timeout", "adaptive_kl", "image_channels", "recurrent_size", "info_keys"}
-    tested_elsewhere |= {"image_encoder", "averaged_updates"}
+    tested_elsewhere |= {"image_encoder", "averaged_updates", "cost_limits"}
     assert tfrl.TRPOConfig().to_dict().keys() == CHANGES.keys() | tested_elsewhere
 
 

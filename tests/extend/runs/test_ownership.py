@@ -45,7 +45,11 @@ def test_a_changed_argument_keeps_the_replay(tmp_path):
     with pytest.warns(UserWarning, match=r"gain=2 \(it was 1\).*replay=False"):
         second.learn(256, run_dir=tmp_path)
     assert len(memory_of_agent(second)) == 256
-    np.testing.assert_equal(memory_of_agent(second)[:128], memory_of_agent(first)[:])
+    kept = memory_of_agent(second)[:128]
+    for name, column in memory_of_agent(first)[:].items():
+        # The newest rows gain links to those that follow.
+        if name not in ("has_next", "next_row", "continues"):
+            np.testing.assert_array_equal(kept[name], column, err_msg=name)
 
 
 def test_rows_of_a_task_of_another_name_are_taken_on_when_asked_for(tmp_path):
