@@ -39,6 +39,8 @@ def assert_clean(table):
         CLEAN.replace("\n", "\n\n,,\n  \n"),
         'Pump; "level, and time\n\nExported,today,by,the,historian\n' + CLEAN,
         "time,pump,level\n0,1.5,0.1,\n4,2.25,N/A,\n8,3e0,\N{MINUS SIGN}12.5,\n",
+        "time,pump,level,note\n0,1.5,0.1\n4,2.25,,checked\n8,3,-12.5\n",
+        "time,pump,level,\n0,1.5,0.1\n4,2.25,\n8,3,-12.5\n",
         'level,note,pump,time\n0.1,"a, b\nc",1.5,0\n,,2.25,4\n-12.5,,3,8',
     ],
 )
@@ -94,6 +96,9 @@ def test_a_minute_in_other_spellings(times):
         ("0,1,2\n4,,2", r"'pump', row 5 .* no value"),
         ("0,1,2\n4,1e999,2", r"'pump', row 5 .* infinite"),
         ("0,1,2\n4,1,5,2", r"Row 5 .*'level'.* decimal commas"),
+        ("0,1,2\n\n4,2\n8,1,2", r"Row 6 .* 2 of 3 cells.*'level'"),
+        ("0,1\n4,1\n8,1,2", r"Row 4 .* 2 of 3 cells"),
+        ("0,1,2,\n4,2,\n8,1,2,", r"Row 5 .* 3 of 4 cells"),
         ("0,1,5,2,5", r"Row 4 .* decimal commas"),
         ('0,"1,234",2', r"'pump', row 4 .* thousands"),
         ('0,1.5,2\n4,2.5,2\n8,"1,5",2', r"'pump', row 6 .* another mark"),
@@ -111,6 +116,11 @@ def test_what_is_wrong_is_named_by_column_and_row(read, rows, message):
         table = read(f"A title\n\ntime,pump,level\n{rows}\n")
         table.times("time")
         table.numbers("pump")
+
+
+def test_a_short_row_is_refused_though_it_reaches_the_wanted_columns(read):
+    with pytest.raises(ValueError, match=r"Row 3 .*'level'"):
+        read('time,pump,level\n0,1,"2\n"\n4,2\n8,1,2\n', ["time", "pump"])
 
 
 def test_columns_must_be_there_once_and_equally_long(read):

@@ -80,6 +80,24 @@ def test_a_version_1_file_runs_and_reads_outputs_only_in_the_warm_up():
         model.simulate(table, warm_up=0)
 
 
+def test_a_run_refuses_another_unit_of_time_and_bad_values_that_it_uses_and_warns_of_gaps():
+    model = tfrl.load_model(FIXTURE)
+    table = record(1)
+    for factor in (1 / 86_400, 1 / 60, 60):
+        with pytest.raises(ValueError, match=r"'time'.* 60 apart.* unit"):
+            model.simulate(table.assign(time=factor * table.time))
+    assert model.simulate(table.iloc[::25], warm_up=3).shape == (20, 1)
+    with pytest.warns(RuntimeWarning, match="gap of 3060 after its 100 earliest rows") as caught:
+        model.errors(table.drop(range(100, 150)))
+    assert caught[0].filename == __file__
+
+    table.loc[50, "pressure"] = -9999
+    assert np.isfinite(model.simulate(table)).all()
+    for run in (model.errors, lambda table: model.simulate(table, warm_up=51)):
+        with pytest.raises(ValueError, match="'pressure', row 50"):
+            run(table)
+
+
 def test_a_loop_shows_the_outputs_first_and_has_the_plants_gain():
     loop = tfrl.load_model(FIXTURE).loop(cost=lambda t, x, u, p: x[:, 0], horizon=600.0, sample_time=60.0)
     x, _, p = loop.examples

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import signal
 
 import tfrl
 from tfrl.problems.identification.neural import history
@@ -27,6 +28,47 @@ def test_a_clock_that_was_set_back_is_refused():
         read_record(table(np.r_[0:40, 30.5:50]), COLUMNS)
     with pytest.raises(ValueError, match=r"'t', row 3 .* also the time of row 1"):
         read_record({"t": [0, 1, 2, 1], "u": [0, 0, 0, 0], "y": [1, 2, 3, 4]}, COLUMNS)
+
+
+def lag(inputs, pole=0.9, noise=0.0, delay=1):
+    outputs = signal.lfilter([0] * delay + [1 - pole], [1.0, -pole], inputs)
+    outputs += noise * np.random.default_rng(0).standard_normal(len(inputs))
+    return {"t": np.arange(len(inputs)), "u": np.array(inputs, float), "y": 40 + outputs}
+
+
+LEVELS = np.repeat(np.random.default_rng(0).uniform(0, 10, 20), 15)
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "value", "message"),
+    [
+        ("y", [100], -9999, "row 100 .* marker"),
+        ("y", np.r_[20:280], -9999, "row 20 .* 255 more"),
+        ("y", [0], -1e30, "row 0 .* far apart"),
+        ("y", [2], 500, "row 2 .* far apart"),
+        ("y", [105, 106, 107], 0, "row 105 .*row 106.*row 107.* empty"),
+        ("u", [7], -9999, "row 7 .* remove"),
+    ],
+)
+def test_markers_and_dropouts_are_refused(name, rows, value, message):
+    cells = lag(LEVELS, noise=0.1)
+    cells[name][rows] = value
+    with pytest.raises(ValueError, match=f"'{name}', {message}"):
+        read_record(cells, COLUMNS)
+
+
+@pytest.mark.parametrize("noise", [0, 1e-4, 0.05])
+@pytest.mark.parametrize("pole", [0, 0.02, 0.5, 0.95])
+def test_real_steps_pulses_and_transients_are_kept(pole, noise):
+    rows = np.arange(300)
+    pulses = [rows == 0, rows == 100, (rows > 100) & (rows < 104), rows % 12 == 5, LEVELS + 500 * (rows == 100)]
+    for inputs in [LEVELS, rows > 0, rows > 150, rows > 295, *pulses]:
+        for delay in (1, 4):
+            cells = lag(inputs, pole, noise, delay)
+            np.testing.assert_array_equal(read_record(cells, COLUMNS).outputs[:, 0], cells["y"])
+    decay = lag(rows == 0, pole + 0.05, noise, delay=0) | {"u": np.zeros(300)}
+    if pole:
+        assert read_record(decay, COLUMNS).size == 300
 
 
 def test_added_rows_hold_the_input_and_have_no_outputs():
@@ -74,3 +116,9 @@ EQUATIONS = {"dynamics": lambda t, x, u, p: -p["k"][:, None] * x, "parameters": 
 def test_mistakes_are_refused_before_the_fit(arguments, message):
     with pytest.raises(ValueError, match=message):
         tfrl.identify(**{"table": table(range(60)), "time": "t", "inputs": "u", "outputs": "y"} | arguments)
+
+
+def test_an_error_inside_the_dynamics_names_them_and_the_shapes():
+    equations = EQUATIONS | {"dynamics": lambda t, x, u, p: u[:, 1] * x}
+    with pytest.raises(ValueError, match=r"your dynamics.* x \(97, 1\), u \(97, 1\), p\['k'\] \(97,\)"):
+        tfrl.identify(table(range(60)), time="t", inputs="u", outputs="y", **equations)

@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 import numpy as np
 import pandas as pd
@@ -99,8 +99,7 @@ def _from_parquet(path: Path, names: Sequence[str]) -> Table:
 def _from_csv(path: Path, names: Sequence[str]) -> Table:
     if path.stat().st_size > MAX_CSV_BYTES:
         raise ValueError(f"{path.name} is larger than {MAX_CSV_BYTES:,} bytes. Save only the columns that you need.")
-    # Bytes that are not UTF-8 do no harm in a title, or in a column that is not wanted.
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
+    with _opened(path) as file:
         lines = itertools.islice(iter(lambda: file.readline(_LONGEST_HEADER), ""), _HEADER_LINES)
         header = _find_header(list(lines), names, path.name)
         places = _places(names, header.cells, path.name)
@@ -132,7 +131,43 @@ def _from_csv(path: Path, names: Sequence[str]) -> Table:
     if overflowing.size:
         raise _too_many_cells(first_row + overflowing[0], header, path.name)
     wanted = pd.DataFrame({name: cells[place] for name, place in places.items()})
+    _require_whole_rows(path, header, cells, list(places.values()))
     return Table(wanted, path.name, first_row)
+
+
+def _opened(path: Path) -> TextIO:
+    # Bytes that are not UTF-8 do no harm in a title, or in a column that is not wanted.
+    return path.open(encoding="utf-8-sig", errors="replace")
+
+
+def _require_whole_rows(path: Path, header: _Header, cells: pd.DataFrame, places: list[int]) -> None:
+    """Raises for a row that may have lost a cell. Rows may end early where most do, if no wanted column is cut off."""
+    last = max(place for place, name in enumerate(header.cells) if name.strip() or place in places)
+    ends_empty = (cells[last] == "").to_numpy()
+    if not ends_empty.any():
+        return
+    has_values = np.any([cells[place].str.strip() != "" for place in places], axis=0)
+    if not np.any(ends_empty & has_values):
+        return
+
+    # pandas fills a short row with empty cells, and leaves no trace of it.
+    with _opened(path) as file:
+        rows = csv.reader(itertools.islice(file, header.line, None), delimiter=header.separator, skipinitialspace=True)
+        try:
+            lengths = np.fromiter(map(len, rows), int)[1:]
+        except csv.Error as error:
+            raise _malformed(str(error), header, path.name) from None
+    usual = np.quantile(lengths[has_values], 0.5, method="higher")
+    needed = max(usual, max(places) + 1)
+    short = np.flatnonzero(ends_empty & has_values & (lengths < needed))
+    if short.size:
+        length = lengths[short[0]]
+        raise ValueError(
+            f"Row {header.line + 2 + short[0]} of {path.name} has {length} of {needed} cells, and none for the column "
+            f"{header.cells[min(length, last)].strip()!r}. If an earlier cell is missing, the others have shifted. "
+            "Write every empty cell with its separator. If only last cells are left out, you may pass the data frame "
+            "of pandas.read_csv."
+        )
 
 
 def _find_header(lines: Sequence[str], names: Sequence[str], source: str) -> _Header:

@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
@@ -17,10 +18,21 @@ from tfrl.problems.functions import checked_bounds
 from tfrl.problems.identification import model_file
 from tfrl.problems.identification.model_file import Contents, Entries
 from tfrl.problems.identification.picture import draw_run
-from tfrl.problems.identification.records import WARM_UP, Columns, Record, read_record, root_mean_square, white_noise
+from tfrl.problems.identification.records import (
+    WARM_UP,
+    Columns,
+    Record,
+    read_record,
+    root_mean_square,
+    split_at_gaps,
+    usual_interval,
+    white_noise,
+)
 from tfrl.problems.loops.loop import ControlLoop
 
 _POINTS = 256
+_OTHER_UNIT = 20  # Rows so many times closer or farther apart than the fit's may have their time in another unit.
+_LIKE_DURATION = 3  # They have not, if they last as long as the fit's within this factor.
 
 #: (count, seed) -> (x0, u0, p), as for a `ControlLoop`.
 Scenarios = Callable[[int, Tensor], tuple[Tensor | None, Tensor | None, Mapping[str, Tensor]]]
@@ -113,7 +125,10 @@ class Model(abc.ABC):
         warm_up = checked("warm_up", warm_up, Natural)
         columns = self._summary.columns
         if warm_up:
-            return self._run(read_record(table, columns), warm_up)
+            record = read_record(table, columns, used_outputs=warm_up)
+            outputs = self._run(record, warm_up)
+            self._warn_of_gaps(record, stacklevel=3)
+            return outputs
         record = read_record(table, columns._replace(outputs=()))
         return self._run(record._replace(outputs=np.full([record.size, len(self.outputs)], np.nan)), warm_up)
 
@@ -208,6 +223,7 @@ class Model(abc.ABC):
     def _run(self, record: Record, warm_up: int) -> np.ndarray:
         if warm_up > record.size:
             raise ValueError(f"warm_up must be at most the table's {record.size:,} rows, not {warm_up:,}.")
+        self._require_same_time_unit(record)
         outputs = record.outputs.copy()
         outputs[warm_up:] = np.nan
         if warm_up and np.isnan(outputs).all():
@@ -218,7 +234,42 @@ class Model(abc.ABC):
         warm_up = checked("warm_up", warm_up, Natural)
         record = read_record(table, self._summary.columns)
         outputs = self._run(record, warm_up)
+        self._warn_of_gaps(record, stacklevel=4)
         return record, outputs, self._by_output(root_mean_square((outputs - record.outputs)[warm_up:]))
+
+    def _require_same_time_unit(self, record: Record) -> None:
+        if record.size < 2:
+            return
+        points = self._summary.points
+        fitted_duration = np.ptp(points.time)
+        if fitted_duration / _LIKE_DURATION <= np.ptp(record.time) <= fitted_duration * _LIKE_DURATION:
+            return
+        # The fit's records may have had several rates, which show in the spacing of its points.
+        spacings = np.abs(np.diff(points.time))
+        closest, usual, farthest = np.quantile(spacings[spacings > 0], [0.1, 0.5, 0.9])
+        interval = usual_interval([record])
+        ratio = interval / self._summary.interval
+        if closest / farthest / _OTHER_UNIT <= ratio <= farthest / usual * _OTHER_UNIT:
+            return
+        raise ValueError(
+            f"In column {self.time!r}, the rows are about {interval:.4g} apart, and in the fit they were "
+            f"{self._summary.interval:.4g} apart. Give the time in the fit's unit, which for dates is seconds. If it "
+            "is in that unit, resample the table to about the fit's interval."
+        )
+
+    def _warn_of_gaps(self, record: Record, stacklevel: int) -> None:
+        if record.size < 2:
+            return
+        first, *later = split_at_gaps(record, max(self._summary.interval, usual_interval([record])))
+        if later:
+            others = f", the first of {len(later):,}" if len(later) > 1 else ""
+            warnings.warn(
+                f"Column {self.time!r} has a gap of {later[0].time[0] - first.time[-1]:g} after its {first.size:,} "
+                f"earliest rows{others}. A free run holds the inputs across a gap. If they changed, it is off from "
+                "there on, however good the model is. Pass the parts between gaps one by one.",
+                RuntimeWarning,
+                stacklevel=stacklevel,
+            )
 
     def _by_output(self, values: np.ndarray) -> dict[str, float]:
         return dict(zip(self.outputs, values.tolist(), strict=True))

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import signal
 
 from tfrl.data.tables.reading import TableLike, read_table
+from tfrl.problems.identification import bad_cells
 
 if TYPE_CHECKING:
     from tfrl.data.tables.table import Table
@@ -18,6 +19,7 @@ MAX_STEPS = 10_000_000  # Of a record that is subdivided.
 
 _GAP = 10  # An interval of more than so many usual ones is a gap.
 _INTERLEAVED = 4  # Two runs of rows that take turns so often in time are on different clocks.
+_NAMED_ROWS = 5  # In one message.
 
 
 class Columns(NamedTuple):
@@ -72,8 +74,12 @@ class Record(NamedTuple):
         return Record(*(each[which] for each in self))
 
 
-def read_record(table: TableLike, columns: Columns) -> Record:
-    """A table's rows in time order. Of rows that are equal in all columns, one is kept."""
+def read_record(table: TableLike, columns: Columns, used_outputs: int | None = None) -> Record:
+    """A table's rows in time order. Of rows that are equal in all columns, one is kept.
+
+    Args:
+        used_outputs: The first rows, in whose outputs a bad value matters. By default it does in all.
+    """
     cells = read_table(table, columns.names)
     require_rows(len(cells))
     time = cells.times(columns.time)
@@ -95,7 +101,9 @@ def read_record(table: TableLike, columns: Columns) -> Record:
         )
     kept = order[np.append(True, ~is_repeat)]
     _require_one_clock(cells, columns.time, time, np.sort(kept))
-    return Record(time[kept], *np.split(values[kept], [len(inputs)], axis=1))
+    record = Record(time[kept], *np.split(values[kept], [len(inputs)], axis=1))
+    _require_measurements(cells, columns, record, kept, used_outputs)
+    return record
 
 
 def require_rows(count: int) -> None:
@@ -118,6 +126,32 @@ def _require_one_clock(cells: "Table", name: str, time: np.ndarray, rows: np.nda
                 "goes back into the times above it. If the clock was set back, give the times in UTC. If these are "
                 "several records, pass a list of tables. If they are one, sort its rows.",
             )
+
+
+def _require_measurements(
+    cells: "Table", columns: Columns, record: Record, rows: np.ndarray, used_outputs: int | None
+) -> None:
+    """Raises for markers of bad values and for dropouts. `rows` are the places of the record's rows in the table."""
+
+    def refuse(name: str, is_bad: np.ndarray, problem: str, remedy: str) -> None:
+        bad = rows[np.flatnonzero(is_bad)]
+        if bad.size:
+            others = ", ".join(cells.row(each) for each in bad[1:_NAMED_ROWS])
+            rest = f" and {bad.size - _NAMED_ROWS:,} more" if bad.size > _NAMED_ROWS else ""
+            likewise = f" The same holds for {others}{rest}." if others else ""
+            raise cells.error(name, bad[0], f"{problem}{likewise} {remedy}")
+
+    marker = "is far from the column's other values, and looks like a marker of a bad value."
+    for name, values in zip(columns.inputs, record.inputs.T, strict=True):
+        refuse(name, bad_cells.markers(values), marker, "Fill in the true input, or remove such rows.")
+    for name, values in zip(columns.outputs, record.outputs.T, strict=True):
+        refuse(name, bad_cells.markers(values)[:used_outputs], marker, "Leave such cells empty.")
+        refuse(
+            name,
+            bad_cells.spikes(values, record.inputs)[:used_outputs],
+            "stands far apart from its neighbours and its column, and no input explains it.",
+            "Leave such cells empty. If the leap is real, add its cause to the inputs, or record more often.",
+        )
 
 
 def joined(records: Sequence[Record]) -> tuple[Record, np.ndarray]:

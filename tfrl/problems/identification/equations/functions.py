@@ -76,12 +76,16 @@ class Equations:
 
     def rates(self, t: Tensor, x: Tensor, u: Tensor, p: dict[str, Tensor]) -> Tensor:
         """[batch, n]. All arguments are in `dtype`."""
-        return returned("dynamics", self._dynamics(t, x, u, p), "[batch, n]", x.shape, self.dtype)
+        return returned(
+            "dynamics", _called("dynamics", self._dynamics, p, t=t, x=x, u=u), "[batch, n]", x.shape, self.dtype
+        )
 
     def measured(self, t: Tensor, x: Tensor, p: dict[str, Tensor]) -> Tensor:
         """[batch, outputs]. All arguments are in `dtype`."""
         shape = [x.shape[0], self.output_size]
-        return returned("measure", self._measure(t, x, p), "[batch, outputs]", shape, self.dtype)
+        return returned(
+            "measure", _called("measure", self._measure, p, t=t, x=x), "[batch, outputs]", shape, self.dtype
+        )
 
     def outputs(self, time: np.ndarray, states: np.ndarray, constants: np.ndarray) -> np.ndarray:
         """[rows, outputs], of states [rows, n] under one vector of constants."""
@@ -124,3 +128,17 @@ class Equations:
             raise ValueError(
                 f"The equations look up {error}, and the parameters are {list(self.shapes)}. Give each a first guess."
             ) from error
+
+
+def _called(name: str, function: Callable[..., Tensor], p: dict[str, Tensor], **tensors: Tensor) -> Tensor:
+    """`function(*tensors, p)`. An error from it gets a note of what it was given."""
+    try:
+        return function(*tensors.values(), p)
+    except Exception as error:
+        given = tensors | {f"p[{key!r}]": value for key, value in p.items()}
+        shapes = ", ".join(f"{label} {np.shape(value)}" for label, value in given.items())
+        error.add_note(
+            f"Raised by your {name}, which got the shapes {shapes}. The first axis is the batch. Use TensorFlow "
+            "operations, not NumPy's."
+        )
+        raise
