@@ -85,7 +85,7 @@ class LoopDefinition:
         self.dtype = checked_dtype(dtype)
         self.horizon: float = checked("horizon", horizon, Positive)
         self.sample_time: float = checked("sample_time", sample_time, Positive)
-        if isinstance(delay, float) and not delay.is_integer():
+        if isinstance(delay, float) and delay % 1 != 0:
             raise ValueError(f"delay must be a whole number, not {delay}. It counts samples, not time.")
         self.delay: int = checked("delay", delay, Natural)
         self._check_timing()
