@@ -144,4 +144,6 @@ def make_by_id(name: str, /, **arguments: Any) -> gymnasium.Env:
                 raise missing_extra(name, extra) from error
         raise
     except (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv) as error:
+        if name.lower().endswith((".csv", ".parquet")):
+            raise ValueError(f"{name!r} is no environment. Make a log of the table with tfrl.from_table.") from error
         raise ValueError(f"Gymnasium has no environment {name!r}. {suggestion(name, gymnasium.registry)}") from error

@@ -30,7 +30,14 @@ class LogRecord:
 
     def require_categories(self, categories: Mapping[str, list[str]]) -> None:
         """Raises if a number stands for another name in `categories`."""
+        missing = {column: names for column, names in self.categories.items() if column not in categories}
         for column, names in categories.items():
+            if missing and column not in self.categories and names not in missing.values():
+                raise ValueError(
+                    f"One log has the categories {missing}, and the other has {names} in a column {column!r}, so their "
+                    "numbers may mean different things. Pass the policy's to from_table under the column's new name: "
+                    "categories={new_name: policy.categories[old_name]}."
+                )
             known = self.categories.get(column, names)
             if known != names:
                 raise ValueError(

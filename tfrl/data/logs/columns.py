@@ -26,8 +26,8 @@ def columns_of(memory: object) -> dict[str, np.ndarray]:
 def _remedy(given: object) -> str:
     if isinstance(given, str | os.PathLike):
         return (
-            f"If a memory saved the file, pass tfrl.Memory.load({os.fspath(given)!r}). Put the arrays of any other "
-            "file into a memory with Memory.add."
+            f"If a memory saved the file, pass tfrl.Memory.load({os.fspath(given)!r}). Read a table with "
+            "tfrl.from_table. Put the arrays of any other file into a memory with Memory.add."
         )
     return (
         "Put a dict of arrays into one with Memory.add: log = tfrl.Memory(len(arrays['reward']), "

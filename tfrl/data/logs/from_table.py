@@ -1,5 +1,6 @@
 """Making a log from a table with one row for each decision."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Literal
 
@@ -17,6 +18,9 @@ from tfrl.data.tables.reading import TableLike, read_table
 
 if TYPE_CHECKING:
     from tfrl.data.tables.table import Table
+
+#: A smaller share of lost first rows hardly moves the chance to terminate.
+_MOST_LOST = 0.05
 
 
 def from_table(
@@ -79,6 +83,9 @@ def from_table(
     following[is_last] = np.flatnonzero(is_last)
     just_stops = is_last & ~ends
     _require_steps(just_stops, rewards)
+    is_first = np.empty_like(is_last)
+    is_first[order] = np.roll(is_last[order], 1)
+    _warn_of_single_rows(just_stops[is_first], ends[is_first])
     rows = Log(
         observation=leaves,
         action_mask=masks,
@@ -153,6 +160,16 @@ def _masks(cells: "Table", columns: list[str], actions: Actions, parts: list[np.
         is_taken = (places == place).any(axis=1)
         cells.refuse(column, is_taken & ~masks[:, place], "forbids the action that was taken. Mend one of them.")
     return masks
+
+
+def _warn_of_single_rows(just_stops: np.ndarray, ends: np.ndarray) -> None:
+    """Takes the first row of each episode. One that just stops leaves no trace in the log, and one that ends does."""
+    if ends.any() and just_stops.mean() > _MOST_LOST:
+        warnings.warn(
+            f"{just_stops.sum():,} episodes just stop after one row and give no step, while those that terminate there "
+            "do, so endings will seem too common. Leave out all episodes that began too late to have a second row.",
+            stacklevel=3,
+        )
 
 
 def _require_steps(just_stops: np.ndarray, rewards: np.ndarray) -> None:

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 Names: TypeAlias = str | Sequence[str] | Mapping[str, str | Sequence[str]]
 
 _MOST_INFERRED_CHOICES = 10_000
+#: How programs write a missing value. "None" is left out, since it is often a choice.
+_MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null")
 
 
 class Values(NamedTuple):
@@ -96,6 +98,9 @@ class ColumnReader:
         codes, found = table.categories(column)
         if {name.casefold() for name in found} <= {"false", "true"}:
             return table.numbers(column)
+        is_missing = np.array([name.casefold() in _MISSING for name in found])
+        remedy = f"Fill it in, or if it is a category, list them all in categories={{{column!r}: [...]}}."
+        table.refuse(column, is_missing[codes], f"seems to stand for a missing value. {remedy}")
         self.categories[column] = found
         return codes.astype(np.float64)
 

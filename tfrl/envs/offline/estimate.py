@@ -14,6 +14,7 @@ from tfrl.core.spaces.actions import actions_of
 from tfrl.core.spaces.nests import values_of
 from tfrl.core.spaces.observations import Observations
 from tfrl.data.logs.columns import columns_of
+from tfrl.data.logs.endings import fair_rows, require_no_hidden_limit
 from tfrl.data.logs.episodes import Episodes
 from tfrl.data.logs.log import CLOSING_REWARD, spaces_of
 from tfrl.data.logs.masks import has_masks
@@ -64,9 +65,10 @@ class ValueEstimate:
 
     def __str__(self) -> str:
         low, high = self.confidence_interval
+        span = "until episodes end" if self.horizon is None else f"over a horizon of {self.horizon:,}"
         return (
             f"{self.mean:.5g} (95% interval {low:.5g} to {high:.5g}, from {self.episodes:,} episodes, with a coverage "
-            f"of {self.coverage:.0%}); the log's own return is {self.log_return:.5g}"
+            f"of {self.coverage:.0%}) {span}; the log's own return is {self.log_return:.5g}"
         )
 
 
@@ -101,6 +103,7 @@ def estimate_value(
     choose = _chooser(policy, spec, deterministic, seed)
     episodes = Episodes(checked_log(log, spec, 1, needs_next_masks=True))
     is_scored = _unseen(policy, episodes)
+    require_no_hidden_limit(episodes, columns)
 
     # The last row of a table's episode that just stops is a decision too, though no step.
     has_closing_row = episodes.log.truncated[episodes.lasts] & (CLOSING_REWARD in columns)
@@ -114,9 +117,10 @@ def estimate_value(
 
     steps = steps_of(episodes.log, spec)
     is_scored_row = is_scored[episodes.of_row]
-    evidence = Evidence(_rows(steps, is_scored_row), choose, horizons[is_scored], discount)
+    is_fair = fair_rows(episodes, columns)
+    evidence = Evidence(_rows(steps, is_fair & is_scored_row), choose, horizons[is_scored], discount)
     if spec.actions.discrete and episodes.observations_recur:
-        finding = tabular_finding(evidence, _rows(steps, ~is_scored_row))
+        finding = tabular_finding(evidence, _rows(steps, is_fair & ~is_scored_row))
     else:
         finding = simulated_finding(evidence, spec, seed)
     margin = _margin(finding)
@@ -236,7 +240,7 @@ def _margin(finding: Finding) -> float:
 
 def _log_return(episodes: Episodes, closing: np.ndarray | None, horizons: np.ndarray, discount: float) -> float:
     log = episodes.log
-    times = np.arange(len(log.reward)) - episodes.firsts[episodes.of_row]
+    times = episodes.times
     limits = horizons[episodes.of_row]
     total = np.sum(log.reward * discount**times, where=times < limits, dtype=np.float64)
     if closing is not None:  # A table's log is in order as it was made, so its rows have not moved.

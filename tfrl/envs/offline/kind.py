@@ -12,6 +12,8 @@ from tfrl.core.reports import Report
 from tfrl.core.spaces.actions import Bins, actions_of
 from tfrl.core.spaces.images import read_images
 from tfrl.core.spaces.observations import Observations
+from tfrl.data.logs.columns import columns_of
+from tfrl.data.logs.endings import fair_rows
 from tfrl.data.logs.episodes import Episodes
 from tfrl.data.logs.log import spaces_of
 from tfrl.data.logs.masks import has_masks
@@ -59,7 +61,7 @@ class LogKind(TaskKind[LogLearner, None]):
     @property
     def rows(self) -> int:
         """How many steps there are to learn from."""
-        return int(self._episodes.lengths[self._is_learned].sum())
+        return int(self._is_learned_row.sum())
 
     def open(self, seed: Tensor) -> None:
         return None
@@ -78,13 +80,16 @@ class LogKind(TaskKind[LogLearner, None]):
         else:
             held_out = min(round(config.held_out * count), count - 1)
         self._is_learned = ~self._episodes.set_aside(held_out)
+        is_fair = fair_rows(self._episodes, columns_of(self.task))
+        self._is_learned_row = self._is_learned[self._episodes.of_row] & is_fair
         return spec
 
     def identify(self, source: None) -> tuple[str, TaskRecord]:
         return "a log", TaskRecord([_Extent(len(self.task))])
 
     def build(self, spec: TaskSpec, policy: Policy) -> dict[str, Any]:
-        self._steps = steps_of(self._episodes.rows_of(self._is_learned), spec)
+        steps = steps_of(self._episodes.log, spec)
+        self._steps = tf.nest.map_structure(lambda column: column[self._is_learned_row], steps)
         note_episodes(policy, self.task, self._episodes, self._is_learned)
         return {}
 
