@@ -105,7 +105,7 @@ def test_masked_mixed_actions_are_copied_and_survive_the_first_training(make):
         history = iterate(agent, 1)
     if make is tiny_bdq:
         # Without imitation, it would still explore at nearly every step.
-        assert history["epsilon"] == pytest.approx(agent.config.exploration.end)
+        assert history["epsilon"] == pytest.approx(0.15 / 7)  # The final one, for seven branches.
     else:
         assert history["kl"] > 0, "the policy must have moved"
 
