@@ -16,11 +16,12 @@ import re
 import shlex
 import subprocess
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "benchmarks/results"
+_CHANGED = " with changes"
 
 
 def listed(values: Iterable[float], form: str = ",.0f") -> str:
@@ -57,6 +58,19 @@ def record(table: str, case: Mapping[str, object], figures: Mapping[str, object]
     pending.replace(path)
 
 
+def kept(name: str, measure: Callable[[], dict]) -> dict:
+    """What `measure` gives. At one commit it is called once, so a long benchmark can be stopped, or given more seeds."""
+    commit = _commit()
+    if commit.endswith(_CHANGED):
+        return measure()
+    path = ROOT / "runs/kept" / commit / f"{name}.json"
+    if not path.exists():
+        figures = measure()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(figures))
+    return json.loads(path.read_text())
+
+
 def _source() -> dict[str, str | bool]:
     script = os.path.relpath(sys.argv[0], ROOT)
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
@@ -76,5 +90,5 @@ def _commit() -> str:
 
     commit = git("rev-parse", "--short", "HEAD")
     if git("status", "--porcelain", "--", "tfrl", "benchmarks/*.py"):
-        return f"{commit} with changes"
+        return commit + _CHANGED
     return commit

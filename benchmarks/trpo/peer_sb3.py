@@ -6,11 +6,14 @@ import statistics
 import sys
 import time
 
+import gymnasium
 import torch
 from sb3_contrib import TRPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecNormalize
+
+from benchmarks.logs.envs import mean_return
 
 COMMON = {"n_steps": 128, "batch_size": 128, "gae_lambda": 0.95, "learning_rate": 1e-3, "cg_damping": 0.1}
 TASKS = {
@@ -27,6 +30,7 @@ parser.add_argument("--until", type=float, help="only train until this mean retu
 parser.add_argument(
     "--patience", type=float, default=1e9, help="with --until, give up after so many seconds of training"
 )
+parser.add_argument("--score", action="store_true", help="no warm-up; then score on the episodes that tfrl is scored on")
 parser.add_argument("--seed", type=int, default=0)
 arguments = parser.parse_args()
 
@@ -51,7 +55,7 @@ if arguments.until is not None:
     model.learn(arguments.steps, callback=goes_on)
     print(json.dumps({"steps": model.num_timesteps, "reached": means[-1] >= arguments.until, "best": max(means)}))
     sys.exit()
-if not arguments.whole_job:
+if not arguments.whole_job and not arguments.score:
     model.learn(2 * 2048)
 
 before = model.num_timesteps
@@ -63,6 +67,9 @@ if arguments.whole_job:
     envs.training = envs.norm_reward = False
     result["score"] = float(evaluate_policy(model, envs, n_eval_episodes=20)[0])
     model.save(arguments.whole_job)
+elif arguments.score:
+    scored = [gymnasium.make(arguments.task) for _ in range(20)]
+    result["score"] = mean_return(lambda seen: model.predict(envs.normalize_obs(seen), deterministic=True)[0], scored)
 else:
     observation = envs.observation_space.sample()
     started = time.perf_counter()

@@ -13,6 +13,7 @@ from pathlib import Path
 import tfrl
 from benchmarks import harness
 from benchmarks.harness import column
+from benchmarks.store import listed, record
 
 COMMON = tfrl.TRPOConfig.preset("paper").to_dict() | {"num_envs": 16, "rollout_length": 128}
 PENDULUM = COMMON | {"discount": 0.9, "max_kl": 0.01, "cg_iterations": 15, "value_epochs": 15, "scale_returns": False}
@@ -24,8 +25,9 @@ CHEETAH |= {"standardize_rewards": False, "observation_epsilon": 1e-8}  # as Vec
 OURS = "benchmarks.trpo.rate"
 PEER = "benchmarks.trpo.peer_sb3"
 GOALS = {"HalfCheetah-v5": 3000, "Hopper-v5": 2000}
-SEEDS = range(17, 22)
-PATIENCE = 2.5  # The peer stops once it has trained for so many times tfrl's median from launch.
+SEEDS = (17, 18, 19)
+SCORED_STEPS = 100_000  # RL Zoo's budget for Pendulum.
+PATIENCE = 4  # The peer stops once it has trained for so many times tfrl's median from launch.
 
 
 def compare_rates(job, against, ours, theirs):
@@ -48,6 +50,24 @@ def pendulum(flags):
         theirs.append(harness.run(PEER, "Pendulum-v1", 16_000, python=flags.peer_python))
     compare_rates("TRPO on the compiled Pendulum", "sb3-contrib", ours, theirs)
     compare_actions("Pendulum", ours, theirs)
+
+
+def defaults(flags):
+    """tfrl's defaults against the peer's tuned settings: the warm rates, and the scores after as many steps."""
+    ours = []
+    theirs = []
+    for seed in SEEDS:
+        words = [SCORED_STEPS, "{}", "--seed", seed]
+        ours.append(harness.run(OURS, "Pendulum", *words) | harness.run(OURS, "Pendulum-v1", *words, "--score"))
+        words = [SCORED_STEPS, "--seed", seed, "--score"]
+        theirs.append(harness.run(PEER, "Pendulum-v1", *words, python=flags.peer_python))
+    compare_rates("TRPO's defaults on the compiled Pendulum", "sb3-contrib, tuned", ours, theirs)
+    figures = {
+        "Seeds": listed(SEEDS),
+        "tfrl's defaults": listed(column(ours, "score")),
+        "sb3-contrib, tuned": listed(column(theirs, "score")),
+    }
+    record("trpo_equal_steps", {"Task": "Pendulum-v1", "Steps": f"{SCORED_STEPS:,}"}, figures)
 
 
 def cheetah(flags):
@@ -141,10 +161,10 @@ def time_to_score(flags):
             "sb3-contrib": seconds_to_goal(theirs[task]),
             "Ratio of the medians": ratio,
         }
-        print(f"A return of {goal:,} on {task}: {figures}")
+        record("trpo_race", {"A return of": f"{goal:,} on {task}"}, figures)
 
 
-PARTS = {"pendulum": pendulum, "cheetah": cheetah, "command": whole_command, "score": time_to_score}
+PARTS = {"pendulum": pendulum, "defaults": defaults, "cheetah": cheetah, "command": whole_command, "score": time_to_score}
 
 if __name__ == "__main__":
     parser = harness.parser(__doc__)
