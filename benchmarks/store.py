@@ -59,7 +59,7 @@ def record(table: str, case: Mapping[str, object], figures: Mapping[str, object]
 
 
 def kept(name: str, measure: Callable[[], dict]) -> dict:
-    """What `measure` gives. At one commit it is called once, so a long benchmark can be stopped, or given more seeds."""
+    """What `measure` gives. It is called once for a commit, so a benchmark can be stopped, or given more seeds."""
     commit = _commit()
     if commit.endswith(_CHANGED):
         return measure()

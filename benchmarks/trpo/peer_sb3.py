@@ -30,7 +30,9 @@ parser.add_argument("--until", type=float, help="only train until this mean retu
 parser.add_argument(
     "--patience", type=float, default=1e9, help="with --until, give up after so many seconds of training"
 )
-parser.add_argument("--score", action="store_true", help="no warm-up; then score on the episodes that tfrl is scored on")
+parser.add_argument(
+    "--score", action="store_true", help="no warm-up; then score on the episodes that tfrl is scored on"
+)
 parser.add_argument("--seed", type=int, default=0)
 arguments = parser.parse_args()
 

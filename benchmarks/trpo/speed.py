@@ -164,7 +164,13 @@ def time_to_score(flags):
         record("trpo_race", {"A return of": f"{goal:,} on {task}"}, figures)
 
 
-PARTS = {"pendulum": pendulum, "defaults": defaults, "cheetah": cheetah, "command": whole_command, "score": time_to_score}
+PARTS = {
+    "pendulum": pendulum,
+    "defaults": defaults,
+    "cheetah": cheetah,
+    "command": whole_command,
+    "score": time_to_score,
+}
 
 if __name__ == "__main__":
     parser = harness.parser(__doc__)

@@ -36,6 +36,7 @@ ABSENT_SETTINGS: dict[str, dict[str, Any]] = {
         "max_kl_half_life": None,
         "averaged_updates": None,
         "residual_critic": False,
+        "smooth_choices": False,
         "recurrent_size": None,
         "normalize_actions": False,
         "standardize_rewards": False,

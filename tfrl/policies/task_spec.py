@@ -21,6 +21,7 @@ from tfrl.policies.networks import Network, WithLogStd, dense, hidden_layers, re
 from tfrl.policies.picking import with_scores
 from tfrl.policies.policy import Policy
 from tfrl.policies.recurrence import GRU, Recurrence, with_state
+from tfrl.policies.smoothing import smoothed, smoothing, with_smoothed_logits
 
 T = TypeVar("T")
 
@@ -109,10 +110,30 @@ class TaskSpec:
             outputs = self.with_picks(outputs, features, [embedded, hidden], gain=gain)
         return outputs
 
-    def actor(self, encoder: Encoder, sizes: Sequence[int], activation: str, initial_log_std: float = 0) -> keras.Model:
-        """A model from features to what `distribution` takes."""
+    def smoothed(self, values: keras.KerasTensor, *, bin_width: float | None, choices: bool) -> keras.KerasTensor:
+        """Symbolic [batch, branch, widest], in which each output also adds to its neighbours.
+
+        That holds for the bins of a Box, over `bin_width` half ranges, and with `choices` for those of a MultiDiscrete.
+        """
+        basis = smoothing(self.actions, bin_width=bin_width, choices=choices)
+        if basis is None:
+            return values
+        return smoothed(values, basis)
+
+    def actor(
+        self,
+        encoder: Encoder,
+        sizes: Sequence[int],
+        activation: str,
+        initial_log_std: float = 0,
+        *,
+        smooth_choices: bool = False,
+    ) -> keras.Model:
+        """A model from features to what `distribution` takes. `smooth_choices` is `choices` of `smoothed`."""
         features = encoder.feature_inputs()
         outputs = self.action_outputs(features, sizes, activation, gain=0.01)
+        if smooth_choices and self.actions.branches:
+            outputs = with_smoothed_logits(outputs, self.actions.branches)
         if self.actions.continuous:
             outputs = WithLogStd(self.actions.continuous.size, initial_log_std)(outputs)
         return keras.Model(features, outputs, name="actor")

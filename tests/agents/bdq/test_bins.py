@@ -4,15 +4,14 @@ from gymnasium import spaces
 from support.agents import tiny_bdq
 from support.tasks import Sampler
 
-from tfrl import BDQConfig
-from tfrl.agents.bdq.bins import smoothing
 from tfrl.core.spaces.actions import DiscreteActions
+from tfrl.policies.smoothing import smoothing
 
 MIXED = spaces.Tuple([spaces.Box(0, 8, (1,)), spaces.Discrete(4)])
 
 
 def test_smoothing_spreads_a_bump_over_the_bins_of_a_box_alone():
-    basis = smoothing(DiscreteActions(MIXED, 3), BDQConfig(bin_smoothing=1.0))
+    basis = smoothing(DiscreteActions(MIXED, 3), bin_width=1.0, choices=True)
     near, far = np.exp(-0.5), np.exp(-2)
     np.testing.assert_allclose(basis[0, :3, 0], np.array([1, near, far]) / np.sqrt(1 + near**2 + far**2), 1e-6)
     np.testing.assert_array_equal(basis[1], np.eye(3))
@@ -42,11 +41,11 @@ def test_choices_beyond_the_bins_are_left_as_they_are():
 
 def test_the_choices_of_a_multidiscrete_help_their_neighbours_but_can_take_any_values():
     actions = DiscreteActions(spaces.MultiDiscrete([11, 3, 100]))
-    amounts, few, many = smoothing(actions, BDQConfig())
+    amounts, few, many = smoothing(actions, bin_width=0.35, choices=True)
     assert amounts[5, 5] > amounts[4, 5] > 0.5 * amounts[5, 5] > 10 * amounts[0, 5]
     np.testing.assert_array_equal(few, np.eye(100))
     assert np.linalg.cond(amounts) < 20 and np.linalg.cond(many) < 20
-    assert smoothing(actions, BDQConfig(smooth_choices=False)) is None
+    assert smoothing(actions, bin_width=0.35, choices=False) is None
 
 
 @pytest.mark.parametrize(("dimensions", "bins"), [(2, 17), (3, 7), (9, 5)])

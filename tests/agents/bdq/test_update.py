@@ -1,6 +1,7 @@
 """Updates run eagerly here, on a memory of a few known rows."""
 
 import dataclasses
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -92,6 +93,26 @@ def test_a_clipped_target_takes_the_lower_networks_value(online, double_q, next_
     fix_values(agent._q, *online)
     fix_values(agent._target.model, [1, 50, 3], [16, 20])
     np.testing.assert_allclose(agent._losses.targets(replay.sample(1, 0)), [1 + 0.5 * next_value], 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("rewards", "ends", "clips"),
+    [
+        ([1, 1, 1], True, True),  # A fall.
+        ([-1, -1, -9], True, True),  # A crash.
+        ([-1, -1, -1], True, False),  # An arrival.
+        ([0, 0, 1], True, False),  # A prize.
+        ([1, 1, -9], False, False),
+    ],
+)
+def test_by_default_a_target_is_clipped_only_where_endings_are_losses(rewards, ends, clips):
+    agent, replay = make(BARE, clipped_q="auto", standardize_rewards=True)
+    seen = SimpleNamespace(reward=tf.constant(rewards, tf.float32), terminated=[False, False, ends], valid=[True] * 3)
+    agent._rewards.update(agent._engine.replicas.distribute([seen]))
+    fix_values(agent._q, [6, 0, 3], [5, 1])
+    fix_values(agent._target.model, [1, 50, 3], [16, 20])
+    features = agent._encoder(replay.sample(1, 0).next_observation)
+    np.testing.assert_allclose(agent._losses._next_value(features, features, None), [5.5 if clips else 8.5], 1e-6)
 
 
 def test_clipping_without_a_target_network_warns():

@@ -10,7 +10,7 @@ from support.agents import iterate, tiny_trpo
 from support.tasks import Sampler
 
 import tfrl
-from tfrl.agents.trpo.recipe import initial_log_std, kl_bound
+from tfrl.agents.trpo.recipe import gae_lambda, initial_log_std, kl_bound
 from tfrl.core.spaces.actions import actions_of
 
 MIXED = spaces.Dict(force=spaces.Box(-1, 1, (4,)), gears=spaces.MultiDiscrete([3, 5]))
@@ -31,6 +31,27 @@ def test_the_first_deviation_follows_the_continuous_entries():
     config = tfrl.TRPOConfig()
     assert initial_log_std(config, actions_of(spaces.Box(-1, 1))) == 0
     assert np.exp(initial_log_std(config, actions_of(spaces.Box(-1, 1, (32,))))) == pytest.approx(0.25)
+
+
+def test_a_larger_action_relies_more_on_the_critic():
+    lambdas = [gae_lambda(tfrl.TRPOConfig(), actions_of(spaces.Box(-1, 1, (size,)))) for size in (1, 4, 6, 17)]
+    assert lambdas == pytest.approx([0.92, 0.92, 0.89, 0.85])
+    assert gae_lambda(tfrl.TRPOConfig(gae_lambda=0.0), actions_of(MIXED)) == 0
+
+
+@pytest.mark.parametrize("smooth_choices", [True, False])
+def test_an_amount_raises_its_neighbours_and_no_other_output(smooth_choices):
+    space = spaces.Tuple([spaces.Box(-1, 1, (2,)), spaces.Discrete(5), spaces.MultiDiscrete([11, 2])])
+    actor = tiny_trpo(Sampler(spaces.Box(-1, 1), space), smooth_choices=smooth_choices)._actor
+    bias = np.zeros(2 + 5 + 11 + 2)
+    bias[[0, 2 + 1, 2 + 5 + 5, -1]] = 1
+    actor.set_weights([bias if each.shape == bias.shape else 0 * each for each in actor.get_weights()])
+    mean, _, logits = actor(np.ones([1, 1]))
+
+    kinds, amounts, switch = np.split(logits[0], [5, 16])
+    np.testing.assert_array_equal([*mean[0], *kinds, *switch], [1, 0, 0, 1, 0, 0, 0, 0, 1])
+    assert amounts.argmax() == 5
+    assert (amounts[4] > amounts[5] / 2 > 10 * amounts[0]) == smooth_choices
 
 
 def test_the_papers_rules_have_one_bound_and_no_mean():

@@ -12,13 +12,12 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl import Memory, PrioritizedMemory
-from tfrl.agents.bdq.bins import bins_for
 from tfrl.agents.bdq.cautious import CautiousLearner
 from tfrl.agents.bdq.config import BDQConfig
 from tfrl.agents.bdq.exploration import Explorer, Noise, epsilon, final_epsilon
 from tfrl.agents.bdq.hindsight import Hindsight, with_reached_goals
 from tfrl.agents.bdq.losses import Loss, Losses, sequence_count
-from tfrl.agents.bdq.network import branches_of, q_network, with_values_mapped
+from tfrl.agents.bdq.network import bins_for, branches_of, q_network, with_values_mapped
 from tfrl.agents.bdq.replay import Replay
 from tfrl.agents.bdq.rewards import RewardUnits
 from tfrl.extend import (
@@ -315,7 +314,7 @@ def _check_fit(config: BDQConfig, spec: TaskSpec) -> None:
         )
     if config.bin_smoothing and actions.bins is None:
         config.require_unused(("bin_smoothing",), f"without a Box, as in {actions.space}. Leave it out.")
-    if config.clipped_q and config.is_chosen("clipped_q") and not config.target_period:
+    if config.clipped_q is True and config.is_chosen("clipped_q") and not config.target_period:
         warnings.warn("clipped_q has no effect without a target network. Set target_period.", stacklevel=4)
 
     rows = config.batch_size

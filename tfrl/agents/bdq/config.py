@@ -77,7 +77,7 @@ class BDQConfig(EnvConfig):
         learning_starts: The steps of random actions before the first update.
         shared_error: Whether there is one TD error, on the branches' mean, and not one for each branch.
         double_q: Whether the online network picks the choices that the target network values.
-        clipped_q: Whether a target takes the lower of the online and the target network's values.
+        clipped_q: Whether a target takes the lower of two networks' values. "auto" does while endings are losses.
         target_period: The updates between moves of the target network. None means that there is none.
         target_rate: How much of the way it moves.
         max_gradient_norm: The norm to which the gradient is clipped.
@@ -118,7 +118,7 @@ class BDQConfig(EnvConfig):
     learning_starts: Natural = 1_000
     shared_error: bool = True
     double_q: bool = True
-    clipped_q: bool = True
+    clipped_q: bool | Literal["auto"] = "auto"
     target_period: Count | None = 50
     target_rate: Rate = 1.0
     max_gradient_norm: Positive | None = 10.0

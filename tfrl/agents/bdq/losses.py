@@ -146,11 +146,18 @@ class Losses:
         if self._config.clipped_q:
             online_values = self._actions.pad(self._network.q(online_features, training=False))
             chooser = online_values if self._is_double else None
-            return tf.minimum(best(target_values, chooser), best(online_values))
+            value = best(target_values, chooser)
+            return tf.where(self._clips(), tf.minimum(value, best(online_values)), value)
         if self._is_double:
             advantages = self._network.advantages(online_features, training=False)
             return best(target_values, chooser=advantages)
         return best(target_values)
+
+    def _clips(self) -> Tensor | bool:
+        """Hopeful values keep an agent failing. Where nothing fails, the lower value only makes a bias of the noise."""
+        if self._config.clipped_q == "auto":
+            return self._rewards.endings_may_be_losses()
+        return True
 
     def _td_errors(self, targets: Tensor, chosen: Tensor) -> Tensor:
         """The errors of the chosen values, [..., branch]. If shared, all are that of the branches' mean."""

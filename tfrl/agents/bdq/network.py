@@ -10,7 +10,6 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl.agents.bdq.bins import smoothing
 from tfrl.agents.bdq.config import BDQConfig
 from tfrl.extend import DiscreteActions, Encoder, TaskSpec, TeamSpec
 
@@ -47,9 +46,7 @@ def q_network(spec: TaskSpec, encoder: Encoder, config: BDQConfig) -> QNetwork:
         advantages = _apply(actions.pad, scores, actions.noise_shape)
     else:
         advantages = _advantages(trunk, actions.sizes, config)
-    basis = smoothing(actions, config)
-    if basis is not None:
-        advantages = _smoothed(advantages, basis)
+    advantages = spec.smoothed(advantages, bin_width=config.bin_smoothing, choices=config.smooth_choices)
     real = actions.legal()
 
     def combine(heads: list[Tensor]) -> Tensor:
@@ -63,6 +60,15 @@ def q_network(spec: TaskSpec, encoder: Encoder, config: BDQConfig) -> QNetwork:
         advantages=keras.Model(features, advantages, name="advantages"),
         padded=keras.Model(features, padded, name="padded"),
     )
+
+
+def bins_for(dimensions: int) -> int:
+    """The automatic count. Fine steps pay where a few actions must be exact, and many need few bins to tell apart."""
+    if dimensions <= 2:
+        return 17
+    if dimensions <= 8:
+        return 7
+    return 5
 
 
 def branches_of(spec: TaskSpec) -> DiscreteActions:
@@ -140,20 +146,3 @@ def _advantages(trunk: keras.KerasTensor, choices: Sequence[int], config: BDQCon
         else:
             values = keras.layers.EinsumDense("bni,nio->bno", (branches, size), bias_axes="no", **options)(values)
     return values
-
-
-def _smoothed(advantages: keras.KerasTensor, basis: np.ndarray) -> keras.KerasTensor:
-    """Each branch's first outputs times its matrix in `basis`. Any further ones stay as they are."""
-    size = basis.shape[-1]
-
-    def product(values: Tensor) -> Tensor:
-        if (basis == basis[0]).all():  # One product is faster than one for each branch.
-            return tf.einsum("bni,io->bno", values, basis[0])
-        return tf.einsum("bni,nio->bno", values, basis)
-
-    def smooth(values: Tensor) -> Tensor:
-        if values.shape[-1] == size:
-            return product(values)
-        return tf.concat([product(values[..., :size]), values[..., size:]], axis=-1)
-
-    return _apply(smooth, advantages, advantages.shape[1:])

@@ -43,6 +43,12 @@ class RewardUnits:
             return self._scaler(reward)
         return reward
 
+    def endings_may_be_losses(self) -> Tensor | bool:
+        """False if the statistics show that episodes never terminate, or gain by it on average."""
+        if self._normalizer:
+            return self._normalizer.endings_are_losses()
+        return True
+
     def ranking(self, values: Tensor) -> Tensor:
         """The network's values as the policy ranks them."""
         if self._normalizer:

@@ -14,7 +14,7 @@ from tfrl.agents.trpo.config import TRPOConfig
 from tfrl.agents.trpo.cost_critic import CostCritic
 from tfrl.agents.trpo.demonstrations import checksum, demonstrated
 from tfrl.agents.trpo.policy_step import PolicyStep
-from tfrl.agents.trpo.recipe import initial_log_std, kl_bound
+from tfrl.agents.trpo.recipe import gae_lambda, initial_log_std, kl_bound
 from tfrl.agents.trpo.rewards import Local, RewardUnits
 from tfrl.agents.trpo.samples import (
     Samples,
@@ -86,6 +86,7 @@ class TRPO(EnvAgent[TRPOConfig]):
     def build(self, spec: TaskSpec) -> Parts:
         config = self.config
         self._spec = spec
+        self._gae_lambda = gae_lambda(config, spec.actions)
         self._encoder = spec.encoder(
             normalize=config.normalize_observations, center=config.center_observations, clip=config.observation_clip
         )
@@ -102,7 +103,7 @@ class TRPO(EnvAgent[TRPOConfig]):
         if config.cost_limits:
             self._budget = Budget(config.cost_limits)
             model = _new_critic(spec, config, self._encoder, outputs=len(config.cost_limits))
-            self._cost_critic = CostCritic(config, self._encoder, model)
+            self._cost_critic = CostCritic(config, self._encoder, model, self._gae_lambda)
         self._rewards = RewardUnits(config)
         self._adaptive_kl = AdaptiveKL()
         # The checksum of the log that the run last imitated.
@@ -205,7 +206,7 @@ class TRPO(EnvAgent[TRPOConfig]):
         features = self._encoder(rows.observation)
         value = self._value(features)
         next_value = self._value(self._encoder(rows.next_observation))
-        advantage = advantages(self.config, steps, value, next_value)
+        advantage = advantages(steps, value, next_value, self.config.discount, self._gae_lambda)
         return Samples(
             features=features,
             action_mask=rows.action_mask,
@@ -277,7 +278,8 @@ class TRPO(EnvAgent[TRPOConfig]):
 
 
 def _new_actor(spec: TaskSpec, config: TRPOConfig, encoder: Encoder) -> keras.Model:
-    return spec.actor(encoder, config.hidden_sizes, config.activation, initial_log_std(config, spec.actions))
+    log_std = initial_log_std(config, spec.actions)
+    return spec.actor(encoder, config.hidden_sizes, config.activation, log_std, smooth_choices=config.smooth_choices)
 
 
 def _new_critic(spec: TaskSpec, config: TRPOConfig, encoder: Encoder, outputs: int = 1) -> keras.Model:

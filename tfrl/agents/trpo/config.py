@@ -16,7 +16,7 @@ class TRPOConfig(EnvConfig):
 
     Attributes:
         discount: What a reward is worth one step earlier.
-        gae_lambda: How far advantages rely on real rewards, and not on the critic.
+        gae_lambda: How far advantages rely on real rewards, and not on the critic. None suits it to the action.
         cost_limits: For keys of `info`, the most that an episode's total may be on average.
         max_kl: The bound on the mean KL divergence of a step. None suits it to the action, and lets it fall.
         max_kl_half_life: The steps in which that bound halves, if it is to.
@@ -35,6 +35,7 @@ class TRPOConfig(EnvConfig):
         hidden_sizes: The layers of the actor, and of the critic.
         activation: Of the actor's layers, and of a plain critic's.
         initial_log_std: The log of a new Gaussian policy's standard deviation. None suits it to the action.
+        smooth_choices: Whether neighbouring choices of a MultiDiscrete also learn from each other, as amounts should.
         recurrent_size: The units of a GRU that gives the policy a memory.
         normalize_observations: Whether running statistics scale the observations.
         center_observations: Whether they also take out the mean.
@@ -45,7 +46,7 @@ class TRPOConfig(EnvConfig):
     """
 
     discount: Fraction = 0.99
-    gae_lambda: Fraction = 0.92
+    gae_lambda: Fraction | None = None
     cost_limits: Mapping[str, float] | None = dataclasses.field(default=None, hash=False)
 
     max_kl: Positive | None = None
@@ -67,6 +68,7 @@ class TRPOConfig(EnvConfig):
     hidden_sizes: Sizes = (64, 64)
     activation: Activation = "tanh"
     initial_log_std: Annotated[float, Range(-20, 20)] | None = None
+    smooth_choices: bool = True
     recurrent_size: LayerSize | None = None
 
     normalize_observations: bool = True
@@ -82,6 +84,7 @@ class TRPOConfig(EnvConfig):
         "residual_critic",
         "hidden_sizes",
         "activation",
+        "smooth_choices",
         "recurrent_size",
         "normalize_observations",
         "center_observations",

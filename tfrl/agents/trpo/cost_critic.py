@@ -22,7 +22,8 @@ class CostCritic:
         variables: Plain ones and no layers, so that `start_from` takes a run with other limits, or with none.
     """
 
-    def __init__(self, config: TRPOConfig, encoder: Encoder, model: keras.Model) -> None:
+    def __init__(self, config: TRPOConfig, encoder: Encoder, model: keras.Model, gae_lambda: float) -> None:
+        self._gae_lambda = gae_lambda
         self._config = config
         self._encoder = encoder
         self._model = model
@@ -65,9 +66,10 @@ class CostCritic:
         next_features = self._encoder(steps_by_key[0].rows().next_observation)
         value = self._model(rows.features, training=False)
         next_value = self._model(next_features, training=False)
+        discount = self._config.discount
         columns = []
         for column, steps in enumerate(steps_by_key):
-            columns.append(advantages(self._config, steps, value[:, column], next_value[:, column]))
+            columns.append(advantages(steps, value[:, column], next_value[:, column], discount, self._gae_lambda))
         advantage = tf.stack(columns, axis=1)
         return rows._replace(cost_advantage=advantage, cost_target=advantage + value)
 

@@ -19,6 +19,12 @@ _LEAST_KL = 0.005
 # The more entries are disturbed at once, the less each may be: the deviation is their number to this power.
 _DEVIATION_EXPONENT = -0.4
 
+# The more entries are drawn at each step, the sooner later draws drown the effect of one.
+_LAMBDA_OF_NO_ENTRY = 0.98
+_LAMBDA_PER_ENTRY = -0.015
+_LEAST_LAMBDA = 0.85
+_MOST_LAMBDA = 0.92
+
 
 def kl_bound(config: TRPOConfig, actions: Actions, steps: Tensor) -> Tensor:
     """The bound on a step of the policy, after so many steps of the environments."""
@@ -38,6 +44,14 @@ def initial_log_std(config: TRPOConfig, actions: Actions) -> float:
     if not actions.continuous:
         return 0.0
     return _DEVIATION_EXPONENT * math.log(actions.continuous.size)
+
+
+def gae_lambda(config: TRPOConfig, actions: Actions) -> float:
+    """How far advantages rely on real rewards."""
+    if config.gae_lambda is not None:
+        return config.gae_lambda
+    suited = _LAMBDA_OF_NO_ENTRY + _LAMBDA_PER_ENTRY * _entries(actions)
+    return min(max(suited, _LEAST_LAMBDA), _MOST_LAMBDA)
 
 
 def _entries(actions: Actions) -> int:

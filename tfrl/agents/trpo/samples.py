@@ -7,7 +7,6 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl import math
-from tfrl.agents.trpo.config import TRPOConfig
 from tfrl.extend import Transition
 from tfrl.math.moments import Moments
 from tfrl.math.sequences import AnyFeatures, count_and_length, gather_sequences
@@ -26,7 +25,7 @@ class Samples(NamedTuple):
     cost_target: Any = ()
 
 
-def advantages(config: TRPOConfig, steps: Transition, value: Tensor, next_value: Tensor) -> Tensor:
+def advantages(steps: Transition, value: Tensor, next_value: Tensor, discount: float, gae_lambda: float) -> Tensor:
     """[row], for a rollout and the values of its rows."""
     advantage = math.generalized_advantages(
         steps.reward,
@@ -34,8 +33,8 @@ def advantages(config: TRPOConfig, steps: Transition, value: Tensor, next_value:
         tf.reshape(next_value, steps.reward.shape),
         steps.terminated,
         steps.truncated,
-        discount=config.discount,
-        gae_lambda=config.gae_lambda,
+        discount=discount,
+        gae_lambda=gae_lambda,
     )
     return tf.reshape(advantage, [-1])
 

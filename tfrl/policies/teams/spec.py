@@ -82,8 +82,19 @@ class TeamSpec(TaskSpec):
         """A model of the joint features, from one that `make` gives for each group, with flat outputs or an actor's."""
         return self._joined(encoder, list(map(make, self.groups, encoder.groups)))
 
-    def actor(self, encoder: Encoder, sizes: Sequence[int], activation: str, initial_log_std: float = 0) -> keras.Model:
-        return self.of_members(encoder, lambda spec, own: spec.actor(own, sizes, activation, initial_log_std))
+    def actor(
+        self,
+        encoder: Encoder,
+        sizes: Sequence[int],
+        activation: str,
+        initial_log_std: float = 0,
+        *,
+        smooth_choices: bool = False,
+    ) -> keras.Model:
+        def of_member(spec: TaskSpec, own: Encoder) -> keras.Model:
+            return spec.actor(own, sizes, activation, initial_log_std, smooth_choices=smooth_choices)
+
+        return self.of_members(encoder, of_member)
 
     def followed_by(self, model: keras.Model, encoder: Encoder, layer: Callable[[Any], Any]) -> keras.Model:
         members = zip(self.groups, _member_models(model), encoder.groups, strict=True)
