@@ -120,6 +120,10 @@ class Inventory:
         return joined(days)
 
 
+#: The task and the episodes of each log that is learned from.
+CASES = {"sepsis-30000": (Sepsis, 30_000), "sepsis-10000": (Sepsis, 10_000), "inventory-500": (Inventory, 500)}
+
+
 def drawn(chances, generator):
     """A place in each row, by its chance."""
     cumulative = chances.cumsum(axis=1)

@@ -23,8 +23,10 @@ _LAST_BITS = 0xFFF
 
 #: A log counts as at most so many rows, so that training can show what it lacks.
 _MOST_SETTLED_ROWS = 20_000
-#: How many times as wide as a settled entry's features its values may spread, before the features follow.
-_SLACK = 2.0
+#: A running mean creeps for ever as its first rows fade, which pushes a policy aside and leaves a mean of its weights
+#: behind. So after the first rows, features gain slack: in the end one size in their mean, and a factor of 2 in it.
+_EXACT_ROWS = 30_000
+_ROWS_TO_FULL_SLACK = 200_000
 
 
 class FeatureNormalizer(RunningNormalizer):
@@ -74,11 +76,16 @@ class FeatureNormalizer(RunningNormalizer):
         shift = moments.mean
         scale = tf.minimum(1 / size, tf.float32.max)
 
+        # The features stay as they are for as long as they are within the slack of what the statistics say.
         is_settled = self._is_settled.value > 0
+        slack = tf.clip_by_value((moments.size - _EXACT_ROWS) / _ROWS_TO_FULL_SLACK, 0, 1)
+        slack = tf.where(is_settled, tf.ones_like(slack), slack)
         held_shift = tf.cast(self._shift.value, tf.float64)
+        shift = tf.clip_by_value(held_shift, shift - slack * size, shift + slack * size)
+
         held_scale = tf.cast(self._scale.value, tf.float64)
-        shift = tf.where(is_settled, tf.clip_by_value(held_shift, shift - size, shift + size), shift)
-        scale = tf.where(is_settled & (held_scale > 0), tf.minimum(held_scale, _SLACK * scale), scale)
+        least_scale = tf.where(is_settled, tf.zeros_like(scale), scale / (1 + slack))
+        scale = tf.where(held_scale > 0, tf.clip_by_value(held_scale, least_scale, scale * (1 + slack)), scale)
 
         is_silent = _is_noise(moments, size, details) & (moments.size > 0)
         if not self.center:

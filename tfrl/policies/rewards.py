@@ -90,10 +90,10 @@ class RewardNormalizer(keras.layers.Layer):
         whole_offset = tf.cast(self._constants().offset(), tf.float32)
         return whole_offset - self._offset.value
 
-    def endings_are_losses(self) -> Tensor:
-        """Whether the steps that terminated have paid less, on average, than a usual state is worth."""
-        _, ending_rate, mean_product = tf.unstack(self._moments.mean.value)
-        return mean_product < ending_rate * self._constants().offset()
+    def has_seen_endings(self) -> Tensor:
+        """Whether any step so far has terminated its episode."""
+        _, ending_rate, _ = tf.unstack(self._moments.mean.value)
+        return ending_rate > 0
 
     def call(self, values: Tensor) -> Tensor:
         return values * self._scale.value + self._offset.value

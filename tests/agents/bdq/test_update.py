@@ -1,7 +1,6 @@
 """Updates run eagerly here, on a memory of a few known rows."""
 
 import dataclasses
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -95,24 +94,26 @@ def test_a_clipped_target_takes_the_lower_networks_value(online, double_q, next_
     np.testing.assert_allclose(agent._losses.targets(replay.sample(1, 0)), [1 + 0.5 * next_value], 1e-6)
 
 
-@pytest.mark.parametrize(
-    ("rewards", "ends", "clips"),
-    [
-        ([1, 1, 1], True, True),  # A fall.
-        ([-1, -1, -9], True, True),  # A crash.
-        ([-1, -1, -1], True, False),  # An arrival.
-        ([0, 0, 1], True, False),  # A prize.
-        ([1, 1, -9], False, False),
-    ],
-)
-def test_by_default_a_target_is_clipped_only_where_endings_are_losses(rewards, ends, clips):
-    agent, replay = make(BARE, clipped_q="auto", standardize_rewards=True)
-    seen = SimpleNamespace(reward=tf.constant(rewards, tf.float32), terminated=[False, False, ends], valid=[True] * 3)
-    agent._rewards.update(agent._engine.replicas.distribute([seen]))
+@pytest.mark.parametrize(("ends", "next_value", "steps"), [(False, 8.5, {1}), (True, 5.5, {1, 2, 3})])
+def test_by_default_targets_are_clipped_and_long_once_an_episode_has_terminated(ends, next_value, steps):
+    agent, replay = make(BARE, rewards=(), clipped_q="auto", return_steps="auto", standardize_rewards=True)
+    true = np.ones([4, 1], bool)
+    seen = (np.ones([4, 1, 4], np.float32),)
+    mask = np.ones([4, 1, 5], bool)
+    terminated = np.array([[False], [False], [False], [ends]])
+    episode = Transition(
+        seen, mask, np.zeros([4, 1, 2], int), np.float32(true), seen, mask, terminated, ~true, true, ~true
+    )
+    episode = tf.nest.map_structure(tf.constant, episode)
+    replay.add_log(episode, demonstrated=False)
+    agent._rewards.update(agent._engine.replicas.distribute([episode]))
     fix_values(agent._q, [6, 0, 3], [5, 1])
     fix_values(agent._target.model, [1, 50, 3], [16, 20])
-    features = agent._encoder(replay.sample(1, 0).next_observation)
-    np.testing.assert_allclose(agent._losses._next_value(features, features, None), [5.5 if clips else 8.5], 1e-6)
+
+    sample = replay.sample(50, make_seed(0))
+    assert set(sample.steps.numpy()) == steps
+    features = agent._encoder(sample.next_observation)
+    np.testing.assert_allclose(agent._losses._next_value(features, features, None), next_value, 1e-6)
 
 
 def test_clipping_without_a_target_network_warns():

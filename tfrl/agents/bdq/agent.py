@@ -168,7 +168,7 @@ class BDQ(ReplayAgent[BDQConfig]):
         if config.is_chosen("return_steps") and is_cut_short and not config.recurrent_size:
             message = f"return_steps={config.return_steps} is cut short by rollouts of {rollout_length}."
             warnings.warn(f"{message} Raise rollout_length.", stacklevel=2)
-        replay = Replay(self._spec, config, num_envs)
+        replay = Replay(self._spec, config, num_envs, self._rewards)
         hindsight = None
         if self._spec.goals:
             hindsight = Hindsight(replay, self._spec.goals, config, num_envs * rollout_length)

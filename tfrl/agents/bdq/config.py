@@ -68,7 +68,7 @@ class BDQConfig(EnvConfig):
         smooth_choices: Whether neighbouring choices of a MultiDiscrete also learn from each other, as amounts should.
         exploration: How training departs from the best choice.
         discount: What a reward is worth one step earlier.
-        return_steps: The steps of real rewards in a target. "auto" is 3, or 1 with hindsight.
+        return_steps: The steps of real rewards in a target. "auto" is 3 once an episode has terminated, or else 1.
         learning_rate: Adam's first rate.
         learning_rate_half_life: The steps in which it halves. "auto" falls ever more slowly, and None not at all.
         averaged_updates: The policy is the mean of the weights over so many updates. None takes the latest.
@@ -77,7 +77,7 @@ class BDQConfig(EnvConfig):
         learning_starts: The steps of random actions before the first update.
         shared_error: Whether there is one TD error, on the branches' mean, and not one for each branch.
         double_q: Whether the online network picks the choices that the target network values.
-        clipped_q: Whether a target takes the lower of two networks' values. "auto" does while endings are losses.
+        clipped_q: Whether a target takes the lower of two networks' values. "auto" does once an episode has terminated.
         target_period: The updates between moves of the target network. None means that there is none.
         target_rate: How much of the way it moves.
         max_gradient_norm: The norm to which the gradient is clipped.
@@ -192,7 +192,7 @@ class BDQConfig(EnvConfig):
     presets_path = Path(__file__).with_name("presets.toml")
 
     def steps_in_return(self, *, with_hindsight: bool = False) -> int:
-        """`return_steps` as a number."""
+        """The most steps that a return may have."""
         if self.return_steps != "auto":
             return self.return_steps
         # Longer returns for the real goals alone slow the learning of all goals.

@@ -154,9 +154,9 @@ class Losses:
         return best(target_values)
 
     def _clips(self) -> Tensor | bool:
-        """Hopeful values keep an agent failing. Where nothing fails, the lower value only makes a bias of the noise."""
+        """Hopeful values keep an agent failing. Where nothing ends, the lower value only makes a bias of the noise."""
         if self._config.clipped_q == "auto":
-            return self._rewards.endings_may_be_losses()
+            return self._rewards.may_end()
         return True
 
     def _td_errors(self, targets: Tensor, chosen: Tensor) -> Tensor:

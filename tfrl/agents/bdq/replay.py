@@ -10,6 +10,7 @@ from tfrl import Memory, PrioritizedMemory
 from tfrl.agents.bdq.config import BDQConfig
 from tfrl.agents.bdq.network import branches_of
 from tfrl.agents.bdq.returns import n_step_returns
+from tfrl.agents.bdq.rewards import RewardUnits
 from tfrl.extend import TaskSpec, Transition
 from tfrl.math.seeds import fold, uniform
 
@@ -72,7 +73,7 @@ class Replay:
     its environment took next, and whatever spans steps is put together when it is drawn, by following those links.
     """
 
-    def __init__(self, spec: TaskSpec, config: BDQConfig, num_envs: int) -> None:
+    def __init__(self, spec: TaskSpec, config: BDQConfig, num_envs: int, rewards: RewardUnits) -> None:
         fields = _fields(spec, config)
         capacity = _capacity(fields, config)
         length = config.burn_in + config.sequence_length
@@ -82,6 +83,7 @@ class Replay:
                 f"{num_envs} environments. Raise it, or lower burn_in, sequence_length or num_envs."
             )
         self._config = config
+        self._rewards = rewards
         self._return_steps = config.steps_in_return(with_hindsight=spec.goals is not None)
         self._observation_fields = [leaf.name for leaf in spec.observations.leaves]
         self._next_observation_fields = [f"next_{name}" for name in self._observation_fields]
@@ -122,6 +124,9 @@ class Replay:
         numbers = self._follow(drawn.number, self._return_steps)
         path = self.memory.read(numbers, ["reward", "continues", "ends_rollout"])
         stops = ~path["continues"] | path["ends_rollout"]
+        if config.return_steps == "auto":
+            # Longer returns bring news of an ending sooner. Without any, they only add the faults of older policies.
+            stops |= ~self._rewards.may_end()
         returns = n_step_returns(path["reward"], stops, numbers, steps=self._return_steps, discount=config.discount)
         terminated = self.memory.read(returns.last[0], ["terminated"])["terminated"]
         return Spans(drawn.number, returns.last[0], returns.reward[0], returns.steps[0], terminated, drawn.weight)

@@ -43,11 +43,11 @@ class RewardUnits:
             return self._scaler(reward)
         return reward
 
-    def endings_may_be_losses(self) -> Tensor | bool:
-        """False if the statistics show that episodes never terminate, or gain by it on average."""
+    def may_end(self) -> Tensor:
+        """False while the statistics show that episodes never terminate."""
         if self._normalizer:
-            return self._normalizer.endings_are_losses()
-        return True
+            return self._normalizer.has_seen_endings()
+        return tf.constant(True)
 
     def ranking(self, values: Tensor) -> Tensor:
         """The network's values as the policy ranks them."""
