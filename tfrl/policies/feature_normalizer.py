@@ -78,7 +78,8 @@ class FeatureNormalizer(RunningNormalizer):
 
         # The features stay as they are for as long as they are within the slack of what the statistics say.
         is_settled = self._is_settled.value > 0
-        slack = tf.clip_by_value((moments.size - _EXACT_ROWS) / _ROWS_TO_FULL_SLACK, 0, 1)
+        rows_before = self.count.value.read_value()
+        slack = tf.clip_by_value((rows_before - _EXACT_ROWS) / _ROWS_TO_FULL_SLACK, 0, 1)
         slack = tf.where(is_settled, tf.ones_like(slack), slack)
         held_shift = tf.cast(self._shift.value, tf.float64)
         shift = tf.clip_by_value(held_shift, shift - slack * size, shift + slack * size)

@@ -15,7 +15,7 @@ from tfrl.extend import Distributed, Metrics, StoredNest, Transition
 from tfrl.math.moments import Moments
 
 _PROPORTIONAL_GAIN = 0.5
-_INTEGRAL_GAIN = 0.03
+_INTEGRAL_GAIN = 0.06
 #: The most that a step is to lower a cost, in units of its reach. Past 1, the return's share of the step shrinks,
 #: which a cost with a noisy gradient needs.
 _MOST_EFFORT = 3.0
