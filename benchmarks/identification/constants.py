@@ -3,8 +3,9 @@
 Three simulated plants each give 20 noisy records of 150 rows, under random steps of the input. Their constants and
 start states are fitted from guesses that are off by up to a factor of three. SciPy's `least_squares` runs around
 `solve_ivp`, on the logarithms of the constants, and starts from the true values, so that it finds the optimum that is
-wanted. Two fits agree if each constant is within a twentieth of the half width of its interval. Times are medians, by
-the process's CPU clock on one thread, and tfrl's include compiling.
+wanted. A fit agrees if its error is as small, and each constant is within a twentieth of the half width of its
+interval. The oven has a second optimum, in which its two lags are swapped. Times are medians, by the process's CPU
+clock on one thread, and tfrl's include compiling.
 """
 
 import argparse
@@ -24,6 +25,7 @@ from benchmarks.store import record
 ROWS = 150
 ROWS_PER_STEP = 15
 AGREEMENT = 0.05
+ERROR_TOLERANCE = 1e-4
 
 
 class Plant(NamedTuple):
@@ -89,7 +91,8 @@ def by_scipy(plant, steps, measured):
         return simulate(plant, constants(values), values[len(plant.constants) :], steps) - measured
 
     truth = [*np.log(list(plant.constants.values())), *plant.start]
-    return constants(least_squares(errors, truth, diff_step=1e-5, x_scale="jac").x)
+    fit = least_squares(errors, truth, diff_step=1e-5, x_scale="jac")
+    return constants(fit.x), np.sqrt(np.mean(np.square(fit.fun)))
 
 
 def by_tfrl(plant, steps, measured, generator):
@@ -118,13 +121,14 @@ def measure(name, records):
     plant = PLANTS[name]
     agreements = []
     holds = []
+    undetermined = 0
     seconds = {"tfrl, s": [], "SciPy, s": []}
     for seed in range(17, 17 + records):
         generator = np.random.default_rng(seed)
         steps = generator.uniform(*plant.inputs, ROWS // ROWS_PER_STEP)
         measured = simulate(plant, plant.constants, plant.start, steps) + generator.normal(0, plant.noise, ROWS)
         model, our_seconds = timed(by_tfrl, plant, steps, measured, generator)
-        reference, their_seconds = timed(by_scipy, plant, steps, measured)
+        (reference, least_error), their_seconds = timed(by_scipy, plant, steps, measured)
         seconds["tfrl, s"].append(our_seconds)
         seconds["SciPy, s"].append(their_seconds)
 
@@ -133,12 +137,15 @@ def measure(name, records):
             low, high = model.intervals[constant]
             holds.append(low <= truth <= high)
             distances.append(abs(model.parameters[constant] - reference[constant]) / ((high - low) / 2))
-        agreements.append(max(distances) < AGREEMENT and not model.undetermined)
+        is_as_good = model.rmse["y"] < (1 + ERROR_TOLERANCE) * least_error
+        agreements.append(is_as_good and max(distances) < AGREEMENT)
+        undetermined += bool(model.undetermined)
         print(f"Seed {seed}: {max(distances):.1e} half widths apart, in {our_seconds:.0f} s", flush=True)
 
     figures = {
         "Fits that agree": f"{sum(agreements)} of {records}",
         "Intervals that hold the truth": f"{sum(holds)} of {len(holds)}",
+        "Fits that name a constant as undetermined": undetermined,
     }
     medians = {column: f"{statistics.median(each):.1f}" for column, each in seconds.items()}
     record("constants", {"Plant": name}, figures | medians)

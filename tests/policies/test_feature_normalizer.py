@@ -111,6 +111,29 @@ def test_a_log_holds_the_features_that_training_fits_and_no_others():
     assert np.abs(after).max() < 5
 
 
+def test_features_stop_creeping_as_the_first_rows_fade():
+    encoder = fed(10 + 10 * NORMAL)
+    later_rows = np.tile(OTHER, 4)
+    history = []
+    for _ in range(20):
+        encoder.update(steps(later_rows))
+        history.append(features(encoder, [0], [1]))
+    assert not np.allclose(history[0], history[1])
+    np.testing.assert_array_equal(history[5], history[-1])
+
+
+def test_features_follow_a_late_and_lasting_change():
+    encoder = fed(np.tile(NORMAL, 60))
+    for _ in range(3):
+        encoder.update(steps(np.tile(100 + 100 * OTHER, 20)))
+    assert np.abs(features(encoder, [0], [100], [200])).max() < 4
+
+
+def test_a_large_first_batch_is_standardised_exactly():
+    encoder = fed(np.tile(1000 + 100 * NORMAL, 60), batches=1)
+    np.testing.assert_allclose(features(encoder, [900], [1100]), [[-1], [1]], rtol=0.05)
+
+
 def test_a_run_keeps_its_kind_of_normaliser(tmp_path):
     tiny_trpo("CartPole-v1").save(tmp_path)
     with pytest.raises(tfrl.CheckpointError, match="observation_epsilon=None"):
