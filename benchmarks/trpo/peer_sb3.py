@@ -71,7 +71,9 @@ if arguments.whole_job:
     model.save(arguments.whole_job)
 elif arguments.score:
     scored = [gymnasium.make(arguments.task) for _ in range(20)]
-    result["score"] = mean_return(lambda seen: model.predict(envs.normalize_obs(seen), deterministic=True)[0], scored)
+    result["score"] = mean_return(
+        lambda seen: model.predict(envs.normalize_obs(seen), deterministic=True)[0], scored, seed=500
+    )
 else:
     observation = envs.observation_space.sample()
     started = time.perf_counter()
