@@ -1,12 +1,16 @@
 """Parking
 
 BDQ with its defaults on highway-env's parking-v0. The final policy plays 100 episodes, and succeeds in those that end
-in the slot. Seconds are those of the process's CPU clock on one thread, compiling included.
+in the slot. Most of a step's time goes into the tables of pandas from which the task reads its observation, so
+training reads the same numbers without them. Scoring uses the task as it is.
 """
 
 import argparse
 import functools
-import time
+from unittest import mock
+
+import numpy as np
+from highway_env.envs.common.observation import KinematicsGoalObservation
 
 import tfrl
 from benchmarks.harness import column
@@ -15,13 +19,20 @@ from benchmarks.store import kept, listed, record
 TASK = "highway_env:parking-v0"
 
 
+def observe_quickly(self):
+    def features(thing):
+        values = thing.to_dict()
+        return np.array([values[name] for name in self.features]) / self.scales
+
+    car = features(self.observer_vehicle)
+    return {"observation": car, "achieved_goal": car.copy(), "desired_goal": features(self.observer_vehicle.goal)}
+
+
 def one_run(steps, seed):
-    started = time.process_time()
-    with tfrl.BDQ(TASK, seed=seed) as agent:
+    with mock.patch.object(KinematicsGoalObservation, "observe", observe_quickly), tfrl.BDQ(TASK, seed=seed) as agent:
         agent.learn(steps)
-    seconds = time.process_time() - started
     result = tfrl.evaluate(agent.policy, TASK, episodes=100, seed=500, info_keys=["is_success"])
-    return {"success": float(result.info["is_success"].mean()), "return": float(result.mean), "seconds": seconds}
+    return {"success": float(result.info["is_success"].mean()), "return": float(result.mean)}
 
 
 if __name__ == "__main__":
@@ -36,6 +47,5 @@ if __name__ == "__main__":
         "Seeds": listed(flags.seeds),
         "Success": listed(column(runs, "success"), ".0%"),
         "Return": listed(column(runs, "return"), ".1f"),
-        "Seconds": listed(column(runs, "seconds")),
     }
     record("parking", {"Steps": f"{flags.steps:,}"}, figures)
