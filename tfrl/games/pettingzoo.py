@@ -95,7 +95,8 @@ class PettingZooGame(abc.ABC):
             if space_of(other) != space_of(first):
                 raise ValueError(
                     f"All players must share one {name} space, but {first} has {space_of(first)} and {other} has "
-                    f"{space_of(other)}. Pad them to one size."
+                    f"{space_of(other)}. Pad them to one size. A team is not a game: give it to TRPO or BDQ, "
+                    "and score their policy."
                 )
         return space_of(first)
 

@@ -42,6 +42,11 @@ def checked_arguments(
 ) -> Arguments:
     """The arguments of `Policy.step` as inputs. Without a `mask`, one in the observation counts."""
     group = None
+    if not interface.players and player is not None:
+        raise TypeError(
+            "player= is for the policy of a game or a team, and this is neither. A task with Tuples is a team only if "
+            "its reward is a list."
+        )
     if interface.team:
         observation, mask, group = member_call(interface.team, observation, mask, player)
     observations = interface.observations
@@ -65,8 +70,6 @@ def checked_arguments(
 
     if interface.players:
         inputs["player"] = _seats(interface.players, player, rows)
-    elif player is not None:
-        raise TypeError("player= is for policies that play games, and this one does not.")
 
     if state is not None:
         states = _states(interface.state_size, state, batch_shape)

@@ -13,6 +13,8 @@ from tfrl.cli import main
 from tfrl.core.spaces.teams import ABSENT, JOINING, PRESENT, Team
 from tfrl.envs.tasks import open_env
 from tfrl.envs.teams.env import TeamEnv
+from tfrl.envs.teams.recognition import tried_team
+from tfrl.envs.teams.stakes import Stakes
 from tfrl.policies.task_spec import training_distribution
 
 
@@ -76,6 +78,87 @@ def test_refusals(eager):
         tfrl.evaluate(policy, alike)
     with pytest.raises(ValueError, match="serves a team"):
         tfrl.evaluate(policy, "CartPole-v1")
+
+
+class Paying(Roles):
+    """Pays `first` at each step but the last, and `last(action)` there."""
+
+    def __init__(self, last, length=1, first=(0, 0)):
+        super().__init__()
+        self.last, self.length, self.first = last, length, first
+
+    def reset(self, **arguments):
+        self.time = 0
+        return super().reset(**arguments)
+
+    def step(self, action):
+        self.time += 1
+        over = self.time == self.length
+        return super().step(action)[0], self.last(action) if over else self.first, over, False, {}
+
+
+@pytest.mark.parametrize(
+    ("last", "length", "finding"),
+    [
+        (lambda action: [1, -1] if action[0] == action[1] else [-1, 1], 400, "always cancel"),
+        (lambda action: [1, 0] if action[0] == action[1] else [0, 1], 3, "add up to 1 in every episode"),
+    ],
+)
+def test_opponents_are_refused_before_training(last, length, finding):
+    with pytest.raises(ValueError, match=f"{finding}.*NFSP"):
+        tried_team(open_env(Paying(last, length), teams=True)[0])
+
+
+@pytest.mark.parametrize("last", [lambda action: [1, 0], lambda action: [0, 0], lambda action: list(action)])
+def test_pay_that_is_fixed_or_uneven_does_not_make_opponents(last):
+    assert tried_team(open_env(Paying(last), teams=True)[0]).size == 2
+
+
+def test_a_team_that_always_succeeds_is_not_refused():
+    env, _ = open_env(Paying(lambda action: [action[0], 1 - action[0]]), teams=True)
+    for episode in range(100):
+        env.reset()
+        assert env.step((episode % 2, 0))[1] == 1
+
+
+def test_the_same_pay_at_another_time_does_not_make_opponents():
+    stakes = Stakes()
+    for episode in range(100):
+        stakes.begin()
+        for step in range(3):
+            stakes.add(np.eye(2)[episode % 2] * (step == episode % 3), final=step == 2)
+    assert stakes.cooperates
+
+
+@pytest.mark.parametrize("last", [1.0, [1, 2, 3], {0: 1, 1: 2}, [None, 1], ["1", "2"]])
+def test_rewards_that_are_not_one_for_each_member_are_named(last):
+    with pytest.raises(TypeError, match="one number to each of the 2 members"):
+        tried_team(open_env(Paying(lambda _: last, length=2), teams=True)[0])
+
+
+def changed_crew(index, change):
+    class Changed(Crew):
+        def step(self, actions):
+            result = list(super().step(actions))
+            result[index] = change(result[index])
+            return tuple(result)
+
+    env, _ = open_env(Changed({"a": (BOX, spaces.Discrete(2), range(4))}), teams=True)
+    env.reset(seed=0)
+    return env
+
+
+@pytest.mark.parametrize(("index", "name"), [(1, "rewards"), (2, "terminations"), (3, "truncations")])
+def test_results_under_other_keys_do_not_pass_for_nothing(index, name):
+    with pytest.raises(ValueError, match=f"{name} have the key 'A'.*nothing for 'a'"):
+        changed_crew(index, lambda given: {"A": given["a"]}).step((0,))
+    with pytest.raises(TypeError, match=f"{name} as a dict"):
+        changed_crew(index, lambda given: given["a"]).step((0,))
+
+
+def test_a_time_limit_for_all_is_no_end():
+    env = changed_crew(3, lambda given: {"__all__": given["a"]})
+    assert [env.step((0,))[2:4] for _ in range(4)] == [(False, False)] * 3 + [(False, True)]
 
 
 def test_training_acts_as_the_members_do_alone(eager):

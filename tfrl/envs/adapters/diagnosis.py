@@ -82,7 +82,10 @@ def _advice(env: object) -> str:
     if "gym" in packages:
         return _OLD_GYM
     if hasattr(env, "possible_agents"):
-        return "It has several agents. Give a game to NFSP, and a team, as PettingZoo's parallel_env, to TRPO or BDQ."
+        return (
+            "It has several agents. Give a game to NFSP, and a team, as PettingZoo's parallel_env, to TRPO or BDQ. "
+            "Nothing else takes a team, and it cannot be logged."
+        )
     missing = [f"{method}()" for method in _METHODS if not hasattr(env, method)]
     if not any(hasattr(env, each) for each in _SPACES):
         return _OLD_GYM if hasattr(env, "step") else ""

@@ -263,5 +263,8 @@ def scalars(name: str, values: Any, dtype: type, count: int) -> np.ndarray:
     except ValueError:  # Scalars mixed with arrays.
         array = np.concatenate([np.ravel(each) for each in values])
     if array.size != count or array.dtype.kind not in "biuf":
-        raise TypeError(f"Each environment's {name} must be one number, but {count} of them gave {values!r}.")
+        raise TypeError(
+            f"Each environment's {name} must be one number, but {count} of them gave {values!r}. Only TRPO and BDQ "
+            "take one for each member of a team, and then its rewards must be a list from the first step on."
+        )
     return array.reshape(count).astype(dtype)

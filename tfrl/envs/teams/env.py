@@ -1,6 +1,6 @@
 """A team as one Gymnasium environment, with joint spaces and the sum of the rewards. Nothing here needs TensorFlow."""
 
-import math
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
@@ -14,11 +14,7 @@ from tfrl.core.spaces.observations import MASK_KEY
 from tfrl.core.spaces.sets import Pick
 from tfrl.core.spaces.teams import ABSENT, JOINING, PRESENT, Team
 from tfrl.envs.teams.members import Members, View
-
-#: A game is refused at the end of an episode, once the rewards of so many steps have cancelled, and of none have not.
-_CANCELLING_STEPS = 30
-#: Below this share of the rewards' sizes, their sum is rounding.
-_ROUNDING = 1e-6
+from tfrl.envs.teams.stakes import Stakes
 
 
 class TeamEnv(gymnasium.Env):
@@ -26,7 +22,7 @@ class TeamEnv(gymnasium.Env):
 
     Attributes:
         masked: The members whose spaces hold a mask, or that have had one so far.
-        cooperates: Whether the rewards of some step have had a sum.
+        stakes: What the rewards have shown of whether the members cooperate.
     """
 
     def __init__(self, members: Members) -> None:
@@ -41,8 +37,7 @@ class TeamEnv(gymnasium.Env):
         self._acting: list[int] = []
         declared = map(observed_mask_keys, members.observation_spaces, members.action_spaces)
         self.masked = {member for member, keys in enumerate(declared) if keys}
-        self.cooperates = False
-        self._cancelling_steps = 0
+        self.stakes = Stakes()
 
     @property
     def unwrapped(self) -> Any:
@@ -50,34 +45,30 @@ class TeamEnv(gymnasium.Env):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Nest, dict[str, Any]]:
         self._acting = []
+        self.stakes.begin()
         return self._show(self._members.reset(seed), {}, final=False)
 
     def step(self, action: Nest) -> tuple[Nest, float, bool, bool, dict[str, Any]]:
         by_member = dict(zip(self.team.acting_order, action, strict=True))
         outcome = self._members.step({member: by_member[member] for member in self._acting})
         final = outcome.terminated or outcome.truncated
-        reward = self._summed(outcome.rewards)
-        if final and not self.cooperates and self._cancelling_steps >= _CANCELLING_STEPS:
-            raise ValueError(
-                "The members' rewards always cancel, so their sum, which a team learns from, is always 0. For a game "
-                "between opponents use NFSP, or tfrl.games.game_as_env to train one side."
-            )
+        rewards = self._checked(outcome.rewards)
+        self.stakes.add(rewards, final=final)
         observation, info = self._show(outcome.views, outcome.info, final=final)
-        return observation, reward, outcome.terminated, outcome.truncated, info
+        return observation, float(rewards.sum()), outcome.terminated, outcome.truncated, info
 
     def close(self) -> None:
         self._members.env.close()
 
-    def _summed(self, given: Any) -> float:
+    def _checked(self, given: Any) -> np.ndarray:
         require_unmasked("A member's reward", given)
-        rewards = [np.asarray(each, float).item() for each in given]
-        total = sum(rewards, 0.0)
-        size = sum(map(abs, rewards))
-        if abs(total) > _ROUNDING * size or not math.isfinite(total):
-            self.cooperates = True
-        elif size:
-            self._cancelling_steps += 1
-        return total
+        try:
+            rewards = np.array([np.asarray(each).item() + 0.0 for each in given])
+        except (TypeError, ValueError):
+            rewards = np.zeros(0)
+        if isinstance(given, Mapping) or len(rewards) != self.team.size:
+            raise TypeError(f"Each step must pay one number to each of the {self.team.size} members, not {given!r}.")
+        return rewards
 
     def _show(self, views: dict[int, View], info: dict[str, Any], *, final: bool) -> tuple[Nest, dict[str, Any]]:
         observations = list(self._blanks)

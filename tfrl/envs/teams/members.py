@@ -1,7 +1,7 @@
 """The two ways in which a team's environment is written, behind one protocol. Nothing here needs TensorFlow."""
 
 import numbers
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import gymnasium
@@ -27,7 +27,7 @@ class Outcome(NamedTuple):
 
     Attributes:
         views: By member, for those that act next, or that would if the episode were not cut short.
-        rewards: The members', as they were given.
+        rewards: The members', in their order, and not yet checked.
         info: The team's, without masks.
     """
 
@@ -82,17 +82,38 @@ class ParallelMembers:
         result = self.env.step(dict(named))
         require_step_result(result)
         observations, rewards, terminations, truncations, infos = result
+        rewards = self._by_agent("rewards", rewards, named)
+        terminations = self._flags("terminations", terminations, named)
+        truncations = self._flags("truncations", truncations, named)
         alive = [agent for agent in self.env.agents if not (terminations.get(agent) or truncations.get(agent))]
         shown = alive
         if not alive:
             shown = [agent for agent in named if truncations.get(agent) and not terminations.get(agent)]
         return Outcome(
             views=self._views(shown, observations, infos),
-            rewards=[rewards[agent] for agent in self._agents if agent in rewards],
+            rewards=[rewards.get(agent, 0.0) for agent in self._agents],
             terminated=not shown,
             truncated=bool(shown) and not alive,
             info=self._summed(infos),
         )
+
+    def _by_agent(self, name: str, given: Any, acting: Collection[Any]) -> Mapping[Any, Any]:
+        """`given`, unless it has other keys in place of those of agents, which would pass for nothing."""
+        if not isinstance(given, Mapping):
+            raise TypeError(f"step() must give its {name} as a dict by agent, not {given!r}.")
+        strangers = [key for key in given if key not in self._members]
+        lacking = [agent for agent in acting if agent not in given]
+        if strangers and lacking:
+            raise ValueError(
+                f"The {name} have the key {strangers[0]!r}, which is no agent's, and nothing for {lacking[0]!r}. Give "
+                "each agent's under its name in possible_agents."
+            )
+        return given
+
+    def _flags(self, name: str, given: Any, acting: Collection[Any]) -> Mapping[Any, Any]:
+        if isinstance(given, Mapping) and "__all__" in given:  # As RLlib has it.
+            given = dict.fromkeys(acting, given["__all__"]) | dict(given)
+        return self._by_agent(name, given, acting)
 
     def _views(self, agents: list[Any], observations: Mapping[Any, Nest], infos: Mapping[Any, Any]) -> dict[int, View]:
         views = {}

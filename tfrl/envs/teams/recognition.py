@@ -19,6 +19,7 @@ from tfrl.envs.teams.env import TeamEnv
 from tfrl.envs.teams.members import Members, ParallelMembers, TupleMembers, is_pettingzoo
 
 _TRIAL_STEPS = 300
+_MOST_TRIAL_STEPS = 3_000
 
 Reader: TypeAlias = Callable[[Any], Members]
 
@@ -41,7 +42,7 @@ def reader_of(env: Any) -> Reader | None:
         mask = MaskReader(members.observation_spaces[member], space).read(*view)
         actions[member] = _RandomActions(space).draw(mask)
     rewards = members.step(actions).rewards
-    if isinstance(rewards, list | tuple | np.ndarray) and np.size(rewards) == len(actions):
+    if isinstance(rewards, Mapping) or np.asarray(rewards, object).size > 1:
         return TupleMembers
     return None
 
@@ -52,19 +53,20 @@ def make_team(reader: Reader, make: Callable[[], Any]) -> TeamEnv:
 
 
 def tried_team(env: TeamEnv) -> Team:
-    """Plays at random until a reward shows that the members cooperate, and gives the team with its `masked` members.
+    """Plays at random until the rewards show that the members cooperate, and gives the team with its `masked` members.
 
-    A game whose rewards cancel raises here, or else in training if they are too rare for that.
+    A game between opponents raises here, or else in training if its episodes are too long for that.
     """
     actions = _RandomActions(env.action_space)
     info: Mapping[str, Any]
     _, info = env.reset(seed=0)
-    for _ in range(_TRIAL_STEPS):
+    for step in range(1, _MOST_TRIAL_STEPS + 1):
         _, _, terminated, truncated, info = env.step(actions.draw(info.get(MASK_KEY)))
-        if env.cooperates:
+        if env.stakes.cooperates or (step >= _TRIAL_STEPS and not env.stakes.in_doubt):
             break
         if terminated or truncated:
             _, info = env.reset()
+    env.stakes.require_no_fixed_prize()
     return dataclasses.replace(env.team, masked=tuple(sorted(env.masked)))
 
 
