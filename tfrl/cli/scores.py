@@ -80,8 +80,8 @@ def limit_complaints(
             sentences.append(complaint(key, limit, broken[key]))
         elif not mean <= limit + COST_ROUNDING * abs(limit):
             sentences.append(
-                f"The scored episodes total {mean:.5g} of {key!r} on average, over the limit of {limit:g}. More "
-                "--episodes would tell whether that is chance."
+                f"The scored episodes total {mean:.5g} of {key!r} on average, over the limit of {limit:g}. If that "
+                "holds with more --episodes, train for longer."
             )
     return sentences
 

@@ -28,13 +28,17 @@ class WeightAverage:
         """Becomes equal to the model that learns."""
         self.model.set_weights(self._online.get_weights())
 
-    def follow(self, updates: Tensor, stretch: Tensor | float = 1.0) -> None:
-        """Takes in the weights after so many gradient steps. The mean reaches `stretch` times as far back as usual."""
+    def follow(self, updates: Tensor, stretch: Tensor | float = 1.0) -> Tensor:
+        """Takes in the weights after so many gradient steps, and returns their share of the mean.
+
+        The mean reaches `stretch` times as far back as usual.
+        """
         usual_window = tf.minimum(_SHARE_OF_RUN * tf.cast(updates, tf.float32), self._longest_window)
         window = tf.maximum(stretch * usual_window, 1.0)
         for mean, latest in zip(self.model.trainable_variables, self._online.trainable_variables, strict=True):
             before = mean.value.read_value()
             mean.value.assign(before + (latest.value - before) / tf.cast(window, before.dtype))
+        return 1 / window
 
     def hand_back(self) -> None:
         """Lets the model that learns go on from the mean. After `start_from`, only the policy is sure to be set."""

@@ -115,6 +115,12 @@ class NeverEnds(gymnasium.Wrapper):
         return observation, reward, observation["achieved_goal"][0] == PIT, truncated, info
 
 
+class EndsAtTheGoal(gymnasium.Wrapper):
+    def step(self, action):
+        observation, reward, terminated, truncated, info = super().step(action)
+        return observation, reward, terminated or reward == 1, truncated, info
+
+
 def scaled():
     return wrappers.TransformReward(wrappers.RecordEpisodeStatistics(Corridor()), lambda reward: 10 * reward + 1)
 
@@ -127,6 +133,7 @@ TASKS = {
     "compute_terminated that is false": functools.partial(TellsEndings, ends=False),
     "compute_terminated that is abstract": LeavesEndingsOpen,
     "a wrapper that goes on": lambda: NeverEnds(TellsEndings(goals=(3, 4))),
+    "a wrapper that ends": lambda: EndsAtTheGoal(TellsEndings(goals=(4, 5), ends=False)),
     "a dense reward": functools.partial(Dense, goals=(5,)),
     "a dense reward without endings": functools.partial(Dense, ends=False),
     "a number in info": ReadsInfo,

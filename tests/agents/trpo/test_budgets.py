@@ -55,6 +55,23 @@ def test_a_limit_that_needs_draws_is_kept_by_act_and_by_the_export(tmp_path):
         assert policy.probabilities(np.zeros(1))[1] == pytest.approx(0.3, abs=0.02)
 
 
+@pytest.mark.slow
+def test_the_policy_keeps_a_tightened_limit_once_training_says_so(tmp_path):
+    def agent_under(limit):
+        return tiny_trpo(CompiledThrottle(), cost_limits={"fuel": limit}, num_envs=64, rollout_length=32)
+
+    loose = agent_under(3600.0)
+    loose.learn(400_000)
+    loose.save(tmp_path / "loose")
+    agent = agent_under(1200.0)
+    with pytest.warns(UserWarning, match="changed settings"):
+        agent.restore(tmp_path / "loose")
+    assert agent.broken_limits
+    agent.learn(800_000, callbacks=[lambda agent, _: not agent.broken_limits and not agent.policy.deterministic])
+    assert agent.steps < 800_000
+    assert 4000 * agent.policy.probabilities(np.zeros(1))[1] < 1.1 * 1200
+
+
 def test_a_slack_limit_leaves_the_steps_as_they_are(eager):
     free = tiny_trpo(Throttle)
     limited = tiny_trpo(Throttle, cost_limits={"fuel": 1e9})

@@ -5,8 +5,39 @@ import math
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl.extend import GoalSteps, Verdict
+
 #: Two steps are equally close to their goals if they differ by less than this share of the furthest step.
 _ROUNDING = 1e-4
+
+
+class Endings:
+    """Ends relabelled steps where the task would have.
+
+    `compute_terminated` may not be the whole truth, since a wrapper can end episodes at the goal, or let them go on.
+    """
+
+    def __init__(self) -> None:
+        self._untold = GoalEndings()
+        # The real steps that `compute_terminated` ends: those that went on, less those that did end.
+        self._told_going_on = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self.variables = self._untold.variables | {"told_going_on": self._told_going_on}
+
+    def of_relabeled(self, steps: GoalSteps, verdict: Verdict) -> Tensor:
+        """Learns from the real steps, and gives whether each ends its episode for its other goal."""
+        presumes = verdict.terminated is None
+        told = real_told = tf.zeros_like(steps.terminated)
+        if not presumes:
+            told, real_told = verdict.terminated, verdict.real_terminated
+        self._told_going_on.assign_add(_going_on_less_ended(steps.terminated, steps.valid & real_told))
+        self._untold.observe(verdict.real_closeness, steps.terminated, steps.valid & ~real_told)
+
+        def ends(is_told: Tensor, closeness: Tensor) -> Tensor:
+            return tf.where(is_told, self._told_going_on <= 0, self._untold.ends(closeness, presumes=presumes))
+
+        # An ending that was not for the real goal, such as a crash, happens whatever the goal.
+        ends_anyway = steps.terminated & ~ends(real_told, verdict.real_closeness)
+        return ends_anyway | ends(told, verdict.closeness)
 
 
 class GoalEndings:
@@ -14,7 +45,7 @@ class GoalEndings:
 
     Closeness is a `Verdict`'s: 0 at the goal, and negative elsewhere. Reaching a goal ends an episode if some real step
     has ended one from closer than any that went on. Where all steps that miss are equally far, as with a sparse reward,
-    that is presumed from the start, since a real success may be long in coming. Real hits that go on overrule both.
+    that may be presumed from the start, since a real success may be long in coming. Real hits that go on overrule both.
     """
 
     def __init__(self) -> None:
@@ -37,18 +68,22 @@ class GoalEndings:
         is_seen = largest > -math.inf
         self._largest.assign(tf.where(is_seen, largest, 0.0))
         self._is_seen.assign(is_seen)
-        votes = tf.where(terminated, -1, 1) * tf.cast(is_hit, tf.int32)
-        self._hits_going_on.assign_add(tf.cast(tf.reduce_sum(votes), tf.int64))
+        self._hits_going_on.assign_add(_going_on_less_ended(terminated, is_hit))
 
-    def ends(self, closeness: Tensor) -> Tensor:
+    def ends(self, closeness: Tensor, *, presumes: bool = True) -> Tensor:
         """Whether steps that are so close to their goals end their episodes for that reason."""
         closest_miss, furthest_distance, closest_ending = tf.unstack(self._extremes())
         margin = _ROUNDING * tf.maximum(furthest_distance, 0.0)
         threshold = closest_miss + margin
 
         is_sparse = -furthest_distance >= closest_miss - margin
-        goals_end = (is_sparse | (closest_ending > threshold)) & (self._hits_going_on <= 0)
+        goals_end = ((is_sparse & presumes) | (closest_ending > threshold)) & (self._hits_going_on <= 0)
         return goals_end & ((closeness > threshold) | (closeness >= 0))
 
     def _extremes(self) -> Tensor:
         return tf.where(self._is_seen, self._largest, -math.inf)
+
+
+def _going_on_less_ended(terminated: Tensor, counts: Tensor) -> Tensor:
+    votes = tf.where(terminated, -1, 1) * tf.cast(counts, tf.int32)
+    return tf.cast(tf.reduce_sum(votes), tf.int64)

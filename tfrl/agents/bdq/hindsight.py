@@ -7,7 +7,7 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl.agents.bdq.config import BDQConfig
-from tfrl.agents.bdq.endings import GoalEndings
+from tfrl.agents.bdq.endings import Endings
 from tfrl.agents.bdq.replay import Replay, Rows, Sample, Spans
 from tfrl.extend import GoalLayout, GoalSteps, StoredNest, Transition, Verdict
 from tfrl.math.seeds import random_rows, split, uniform
@@ -56,7 +56,7 @@ class Hindsight:
         self._config = config
         self._share = _AUTOMATIC_SHARE if config.hindsight == "auto" else config.hindsight
         self.reward_limit = config.reward_clip or math.inf
-        self._endings = GoalEndings()
+        self._endings = Endings()
         self.variables = self._endings.variables
 
         batches = config.updates_per_step * round_steps * self._share / _REUSE
@@ -79,12 +79,7 @@ class Hindsight:
 
     def accept(self, steps: GoalSteps, verdict: Verdict) -> None:
         """Gives the proposed steps their rewards and endings."""
-        endings = self._endings
-        endings.observe(verdict.real_closeness, steps.terminated, steps.valid)
-
-        # An ending that was not for the real goal, such as a crash, happens whatever the goal.
-        ends_anyway = steps.terminated & ~endings.ends(verdict.real_closeness)
-        terminated = ends_anyway | endings.ends(verdict.closeness)
+        terminated = self._endings.of_relabeled(steps, verdict)
         self._relabeled.write(self.relabeled._replace(reward=verdict.reward, terminated=terminated, valid=steps.valid))
 
     def sample(self, count: int, seed: Tensor) -> Sample:

@@ -46,8 +46,6 @@ from tfrl.math.sequences import AnyFeatures
 _SEQUENCE_LENGTH = 32
 # Each step is a long one, so the mean of the weights reaches back over less of the run than after gradient steps.
 _AVERAGING_PACE = 0.5
-# A limit that binds keeps the weights moving about it, so their mean then reaches so many times as far back.
-_AVERAGING_AT_A_LIMIT = 3.0
 # Until rewards differ, advantages are only the critic's errors. Long steps along those would end exploration.
 _SHARE_WITHOUT_REWARD = 0.001
 _IMITATION_BATCH = 256
@@ -220,10 +218,11 @@ class TRPO(EnvAgent[TRPOConfig]):
         if not self._average:
             return
         iterations = tf.math.divide_no_nan(tf.cast(round.steps, tf.float64), round.new_steps)
-        stretch = 1.0
+        updates = _AVERAGING_PACE * iterations
         if self._budget:
-            stretch = tf.where(self._budget.binds, _AVERAGING_AT_A_LIMIT, 1.0)
-        self._average.follow(_AVERAGING_PACE * iterations, stretch)
+            self._budget.average(self._average, updates)
+        else:
+            self._average.follow(updates)
 
     def _max_kl(self, round: Round) -> Tensor:
         """The bound for this round's step."""

@@ -11,7 +11,7 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl.agents.trpo.bounded_step import Bounds
-from tfrl.extend import Distributed, Metrics, StoredNest, Transition
+from tfrl.extend import Distributed, Metrics, StoredNest, Transition, WeightAverage
 from tfrl.math.moments import Moments
 
 _PROPORTIONAL_GAIN = 0.5
@@ -31,12 +31,16 @@ _ERROR_WITHOUT_COST = -0.1
 _LEAST_MEMORY = 1e-3
 #: A limit counts as binding for so many updates after it last changed a step.
 _BINDING_UPDATES = 20
+#: A limit that binds keeps the weights moving about it, so their mean then reaches so many times as far back.
+_AVERAGING_AT_A_LIMIT = 3.0
+#: A mean that older weights hold over a limit must forget them.
+_AVERAGING_OVER_A_LIMIT = 0.2
 
 
 class Budget:
     """Steers the mean total of each key to its limit, or leaves it alone below that.
 
-    An update calls `measure`, takes a step within the control's `allowance`, and calls `settle`.
+    An update calls `measure`, takes a step within the control's `allowance`, and calls `settle` and `average`.
     """
 
     def __init__(self, limits: Mapping[str, float]) -> None:
@@ -47,16 +51,13 @@ class Budget:
         self._episodes = StoredNest(Moments(tf.zeros([], tf.float64), columns, columns))
         self._integral = tf.Variable(zeros, trainable=False)
         self._binding_updates = tf.Variable(0.0, trainable=False)
+        self._averaged_totals = tf.Variable(zeros, trainable=False)
         self.variables = {
+            "averaged_totals": self._averaged_totals,
             "episodes": self._episodes,
             "integral": self._integral,
             "binding_updates": self._binding_updates,
         }
-
-    @property
-    def binds(self) -> Tensor:
-        """Whether a limit has changed a recent step."""
-        return self._binding_updates > 0
 
     def measure(self, data: Distributed[Transition], cost_units: Tensor) -> "Control":
         """Takes in the episodes that ended in a rollout, and gives the control of the step that learns from it."""
@@ -84,6 +85,18 @@ class Budget:
         countdown = tf.maximum(self._binding_updates - 1, 0.0)
         self._binding_updates.assign(tf.where(tf.reduce_any(is_active), float(_BINDING_UPDATES), countdown))
         return {f"multiplier/{key}": bounds.multipliers[column] for column, key in enumerate(self._limits)}
+
+    def average(self, weights: WeightAverage, updates: Tensor) -> None:
+        """Moves the policy's mean of weights. What that spends is taken to be the same mean of the totals."""
+        episodes = self._episodes.read()
+        latest = episodes.mean[:-1]
+        averaged = self._averaged_totals.read_value()
+        limits = tf.constant(list(self._limits.values()), tf.float64)
+        is_over = averaged > limits + tf.maximum(_LARGEST_MARGIN * tf.abs(limits), _standard_error(episodes))
+        is_stale = tf.reduce_any(is_over & (latest < averaged))
+        usual = tf.where(self._binding_updates > 0, _AVERAGING_AT_A_LIMIT, 1.0)
+        share = weights.follow(updates, tf.where(is_stale, _AVERAGING_OVER_A_LIMIT, usual))
+        self._averaged_totals.assign(averaged + tf.cast(share, tf.float64) * (latest - averaged))
 
 
 class Control(NamedTuple):
@@ -120,13 +133,18 @@ class Control(NamedTuple):
 
     def _error(self, reach: Tensor) -> Tensor:
         """How far each total is over its aim."""
-        noise = tf.sqrt(tf.math.divide_no_nan(self.episodes.variance[:-1], self.episodes.size))
+        noise = _standard_error(self.episodes)
         aim = self.limits - tf.minimum(_MARGIN_OF_NOISE * noise, _LARGEST_MARGIN * tf.abs(self.limits))
         reach_in_episode = tf.cast(reach * self.cost_units, tf.float64) * self.episodes.mean[-1]
         # Over a long episode, the model promises to change a total by more than its whole size.
         size = tf.maximum(tf.abs(self._totals), tf.abs(self.limits))
         unit = tf.minimum(reach_in_episode, size) + _NOISE_WEIGHT * noise
         return tf.math.divide_no_nan(self._totals - aim, unit)
+
+
+def _standard_error(episodes: Moments) -> Tensor:
+    """[key], of the mean totals."""
+    return tf.sqrt(tf.math.divide_no_nan(episodes.variance[:-1], episodes.size))
 
 
 def _pace(episodes: Moments, rollout_length: int) -> Tensor:

@@ -18,6 +18,8 @@ _TRIALS_FOR_A_SPREAD = 5
 _NEAR = 0.05
 #: A mean that is over its limit by the first number of standard errors may be noise. By the second, it is not.
 _NOISE_RANGE = (0.5, 2.0)
+#: The check is made at every iteration, so it takes so many standard errors to give up return for a limit.
+_BEYOND_DOUBT = 3.0
 
 
 class _Account(NamedTuple):
@@ -33,6 +35,12 @@ class _Account(NamedTuple):
         least, most = _NOISE_RANGE
         allowance = min(max(_NEAR * abs(self.limit), least * error), most * error)
         return episodes.mean > self._ceiling + allowance
+
+    @property
+    def draws_overspend(self) -> bool:
+        """Whether drawn episodes are over the limit beyond all doubt."""
+        error = math.sqrt(self.drawn.variance / self.drawn.effective_count)
+        return self.drawn.mean > self._ceiling + _NEAR * abs(self.limit) + _BEYOND_DOUBT * error
 
     @property
     def greedy_is_safe(self) -> bool:
@@ -117,7 +125,7 @@ class Spending:
         if not all(each.greedy_is_safe for each in accounts):
             return True
         if any(each.is_broken_by(each.drawn) for each in accounts):
-            return False
+            return self._own_way.draws and not any(each.draws_overspend for each in accounts)
         # Greedy actions that spend less than the limit allows are likely to earn less too.
         if any(each.binds for each in accounts):
             return not self._own_way.greedy_earns_more

@@ -33,13 +33,14 @@ class GoalSteps(NamedTuple):
 class Verdict(NamedTuple):
     """What a task says of `GoalSteps`. All are [row].
 
-    A step's closeness to a goal is 0 at the goal and negative elsewhere. It is -1 wherever `compute_terminated` is
-    false. In a task without that method, it is what the reward lacks of the one for an exact hit.
+    A step's closeness to a goal is what its reward lacks of the one for an exact hit: 0 there, and negative elsewhere.
     """
 
     reward: Tensor  # for the other goal
     closeness: Tensor  # to the other goal
     real_closeness: Tensor
+    terminated: Tensor | None  # by `compute_terminated`, for the other goal. None if the task has no such method.
+    real_terminated: Tensor | None
 
 
 class Relabeler(Protocol):
@@ -124,7 +125,7 @@ class Judge(abc.ABC):
             case(steps.other_goal, valid),
             case(steps.desired_after, valid),
             case(steps.desired_before, valid & _goal_moved(steps)),
-            case(steps.achieved, valid & (not self.tells_endings)),
+            case(steps.achieved, valid),
         ]
         return tf.nest.map_structure(lambda *parts: tf.concat(parts, axis=0), *cases)
 
@@ -138,20 +139,21 @@ class Judge(abc.ABC):
         def excess_over(score: Scores) -> Tensor:
             return steps.reward - clipped(score.reward)
 
-        def closeness(score: Scores) -> Tensor:
-            if self.tells_endings:
-                return tf.where(score.terminated, 0.0, -1.0)
-            return score.reward - hit.reward
-
         # A task that sets a new goal within a step may have paid for the old one.
         paid_for_old = _goal_moved(steps) & (tf.abs(excess_over(before)) < tf.abs(excess_over(after)))
         real = select(paid_for_old, before, after)
 
         # What `step` pays besides, such as the price of a crash, is paid whatever the goal.
         excess = excess_over(real)
-        verdict = Verdict(clipped(other.reward + excess), closeness(other), closeness(real))
+        verdict = Verdict(
+            reward=clipped(other.reward + excess),
+            closeness=other.reward - hit.reward,
+            real_closeness=real.reward - hit.reward,
+            terminated=other.terminated if self.tells_endings else None,
+            real_terminated=real.terminated if self.tells_endings else None,
+        )
 
-        is_mishap = steps.terminated & (verdict.real_closeness < 0)
+        is_mishap = steps.terminated & ~real.terminated & (verdict.real_closeness < 0)
         mean_size = tf.reduce_mean(tf.abs(steps.reward))
         exceeds_rounding = tf.abs(excess) > _ROUNDING * tf.maximum(tf.abs(steps.reward), mean_size)
         return verdict, steps.valid & exceeds_rounding & ~is_mishap
