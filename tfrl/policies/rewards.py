@@ -95,6 +95,12 @@ class RewardNormalizer(keras.layers.Layer):
         _, ending_rate, _ = tf.unstack(self._moments.mean.value)
         return ending_rate > 0
 
+    def has_seen_differences(self) -> Tensor:
+        """Whether the steps so far show any to be better than another."""
+        mean_reward = self._moments.mean.value[0]
+        reward_variance = self._moments.variance.value[0]
+        return self.has_seen_endings() | (reward_variance > tf.square(_ROUNDING * mean_reward))
+
     def call(self, values: Tensor) -> Tensor:
         return values * self._scale.value + self._offset.value
 

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium import spaces
+from support.agents import tiny_bdq
 
-from tfrl.agents.bdq.exploration import Explorer, epsilon, final_epsilon
+from tfrl.agents.bdq.exploration import Explorer, epsilon, final_epsilon, held
 from tfrl.bdq import EpsilonGreedy, GaussianNoise, OrnsteinUhlenbeckNoise
 from tfrl.core.spaces.actions import DiscreteActions
 from tfrl.math.seeds import make_seed
@@ -71,3 +72,21 @@ def test_a_sigma_for_each_branch_must_match_their_number():
 def test_the_automatic_epsilon_ends_lower_with_more_branches_and_never_above_its_start():
     assert [final_epsilon(EpsilonGreedy(), branches) for branches in (1, 6, 17)] == pytest.approx([0.05, 0.025, 0.02])
     assert final_epsilon(EpsilonGreedy(start=0), 1) == 0
+
+
+def test_a_search_holds_each_choice_for_as_long_as_its_environment_does():
+    scores = np.random.default_rng(0).random((32, 6, 2, 3))
+    for steps, holds in [(0, [1, 2, 4, 8, 16, 1]), (4_000, [2, 4, 8, 16, 1, 2])]:
+        result = held(tf.constant(scores), tf.constant(steps, tf.int64))
+        for env, hold in enumerate(holds):
+            np.testing.assert_array_equal(result[:, env], np.repeat(scores[::hold, env], hold, axis=0))
+
+
+@pytest.mark.parametrize(
+    ("task", "end", "searches"),
+    [("MountainCar-v0", "auto", True), ("MountainCar-v0", 0.05, False), ("Pendulum-v1", "auto", False)],
+)
+def test_choices_stay_random_while_there_is_nothing_to_learn(task, end, searches, eager):
+    exploration = EpsilonGreedy(end=end, steps=1)
+    agent = tiny_bdq(task, exploration=exploration, learning_starts=0, updates_per_step=0.01, standardize_rewards=True)
+    assert agent.learn(1)["epsilon"][-1] == pytest.approx(1.0 if searches else 0.05)

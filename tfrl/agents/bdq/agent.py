@@ -13,8 +13,8 @@ from tensorflow import Tensor
 
 from tfrl import Memory, PrioritizedMemory
 from tfrl.agents.bdq.cautious import CautiousLearner
-from tfrl.agents.bdq.config import BDQConfig
-from tfrl.agents.bdq.exploration import Explorer, Noise, epsilon, final_epsilon
+from tfrl.agents.bdq.config import BDQConfig, EpsilonGreedy
+from tfrl.agents.bdq.exploration import Explorer, Noise, epsilon, final_epsilon, held
 from tfrl.agents.bdq.hindsight import Hindsight, with_reached_goals
 from tfrl.agents.bdq.losses import Loss, Losses, sequence_count
 from tfrl.agents.bdq.network import bins_for, branches_of, q_network, with_values_mapped
@@ -179,7 +179,8 @@ class BDQ(ReplayAgent[BDQConfig]):
         return local.hindsight
 
     def draw_noise(self, steps: Tensor, num_envs: int, seed: Tensor, local: _Local) -> Noise:
-        return local.explorer.draw(self._epsilon(steps), seed)
+        noise = local.explorer.draw(self._epsilon(steps), seed)
+        return noise._replace(scores=tf.where(self._searches(), held(noise.scores, steps[0]), noise.scores))
 
     def act(
         self, observation: tuple[Tensor, ...], action_mask: Tensor, first: Tensor, noise: Noise, local: _Local
@@ -249,9 +250,16 @@ class BDQ(ReplayAgent[BDQConfig]):
     def _epsilon(self, steps: Tensor) -> Tensor:
         exploration = self.config.exploration
         branches = len(self._actions.sizes)
-        scheduled = epsilon(exploration, branches, steps, self._learning_starts)
+        scheduled = tf.where(self._searches(), 1.0, epsilon(exploration, branches, steps, self._learning_starts))
         # Random actions would soon crowd a skill out of the replay.
         return tf.where(self._starts_skilled, final_epsilon(exploration, branches), scheduled)
+
+    def _searches(self) -> Tensor | bool:
+        """Whether there is nothing to learn yet, so that the best choice is only the network's noise."""
+        exploration = self.config.exploration
+        if self._spec.goals or not isinstance(exploration, EpsilonGreedy) or exploration.end != "auto":
+            return False
+        return ~self._rewards.may_differ()
 
     def _clipped(self, data: Distributed[Transition]) -> Distributed[Transition]:
         limit = self.config.reward_clip

@@ -29,7 +29,8 @@ Rate = Annotated[float, Range(0, 1, above=True)]
 class EpsilonGreedy(Settings):
     """Each branch on its own takes a random legal choice, with a chance that goes from `start` to `end` in `steps`.
 
-    An `end` of "auto" is 0.15 divided by the number of branches, and from 0.02 to 0.05.
+    An `end` of "auto" is 0.15 divided by the number of branches, and from 0.02 to 0.05. With it, all choices
+    are random and held for some steps, until a reward has differed from the others or an episode has terminated.
     """
 
     start: Fraction = 1.0

@@ -12,6 +12,10 @@ from tfrl.extend import DiscreteActions, Schedule
 from tfrl.math.q_learning import greedy_choice
 from tfrl.math.seeds import fold, split, uniform
 
+#: The steps for which a search keeps a choice. Each environment goes on to the next after so many steps of the run.
+_HOLDS = (1, 2, 4, 8, 16)
+_STEPS_OF_A_HOLD = 4_000
+
 
 class Noise(NamedTuple):
     """The random part of one step's choices, or with a leading time axis, of a rollout's."""
@@ -38,6 +42,19 @@ def final_epsilon(exploration: Exploration, branches: int) -> float:
         # With many branches, even a small chance for each disturbs most steps.
         return float(np.clip(0.15 / branches, 0.02, min(0.05, exploration.start)))
     return float(exploration.end)
+
+
+def held(scores: Tensor, steps: Tensor) -> Tensor:
+    """A rollout's `Noise.scores`, with each random choice kept for some steps (after Dabney et al. 2021).
+
+    Choices that change at every step cancel out in anything with inertia, and so get nowhere.
+    """
+    length, num_envs, *_ = scores.shape
+    turn = tf.cast(steps // _STEPS_OF_A_HOLD % len(_HOLDS), tf.int32)
+    holds = tf.gather(_HOLDS, (tf.range(num_envs) + turn) % len(_HOLDS))[:, None]
+    drawn_at = tf.range(length) // holds * holds
+    by_env = tf.gather(tf.transpose(scores, [1, 0, 2, 3]), drawn_at, batch_dims=1)
+    return tf.transpose(by_env, [1, 0, 2, 3])
 
 
 class Explorer:

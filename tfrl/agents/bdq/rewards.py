@@ -49,6 +49,12 @@ class RewardUnits:
             return self._normalizer.has_seen_endings()
         return tf.constant(True)
 
+    def may_differ(self) -> Tensor:
+        """False while the statistics show that no step is better than another."""
+        if self._normalizer:
+            return self._normalizer.has_seen_differences()
+        return tf.constant(True)
+
     def ranking(self, values: Tensor) -> Tensor:
         """The network's values as the policy ranks them."""
         if self._normalizer:
