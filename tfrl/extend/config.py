@@ -116,6 +116,7 @@ class EnvConfig(Config):
         rollout_length: The steps of each environment between updates. None leaves it to the agent.
         image_channels: Where an image has its channels, if its shape leaves that open.
         image_encoder: Whether images go through a CNN, or are standardised for dense layers. None goes by their size.
+        one_hot_codes: Whether the default network also sees a board of up to 16 whole numbers one-hot.
         observation_epsilon: A number makes the normaliser a plain one, which adds it to each variance.
         info_keys: Keys of `info` whose last values and totals in each episode become metrics.
     """
@@ -126,6 +127,7 @@ class EnvConfig(Config):
     rollout_length: Count | None = None
     image_channels: Literal["first", "last"] | None = None
     image_encoder: Literal["cnn", "dense"] | None = None
+    one_hot_codes: bool = True
     observation_epsilon: NonNegative | None = None
     info_keys: tuple[str, ...] = ()
 

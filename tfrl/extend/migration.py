@@ -23,7 +23,13 @@ VERSION = 2
 #: For each class of settings, the values which give the behaviour of a run that was stored before they existed.
 #: They are facts about the past, so they never change, whatever becomes of the defaults.
 ABSENT_SETTINGS: dict[str, dict[str, Any]] = {
-    "EnvConfig": {"image_channels": None, "image_encoder": "cnn", "observation_epsilon": 1e-8, "info_keys": []},
+    "EnvConfig": {
+        "image_channels": None,
+        "image_encoder": "cnn",
+        "one_hot_codes": False,
+        "observation_epsilon": 1e-8,
+        "info_keys": [],
+    },
     "ProblemConfig": {
         "hold_weight": 1.0,
         "short_horizon": None,

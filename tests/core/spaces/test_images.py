@@ -102,3 +102,47 @@ def test_a_grid_is_standardised_cell_by_cell_and_exported(tmp_path, eager):
 
     agent.policy.export(tmp_path)
     np.testing.assert_allclose(tfrl.load_policy(tmp_path).probabilities(cells), agent.policy.probabilities(cells), 1e-6)
+
+
+BOARD = spaces.Box(-1, 1, (2, 2), np.int8)
+
+
+def test_a_board_of_codes_is_one_hot_too_and_keeps_a_value_beyond_its_bounds():
+    encoder = tiny_trpo(lambda: Sampler(BOARD, spaces.Discrete(2)), normalize_observations=False)._encoder
+    features = encoder([np.int32([[[-1, 0], [1, 5]]])])
+    assert features.numpy().tolist() == [[[[-1, 1, 0, 0], [0, 0, 1, 0]], [[1, 0, 0, 1], [5, 0, 0, 0]]]]
+
+
+@pytest.mark.parametrize(
+    ("space", "settings"),
+    [
+        (BOARD, {"one_hot_codes": False}),
+        (spaces.Box(-1, 1, (2, 2)), {}),
+        (spaces.Box(0, 16, (2, 2), np.int8), {}),
+        (spaces.Box(0, 3, (4,), np.int8), {}),
+    ],
+)
+def test_other_boxes_are_only_numbers(space, settings):
+    assert (
+        tiny_trpo(lambda: Sampler(space, spaces.Discrete(2)), **settings)._encoder.feature_inputs().shape[1:]
+        == space.shape
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["folder", "policy.onnx", "policy.tflite", "policy.c"])
+def test_a_board_of_codes_is_exported(name, tmp_path, eager):
+    """A file is kept only if it acts as the policy does."""
+    space = spaces.Dict(board=BOARD, level=spaces.Box(0, 9, (2,)))
+    agent = tiny_trpo(lambda: Sampler(space, spaces.Discrete(2)))
+    iterate(agent, 1)
+    agent.policy.export(tmp_path / name)
+    assert (tmp_path / name).exists()
+    if name == "folder":
+        loaded = tfrl.load_policy(tmp_path / name)
+        scores = [
+            tfrl.evaluate(each, Sampler(space, spaces.Discrete(2)), episodes=3).mean for each in (agent.policy, loaded)
+        ]
+        assert scores[0] == scores[1]
+        seen = space.sample()
+        np.testing.assert_allclose(loaded.probabilities(seen), agent.policy.probabilities(seen), 1e-6)

@@ -34,7 +34,7 @@ def with_grids(observations: Observations, *, any_size: bool) -> Observations:
     """`observations` with the small images, or with all, as grids."""
     images = [leaf for leaf in observations.leaves if isinstance(leaf, Image)]
     grids = [image.name for image in images if any_size or max(image.feature_shape[:2]) < _SMALLEST_PICTURE]
-    return Observations(observations.space, observations.image_axes, grids)
+    return Observations(observations.space, observations.image_axes, grids, flags_codes=observations.flags_codes)
 
 
 def _reading(image: Image, channels: Channels | None, stack_sizes: Collection[int]) -> Channels:

@@ -8,7 +8,7 @@ from gymnasium import Space, spaces
 from numpy.typing import ArrayLike
 
 from tfrl.core.spaces.leaves import leaf_class
-from tfrl.core.spaces.leaves.boxes import Grid, Image
+from tfrl.core.spaces.leaves.boxes import Codes, Grid, Image
 from tfrl.core.spaces.leaves.leaf import Leaf
 from tfrl.core.spaces.nests import Nest, Path, export_name, require_small_nest
 
@@ -26,18 +26,26 @@ class Observations:
     Args:
         image_axes: For images, by name, their height and width axes, in place of those that the shape suggests.
         grids: The names of those among them that are grids of cells, and no pictures.
+        flags_codes: Whether boards of a few whole numbers are read as `Codes`.
 
     Attributes:
         measurements: The indices of the leaves that hold plain numbers.
     """
 
     def __init__(
-        self, space: Space, image_axes: Mapping[str, Sequence[int]] | None = None, grids: Collection[str] = ()
+        self,
+        space: Space,
+        image_axes: Mapping[str, Sequence[int]] | None = None,
+        grids: Collection[str] = (),
+        *,
+        flags_codes: bool = False,
     ) -> None:
         require_small_nest(space, "observation space")
         self.space = space
         self.holds_mask = isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
-        self.leaves = tuple(_leaf(path, part, image_axes or {}, grids) for path, part in _sorted_parts(space, ()))
+        self.flags_codes = flags_codes
+        parts = _sorted_parts(space, ())
+        self.leaves = tuple(_leaf(path, part, image_axes or {}, grids, flags_codes) for path, part in parts)
         self.measurements = [index for index, leaf in enumerate(self.leaves) if leaf.is_measurement]
         self.image_axes = {leaf.name: leaf.image_axes for leaf in self.leaves if leaf.image_axes}
 
@@ -81,7 +89,9 @@ def _sorted_parts(space: Space, path: Path) -> Iterator[tuple[Path, Space]]:
         yield path, space
 
 
-def _leaf(path: Path, space: Space, image_axes: Mapping[str, Sequence[int]], grids: Collection[str]) -> Leaf:
+def _leaf(
+    path: Path, space: Space, image_axes: Mapping[str, Sequence[int]], grids: Collection[str], flags_codes: bool
+) -> Leaf:
     name = export_name("observation", path)
     leaf = leaf_class(space, name)(path, space)
     if isinstance(leaf, Image) and name in image_axes:
@@ -89,6 +99,8 @@ def _leaf(path: Path, space: Space, image_axes: Mapping[str, Sequence[int]], gri
         if name in grids:
             return Grid(path, leaf.space, height_axis)
         return Image(path, leaf.space, height_axis)
+    if flags_codes and leaf.is_measurement and Codes.reads(space):
+        return Codes(path, leaf.space)
     return leaf
 
 

@@ -118,7 +118,8 @@ class EnvAgent(Agent[ConfigT]):
 
     def _encoded_observations(self, spec: TaskSpec) -> Observations:
         config = self.config
-        observations = spec.observations
+        flags_codes = config.one_hot_codes and not spec.network
+        observations = Observations(spec.observations.space, spec.observations.image_axes, flags_codes=flags_codes)
         if not observations.image_axes:
             reason = f"without an image: a uint8 Box up to 255 with two axes of 8 or more, unlike {observations.space}."
             config.require_unused(("image_encoder",), f"{reason} For convolutions over other Boxes, pass network=.")

@@ -14,7 +14,7 @@ _OF_THE_PROCESS = ("num_workers", "worker_timeout", "info_keys")
 #: These matter only to an agent that takes on the stored environments and memories.
 _OF_THE_BATCH = ("num_envs", "rollout_length")
 #: These decide what the stored networks were shown.
-_OF_THE_ENCODER = ("image_encoder", "observation_epsilon")
+_OF_THE_ENCODER = ("image_encoder", "one_hot_codes", "observation_epsilon")
 #: Fixed settings that shape only what a fine-tuned run starts afresh.
 _NOT_OF_WEIGHTS = (
     "cost_limits",

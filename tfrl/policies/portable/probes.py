@@ -42,7 +42,7 @@ def probes(interface: Interface, variables: Sequence[tf.Variable]) -> dict[str, 
 
 def _spreads(measurements: list[Leaf], variables: Sequence[tf.Variable]) -> dict[str, Spread]:
     """By leaf, from the policy's first normaliser, if it has seen anything."""
-    sizes = [leaf.size for leaf in measurements]
+    sizes = [leaf.statistics_size for leaf in measurements]
     whole = _stored_spread(sum(sizes), variables)
     if whole is None:
         return {}
@@ -52,7 +52,7 @@ def _spreads(measurements: list[Leaf], variables: Sequence[tf.Variable]) -> dict
     spreads = {}
     start = 0
     for leaf in measurements:
-        end = start + leaf.size
+        end = start + leaf.statistics_size
         spreads[leaf.name] = Spread(whole.center[start:end], whole.size[start:end])
         start = end
     return spreads

@@ -180,7 +180,7 @@ def _by_group(team: Team, served: Observations) -> list[Observations]:
         read = {leaf.name: next(unread) for leaf in observations.leaves}
         image_axes = {name: leaf.image_axes for name, leaf in read.items() if leaf.image_axes}
         grids = [name for name, leaf in read.items() if isinstance(leaf, Grid)]
-        found.append(Observations(observations.space, image_axes, grids))
+        found.append(Observations(observations.space, image_axes, grids, flags_codes=served.flags_codes))
     return found
 
 

@@ -26,6 +26,11 @@ _SMALL_CONVOLUTIONS = [(16, 3, 1), (32, 3, 2)]
 _SMALLEST_LARGE_IMAGE = 36
 _IMAGE_EMBEDDING_SIZE = 128
 
+# Two values need no flags, and many are more likely to be amounts.
+_FEWEST_CODES = 3
+_MOST_CODES = 16
+_MOST_CODED_CELLS = 1024
+
 
 class BoxLeaf(Leaf):
     """What all Boxes share. Their bounds are no `limits`, since environments often leave them."""
@@ -60,7 +65,7 @@ class BoxLeaf(Leaf):
         if spread is None:
             values = self._probes_within_bounds(rows, generator)
         else:
-            deviations = _of_all_sizes(0.03, 10, (rows, self.size), generator)
+            deviations = _of_all_sizes(0.03, 10, (rows, math.prod(self.shape)), generator)
             values = spread.center + spread.size * deviations
         if self.dtype == "float32":
             values = np.clip(values, np.finfo(np.float32).min, np.finfo(np.float32).max)
@@ -73,7 +78,7 @@ class BoxLeaf(Leaf):
         low = self.space.low.ravel().astype(np.float64)
         high = self.space.high.ravel().astype(np.float64)
         origin = np.clip(0, low, high)
-        values = origin + _of_all_sizes(0.01, 1000, (rows, self.size), generator)
+        values = origin + _of_all_sizes(0.01, 1000, (rows, math.prod(self.shape)), generator)
         values[0] = origin
 
         bounded = (low > -LARGEST_BOUND) & (high < LARGEST_BOUND)
@@ -109,6 +114,34 @@ class Measurements(BoxLeaf):
             return Admitted(values, [])
         finite = tf.abs(values) <= tf.float32.max  # LiteRT has no is_finite.
         return Admitted(tf.where(finite, values, 0.0), [finite])
+
+
+class Codes(Measurements):
+    """A board of a few whole numbers, which may be kinds of thing. A cell is its number, and then one-hot."""
+
+    def __init__(self, path: Path, space: spaces.Box) -> None:
+        super().__init__(path, space)
+        self._codes = np.arange(int(space.low.min()), int(space.high.max()) + 1).astype(np.float32)
+        self.feature_shape = (*self.shape, 1 + len(self._codes))
+
+    @classmethod
+    def reads(cls, space: Space) -> bool:
+        if not isinstance(space, spaces.Box) or not np.issubdtype(space.dtype, np.integer):
+            return False
+        if len(space.shape) < 2 or not 0 < math.prod(space.shape) <= _MOST_CODED_CELLS:
+            return False
+        return _FEWEST_CODES <= int(space.high.max()) - int(space.low.min()) + 1 <= _MOST_CODES
+
+    def layout(self) -> tuple[object, ...]:
+        return self.path, self.shape, self.statistics_size
+
+    def encode(self, values: Tensor, standardized: Tensor | None) -> Tensor:
+        import tensorflow as tf
+
+        cells = tf.reshape(tf.cast(values, tf.float32), [-1, self.statistics_size, 1])
+        numbers = cells if standardized is None else standardized[..., None]
+        flags = tf.cast(cells == self._codes, tf.float32)
+        return tf.reshape(tf.concat([numbers, flags], axis=2), [-1, *self.feature_shape])
 
 
 class Image(BoxLeaf):
