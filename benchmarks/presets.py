@@ -71,13 +71,13 @@ def measure(flags, name):
 
     each = ", ".join(map(rounded, scores))
     mean = rounded(statistics.mean(scores))
-    game = {"Game": f"`{name}`", "Settings": description}
-    hands = {"Hands": f"{steps:,}", "Seeds": listed(flags.seeds)}
+    game = {"Game": f"`{name}`", "Settings": description, "Hands": f"{steps:,}"}
+    seeds = {"Seeds": listed(flags.seeds)}
     if is_exact:
         start = rounded(statistics.mean(starts))
-        record("nfsp_scores", game, hands | {"At the start": start, "At the end": each, "Mean": mean})
+        record("nfsp_scores", game, seeds | {"At the start": start, "At the end": each, "Mean": mean})
     elif is_game:
-        record("matches", game, hands | {"Returns": each, "Mean": mean})
+        record("matches", game, seeds | {"Returns": each, "Mean": mean})
     else:
         # Other settings get a row of their own, and leave the preset's as it is.
         label = name if description == "preset" else f"{name}, {description}"
