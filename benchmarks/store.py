@@ -76,7 +76,7 @@ def _source() -> dict[str, str | bool]:
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     versions = [f"{name} {importlib.metadata.version(name)}" for name in ("TensorFlow", "Keras", "Gymnasium")]
     return {
-        "script": shlex.join([script, *sys.argv[1:]]),
+        "script": re.sub(r" --peer-python[ =]\S+", "", shlex.join([script, *sys.argv[1:]])),
         "commit": _commit(),
         "machine": f"{processor[1] if processor else platform.machine()}, {os.cpu_count()} cores",
         "versions": ", ".join([f"Python {platform.python_version()}", *versions]),

@@ -23,13 +23,13 @@ def curve(flags, learner, task, seed, **options):
             return harness.run("benchmarks.bdq.peer_sac", *words, python=flags.peer_python)
         return harness.run("benchmarks.bdq.one_run", *words)
 
-    return kept(f"race-{task}-{learner}-{seed}", run)
+    return kept(f"race-{task}-{options['goal']}-{learner}-{seed}", run)
 
 
 def race(flags):
     columns = {"stable_baselines3": "Stable-Baselines3's best, and when it stopped", "sbx": "SBX's"}
     for task in flags.tasks or RACES:
-        level = RACES[task]
+        level = flags.goal or RACES[task]
         ours = [curve(flags, "BDQ", task, seed, goal=level) for seed in flags.seeds]
         figures = {"BDQ reached it after": listed(seconds_to(each, level) for each in ours) + " s"}
         for peer, margin in MARGINS.items():
@@ -47,4 +47,5 @@ if __name__ == "__main__":
     parser = harness.parser(__doc__)
     parser.add_argument("tasks", nargs="*", help="by default all")
     parser.add_argument("--seeds", type=int, nargs="+", default=[17, 18, 19])
+    parser.add_argument("--goal", type=int, help="in place of each task's own")
     race(parser.parse_args())

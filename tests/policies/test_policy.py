@@ -77,7 +77,7 @@ def test_gaussian_draws_have_the_policys_deviation():
         ({"action_mask": [0, 0, 0, 0]}, ValueError, "no legal action"),
         ({"action_mask": [1, 1]}, ValueError, "4 entries"),
         ({"action_mask": np.ones((2, 4))}, ValueError, "shape"),
-        ({"player": 0}, TypeError, "games"),
+        ({"player": 0}, TypeError, "a game or a team"),
     ],
 )
 def test_bad_arguments_are_named(discrete, arguments, error, message):

@@ -189,7 +189,7 @@ def test_each_setting_changes_the_training():
     usual = outcome()
     assert [name for name, value in CHANGES.items() if outcome(**{name: value}) == usual] == []
     tested_elsewhere = {"num_workers", "worker_timeout", "adaptive_kl", "image_channels", "recurrent_size", "info_keys"}
-    tested_elsewhere |= {"image_encoder", "one_hot_codes", "averaged_updates", "cost_limits"}
+    tested_elsewhere |= {"image_encoder", "one_hot_codes", "smooth_choices", "averaged_updates", "cost_limits"}
     assert tfrl.TRPOConfig().to_dict().keys() == CHANGES.keys() | tested_elsewhere
 
 

@@ -26,9 +26,9 @@ class Endings:
     def of_relabeled(self, steps: GoalSteps, verdict: Verdict) -> Tensor:
         """Learns from the real steps, and gives whether each ends its episode for its other goal."""
         presumes = verdict.terminated is None
-        told = real_told = tf.zeros_like(steps.terminated)
-        if not presumes:
-            told, real_told = verdict.terminated, verdict.real_terminated
+        never = tf.zeros_like(steps.terminated)
+        told = never if presumes else verdict.terminated
+        real_told = never if presumes else verdict.real_terminated
         self._told_going_on.assign_add(_going_on_less_ended(steps.terminated, steps.valid & real_told))
         self._untold.observe(verdict.real_closeness, steps.terminated, steps.valid & ~real_told)
 
