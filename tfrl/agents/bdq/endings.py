@@ -27,8 +27,8 @@ class Endings:
         """Learns from the real steps, and gives whether each ends its episode for its other goal."""
         presumes = verdict.terminated is None
         never = tf.zeros_like(steps.terminated)
-        told = never if presumes else verdict.terminated
-        real_told = never if presumes else verdict.real_terminated
+        told = never if verdict.terminated is None else verdict.terminated
+        real_told = never if verdict.real_terminated is None else verdict.real_terminated
         self._told_going_on.assign_add(_going_on_less_ended(steps.terminated, steps.valid & real_told))
         self._untold.observe(verdict.real_closeness, steps.terminated, steps.valid & ~real_told)
 
