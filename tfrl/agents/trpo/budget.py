@@ -70,7 +70,7 @@ class Budget:
         episodes = before._replace(size=faded_size).merged(new)
         self._episodes.write(episodes)
         return Control(
-            limits=tf.constant(list(self._limits.values()), tf.float64),
+            limits=self._limit_values(),
             cost_units=cost_units,
             episodes=episodes,
             pace=_pace(episodes, rollout_length),
@@ -91,12 +91,15 @@ class Budget:
         episodes = self._episodes.read()
         latest = episodes.mean[:-1]
         averaged = self._averaged_totals.read_value()
-        limits = tf.constant(list(self._limits.values()), tf.float64)
+        limits = self._limit_values()
         is_over = averaged > limits + tf.maximum(_LARGEST_MARGIN * tf.abs(limits), _standard_error(episodes))
         is_stale = tf.reduce_any(is_over & (latest < averaged))
         usual = tf.where(self._binding_updates > 0, _AVERAGING_AT_A_LIMIT, 1.0)
         share = weights.follow(updates, tf.where(is_stale, _AVERAGING_OVER_A_LIMIT, usual))
         self._averaged_totals.assign(averaged + tf.cast(share, tf.float64) * (latest - averaged))
+
+    def _limit_values(self) -> Tensor:
+        return tf.constant(list(self._limits.values()), tf.float64)
 
 
 class Control(NamedTuple):

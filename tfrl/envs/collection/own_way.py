@@ -50,6 +50,11 @@ class Returns(NamedTuple):
         """The number of equal episodes whose mean is as precise (Kish 1965)."""
         return self.weight**2 / self.squared_weight
 
+    @property
+    def standard_error(self) -> float:
+        """That of the mean."""
+        return math.sqrt(self.variance / self.effective_count)
+
     def faded(self, factor: float) -> "Returns":
         """The same episodes, with each weight multiplied."""
         return Returns(

@@ -31,7 +31,7 @@ class _Account(NamedTuple):
 
     def is_broken_by(self, episodes: Returns) -> bool:
         """Training holds the mean at a limit that binds, so a mean that is a little over it proves nothing."""
-        error = math.sqrt(episodes.variance / episodes.effective_count)
+        error = episodes.standard_error
         least, most = _NOISE_RANGE
         allowance = min(max(_NEAR * abs(self.limit), least * error), most * error)
         return episodes.mean > self._ceiling + allowance
@@ -39,8 +39,7 @@ class _Account(NamedTuple):
     @property
     def draws_overspend(self) -> bool:
         """Whether drawn episodes are over the limit beyond all doubt."""
-        error = math.sqrt(self.drawn.variance / self.drawn.effective_count)
-        return self.drawn.mean > self._ceiling + _NEAR * abs(self.limit) + _BEYOND_DOUBT * error
+        return self.drawn.mean > self._ceiling + _NEAR * abs(self.limit) + _BEYOND_DOUBT * self.drawn.standard_error
 
     @property
     def greedy_is_safe(self) -> bool:
