@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium import spaces
-from support.agents import tiny_bdq
+from scipy import special, stats
+from support.agents import tiny_bdq, whole_state
 
-from tfrl.agents.bdq.exploration import Explorer, epsilon, final_epsilon, held
-from tfrl.bdq import EpsilonGreedy, GaussianNoise, OrnsteinUhlenbeckNoise
+from tfrl.agents.bdq.exploration import Explorer, Temperature, entropy_share, epsilon, final_epsilon, held
+from tfrl.bdq import Boltzmann, EpsilonGreedy, GaussianNoise, OrnsteinUhlenbeckNoise
 from tfrl.core.spaces.actions import DiscreteActions
 from tfrl.math.seeds import make_seed
 
@@ -44,7 +45,12 @@ def test_each_branch_explores_on_its_own_and_uniformly():
 
 @pytest.mark.parametrize(
     ("exploration", "chance"),
-    [(EpsilonGreedy(), 0.5), (GaussianNoise(sigma=2.0), 0.0), (OrnsteinUhlenbeckNoise(sigma=2.0), 0.0)],
+    [
+        (EpsilonGreedy(), 0.5),
+        (Boltzmann(), 0.0),
+        (GaussianNoise(sigma=2.0), 0.0),
+        (OrnsteinUhlenbeckNoise(sigma=2.0), 0.0),
+    ],
 )
 def test_exploring_reaches_every_legal_choice_and_no_other(exploration, chance):
     [chosen] = choices(exploration, [2, 5, 3], [0, 2, 1], chance=chance, mask=[1, 1, 1, 0, 0, 1, 1, 0, 0, 1])
@@ -62,6 +68,56 @@ def test_ornstein_uhlenbeck_noise_lingers_until_an_episode_starts():
     chosen = choices(OrnsteinUhlenbeckNoise(sigma=0.1, theta=0.25), [201], [100], firsts=[True, False, True])[..., 0]
     slopes = [np.polyfit(chosen[time], chosen[time + 1], 1)[0] for time in (0, 1)]
     np.testing.assert_allclose(slopes, [0.75, 0], atol=0.05)
+
+
+def test_boltzmann_draws_by_the_softmax_of_the_values():
+    [chosen] = choices(Boltzmann(), [2, 5], [1, 3])
+    np.testing.assert_allclose(np.bincount(chosen[:, 0]) / ENVS, special.softmax([0, 1]), atol=0.025)
+    np.testing.assert_allclose(np.bincount(chosen[:, 1]) / ENVS, special.softmax([0, 0, 0, 1, 0]), atol=0.025)
+
+
+@pytest.mark.parametrize("unit", [1e-4, 1.0, 1e4])
+def test_the_temperature_finds_the_wanted_entropy_in_any_units_and_by_real_choices_alone(unit):
+    random = np.random.default_rng(0)
+    values = np.float32(unit * random.normal(size=(40, 3, 5)))
+    legal = random.random(values.shape) < 0.6
+    valid = np.arange(40) < 30
+    values[~valid] = np.nan
+    temperature = Temperature()
+    follow = tf.function(temperature.follow)
+    for _ in range(200):
+        follow(values, legal, valid, 0.4)
+
+    branches = [
+        (own[allowed], allowed.sum())
+        for own, allowed in zip(*(each[valid].reshape(-1, 5) for each in (values, legal)), strict=True)
+        if allowed.any()
+    ]
+    entropy = sum(stats.entropy(special.softmax(own / np.exp(temperature.logarithm))) for own, _ in branches)
+    assert entropy / sum(np.log(count) for _, count in branches) == pytest.approx(0.4, abs=0.005)
+
+
+def test_the_entropy_falls_to_its_end_and_stays():
+    shares = entropy_share(Boltzmann(start=0.6, end=0.2), tf.constant([0, 500_000, 10**9], tf.int64))
+    np.testing.assert_allclose(shares, [0.6, 0.3, 0.2], 1e-6)
+
+
+@pytest.mark.usefixtures("eager")
+@pytest.mark.parametrize(
+    ("before", "after"), [("Boltzmann",) * 2, ("Boltzmann", "GaussianNoise"), ("EpsilonGreedy", "Boltzmann")]
+)
+def test_a_run_keeps_its_temperature_and_may_change_how_it_explores(before, after, tmp_path):
+    def temperature(agent):
+        return whole_state(agent).get("0/explorer/log_temperature")
+
+    first = tiny_bdq("Pendulum-v1", exploration=before)
+    first.learn(1)
+    first.save(tmp_path / "run")
+    second = tiny_bdq("Pendulum-v1", exploration=after)
+    second.restore(tmp_path / "run")
+    assert second.steps == first.steps
+    assert (temperature(first) is None) or temperature(first) < 0
+    assert temperature(second) == {before: temperature(first), "GaussianNoise": None}.get(after, 0)
 
 
 def test_a_sigma_for_each_branch_must_match_their_number():

@@ -12,12 +12,13 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl import Memory, PrioritizedMemory
+from tfrl.agents.bdq import recipe
 from tfrl.agents.bdq.cautious import CautiousLearner
-from tfrl.agents.bdq.config import BDQConfig, EpsilonGreedy
-from tfrl.agents.bdq.exploration import Explorer, Noise, epsilon, final_epsilon, held
+from tfrl.agents.bdq.config import BDQConfig, Boltzmann
+from tfrl.agents.bdq.exploration import Explorer, Noise, entropy_share, epsilon, final_epsilon, held, may_search
 from tfrl.agents.bdq.hindsight import Hindsight, with_reached_goals
 from tfrl.agents.bdq.losses import Loss, Losses, sequence_count
-from tfrl.agents.bdq.network import bins_for, branches_of, q_network, with_values_mapped
+from tfrl.agents.bdq.network import branches_of, q_network, with_values_mapped
 from tfrl.agents.bdq.replay import Replay
 from tfrl.agents.bdq.rewards import RewardUnits
 from tfrl.extend import (
@@ -31,7 +32,6 @@ from tfrl.extend import (
     PreloadedRows,
     ReplayAgent,
     Round,
-    Schedule,
     TargetNetwork,
     TaskSpec,
     Trainer,
@@ -41,10 +41,9 @@ from tfrl.extend import (
 )
 
 _IMITATION_RATE = 2e-3
-#: The steps in which the automatic learning rate first halves.
-_FIRST_HALVING = 100_000
 #: The variables that exist only with hindsight.
 _OF_HINDSIGHT = ("hindsight/*", "experience/rows/info", "experience/rows/has_info")
+_TEMPERATURE = "explorer/log_temperature"
 
 
 @dataclasses.dataclass
@@ -79,7 +78,7 @@ class BDQ(ReplayAgent[BDQConfig]):
     @property
     def bins(self) -> int | tuple[int, ...] | Callable[[int], int]:
         if self.config.bins == "auto":
-            return bins_for
+            return recipe.bins_for
         return self.config.bins
 
     @property
@@ -112,6 +111,7 @@ class BDQ(ReplayAgent[BDQConfig]):
         config.require_unused(("caution",), "on an environment. It is for a log that is the task. Leave it out.")
         self._spec = spec
         self._actions = branches_of(spec)
+        self._exploration = recipe.exploration(config, self._actions)
         self._encoder = spec.encoder(normalize=config.normalize_observations)
         network = q_network(spec, self._encoder, config)
         self._q = network.q
@@ -163,7 +163,7 @@ class BDQ(ReplayAgent[BDQConfig]):
 
     def build_local(self, num_envs: int, rollout_length: int) -> _Local:
         config = self.config
-        explorer = Explorer(config.exploration, self._actions, num_envs)
+        explorer = Explorer(self._exploration, self._actions, num_envs)
         is_cut_short = config.return_steps != "auto" and config.return_steps > rollout_length
         if config.is_chosen("return_steps") and is_cut_short and not config.recurrent_size:
             message = f"return_steps={config.return_steps} is cut short by rollouts of {rollout_length}."
@@ -204,8 +204,13 @@ class BDQ(ReplayAgent[BDQConfig]):
 
         # Replay batches, each for one step down its TD errors. The trainer moves the target and the mean along.
         updates = round.updates_due(config.updates_per_step, after=self._learning_starts)
-        rate = _rate_schedule(config)(round.steps)
+        rate = recipe.learning_rate(config)(round.steps)
         metrics = self._trainer.fit(self._loss, round.local, updates=updates, seed=round.seed, learning_rate=rate)
+
+        if isinstance(self._exploration, Boltzmann):
+            share = entropy_share(self._exploration, round.steps)
+            share = tf.where(self._starts_skilled, self._exploration.end, share)
+            round.local.map(self._follow_entropy, data, share)
 
         metrics["epsilon"] = self._epsilon(round.steps)
         metrics["memory_size"] = round.local.mean(lambda local: tf.cast(local.memory.size, tf.float64))
@@ -229,6 +234,10 @@ class BDQ(ReplayAgent[BDQConfig]):
             if turns_off:
                 for name in fnmatch.filter(stored.names, pattern):
                     stored.drop(name)
+        # It may also change how it explores.
+        stored.zero_if_absent(_TEMPERATURE)
+        if _TEMPERATURE in stored.names and not isinstance(self._exploration, Boltzmann):
+            stored.drop(_TEMPERATURE)
 
     def stored_observations(self, local: _Local) -> list[np.ndarray]:
         return [local.memory[leaf.name] for leaf in self._spec.observations.leaves]
@@ -248,7 +257,7 @@ class BDQ(ReplayAgent[BDQConfig]):
         return tf.maximum(self.config.learning_starts - self._logged_steps, 0)
 
     def _epsilon(self, steps: Tensor) -> Tensor:
-        exploration = self.config.exploration
+        exploration = self._exploration
         branches = len(self._actions.sizes)
         scheduled = tf.where(self._searches(), 1.0, epsilon(exploration, branches, steps, self._learning_starts))
         # Random actions would soon crowd a skill out of the replay.
@@ -256,10 +265,15 @@ class BDQ(ReplayAgent[BDQConfig]):
 
     def _searches(self) -> Tensor | bool:
         """Whether there is nothing to learn yet, so that the best choice is only the network's noise."""
-        exploration = self.config.exploration
-        if self._spec.goals or not isinstance(exploration, EpsilonGreedy) or exploration.end != "auto":
+        if self._spec.goals or not may_search(self._exploration):
             return False
         return ~self._rewards.may_differ()
+
+    def _follow_entropy(self, local: _Local, steps: Transition, share: Tensor) -> None:
+        assert local.explorer.temperature
+        rows = steps.rows()
+        advantages = self._advantages(self._encoder(rows.observation), training=False)
+        local.explorer.temperature.follow(advantages, self._actions.legal(rows.action_mask), rows.valid, share)
 
     def _clipped(self, data: Distributed[Transition]) -> Distributed[Transition]:
         limit = self.config.reward_clip
@@ -301,13 +315,6 @@ class BDQ(ReplayAgent[BDQConfig]):
         return self._trainer.fit(
             loss, round.local, updates=updates, seed=round.seed, learning_rate=_IMITATION_RATE, anneal=True
         )
-
-
-def _rate_schedule(config: BDQConfig) -> Schedule:
-    if config.learning_rate_half_life == "auto":
-        # The length of the run is unknown. This steadies a short one, and never brings a long one to a halt.
-        return Schedule("inverse", config.learning_rate, _FIRST_HALVING)
-    return Schedule("exponential", config.learning_rate, config.learning_rate_half_life)
 
 
 def _check_fit(config: BDQConfig, spec: TaskSpec) -> None:

@@ -56,7 +56,24 @@ class OrnsteinUhlenbeckNoise(Settings):
     theta: Rate = 0.15
 
 
-Exploration = EpsilonGreedy | GaussianNoise | OrnsteinUhlenbeckNoise
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Boltzmann(Settings):
+    """Each branch draws by the softmax of its values, so it tries what costs little, and is careful where it matters.
+
+    All share one temperature. It keeps their mean entropy at a share of the largest, which falls slowly from `start`
+    to `end`. Until rewards differ, it searches as `EpsilonGreedy` does.
+    """
+
+    start: Annotated[float, Range(0, 0.99, above=True)] = 0.5
+    end: Annotated[float, Range(0, 0.99, above=True)] = 0.1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.end > self.start:
+            raise ValueError(f"The entropy only falls, so end={self.end} must not exceed start={self.start}.")
+
+
+Exploration = EpsilonGreedy | Boltzmann | GaussianNoise | OrnsteinUhlenbeckNoise
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -67,7 +84,7 @@ class BDQConfig(EnvConfig):
         bins: The choices for each dimension of a Box: one count, or one for each. "auto" follows their number.
         bin_smoothing: How far what is learned of one bin spreads to its neighbours, in half ranges.
         smooth_choices: Whether neighbouring choices of a MultiDiscrete also learn from each other, as amounts should.
-        exploration: How training departs from the best choice.
+        exploration: How training departs from the best choice. "auto" follows the action.
         discount: What a reward is worth one step earlier.
         return_steps: The steps of real rewards in a target. "auto" is 3 once an episode has terminated, or else 1.
         learning_rate: Adam's first rate.
@@ -77,13 +94,13 @@ class BDQConfig(EnvConfig):
         updates_per_step: The updates for each environment step.
         learning_starts: The steps of random actions before the first update.
         shared_error: Whether there is one TD error, on the branches' mean, and not one for each branch.
-        double_q: Whether the online network picks the choices that the target network values.
+        double_q: Whether the online network picks the choices that the target values. "auto" follows the action.
         clipped_q: Whether a target takes the lower of two networks' values. "auto" does once an episode has terminated.
         target_period: The updates between moves of the target network. None means that there is none.
         target_rate: How much of the way it moves.
         max_gradient_norm: The norm to which the gradient is clipped.
         scale_trunk_gradient: Whether the trunk's gradient is divided by the number of heads.
-        memory_capacity: The rows of the replay memory. "auto" is 300,000, or 2 GiB if that is less.
+        memory_capacity: The rows of the replay memory. "auto" follows the action, and takes at most 2 GiB.
         prioritized: Whether rows with large errors are replayed more often.
         priority_exponent: 0 is uniform, and 1 is in proportion to the error.
         importance_exponent: How much of that bias the weights undo at first.
@@ -107,7 +124,7 @@ class BDQConfig(EnvConfig):
     bins: BinCount | tuple[BinCount, ...] | Literal["auto"] = "auto"
     bin_smoothing: Annotated[float, Range(0, 1, above=True)] | None = 0.35
     smooth_choices: bool = True
-    exploration: Exploration = EpsilonGreedy()
+    exploration: Exploration | Literal["auto"] = "auto"
 
     discount: Fraction = 0.99
     return_steps: Annotated[int, Range(1, 32)] | Literal["auto"] = "auto"
@@ -118,7 +135,7 @@ class BDQConfig(EnvConfig):
     updates_per_step: UpdateRate = 0.125
     learning_starts: Natural = 1_000
     shared_error: bool = True
-    double_q: bool = True
+    double_q: bool | Literal["auto"] = "auto"
     clipped_q: bool | Literal["auto"] = "auto"
     target_period: Count | None = 50
     target_rate: Rate = 1.0

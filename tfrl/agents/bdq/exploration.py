@@ -1,5 +1,6 @@
 """From Q-values to the choices that are tried in training."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl import OrnsteinUhlenbeck
-from tfrl.agents.bdq.config import EpsilonGreedy, Exploration, OrnsteinUhlenbeckNoise
+from tfrl.agents.bdq.config import Boltzmann, EpsilonGreedy, Exploration, GaussianNoise, OrnsteinUhlenbeckNoise
 from tfrl.extend import DiscreteActions, Schedule
 from tfrl.math.q_learning import greedy_choice
 from tfrl.math.seeds import fold, split, uniform
@@ -15,6 +16,10 @@ from tfrl.math.seeds import fold, split, uniform
 #: The steps for which a search keeps a choice. Each environment goes on to the next after so many steps of the run.
 _HOLDS = (1, 2, 4, 8, 16)
 _STEPS_OF_A_HOLD = 4_000
+_ENTROPY_HALVING_STEPS = 500_000
+_TEMPERATURE_RATE = 0.5
+#: Keeps a temperature finite while no temperature gives the entropy, as where values are tied.
+_LARGEST_LOG_TEMPERATURE = 30.0
 
 
 class Noise(NamedTuple):
@@ -23,6 +28,19 @@ class Noise(NamedTuple):
     at_random: Tensor  # [batch, branch], true where a branch ignores its Q-values
     scores: Tensor  # [batch, branch, widest], which it then goes by
     seed: Tensor
+
+
+def may_search(exploration: Exploration) -> bool:
+    """Whether it leaves open what to do while there is nothing to learn."""
+    if isinstance(exploration, EpsilonGreedy):
+        return exploration.end == "auto"
+    return isinstance(exploration, Boltzmann)
+
+
+def entropy_share(exploration: Boltzmann, steps: Tensor) -> Tensor:
+    """The share of the largest entropy that the choices are to have after `steps` steps."""
+    falling = Schedule("inverse", exploration.start, _ENTROPY_HALVING_STEPS)
+    return tf.maximum(falling(steps), exploration.end)
 
 
 def epsilon(exploration: Exploration, branches: int, steps: Tensor, learning_starts: Tensor | int) -> Tensor:
@@ -57,20 +75,50 @@ def held(scores: Tensor, steps: Tensor) -> Tensor:
     return tf.transpose(by_env, [1, 0, 2, 3])
 
 
+class Temperature:
+    """That of a softmax over each branch's values. It follows a wanted entropy, as in Haarnoja et al. (2018)."""
+
+    def __init__(self) -> None:
+        self.logarithm = tf.Variable(0.0, trainable=False)
+
+    def perturbed(self, values: Tensor, uniforms: Tensor) -> Tensor:
+        """Scores whose highest is a draw from the softmax: the values plus Gumbel noise."""
+        gumbel = -tf.math.log(-tf.math.log(uniforms))
+        return values + tf.exp(self.logarithm) * gumbel
+
+    def follow(self, values: Tensor, legal: Tensor, valid: Tensor, wanted_share: Tensor) -> None:
+        """Takes a step towards the wanted share of the largest entropy, by the values of the `valid` rows."""
+        legal = tf.broadcast_to(legal, values.shape)
+        counts = valid[:, None] & tf.reduce_any(legal, axis=-1)
+        logits = tf.where(legal, values / tf.exp(self.logarithm), -math.inf)
+        chances = tf.nn.softmax(logits)
+        entropy = -tf.reduce_sum(tf.math.xlogy(chances, chances), axis=-1)
+        largest = tf.math.log(tf.reduce_sum(tf.cast(legal, tf.float32), axis=-1))
+
+        lack = tf.reduce_sum(tf.where(counts, wanted_share * largest - entropy, 0.0))
+        step = tf.math.divide_no_nan(lack, tf.reduce_sum(tf.where(counts, largest, 0.0)))
+        limit = _LARGEST_LOG_TEMPERATURE
+        self.logarithm.assign(tf.clip_by_value(self.logarithm + _TEMPERATURE_RATE * step, -limit, limit))
+
+
 class Explorer:
     """Explores in one batch of environments."""
 
     def __init__(self, exploration: Exploration, actions: DiscreteActions, num_envs: int) -> None:
         self._actions = actions
         self._shape = (num_envs, len(actions.sizes))
-        self._adds_noise = not isinstance(exploration, EpsilonGreedy)
-        sigma = 0.0 if isinstance(exploration, EpsilonGreedy) else exploration.sigma
+        self._adds_noise = isinstance(exploration, GaussianNoise | OrnsteinUhlenbeckNoise)
+        sigma = getattr(exploration, "sigma", 0.0)
         if isinstance(sigma, tuple) and len(sigma) != len(actions.sizes):
             raise ValueError(f"sigma needs one entry for each of the {len(actions.sizes)} branches, not {sigma}.")
         # Gaussian noise is the process that forgets all in one step. With one state for all kinds, a run may switch.
         theta = exploration.theta if isinstance(exploration, OrnsteinUhlenbeckNoise) else 1.0
         self._process = OrnsteinUhlenbeck(self._shape, theta=theta, sigma=sigma)
         self.variables = self._process.variables
+        self.temperature = None
+        if isinstance(exploration, Boltzmann):
+            self.temperature = Temperature()
+            self.variables = self.variables | {"log_temperature": self.temperature.logarithm}
 
     def draw(self, epsilons: Tensor, seed: Tensor) -> Noise:
         """The draws for a rollout whose steps have the chances `epsilons`, [time]."""
@@ -88,6 +136,8 @@ class Explorer:
         if self._adds_noise:
             self._process.reset(first)
             values = self._nearness(greedy_choice(values, legal), noise.seed)
+        if self.temperature:
+            values = self.temperature.perturbed(values, noise.scores)
         scores = tf.where(noise.at_random[..., None], noise.scores, values)
         return greedy_choice(scores, legal)
 

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl.agents.bdq import recipe
 from tfrl.agents.bdq.config import BDQConfig
 from tfrl.agents.bdq.network import QNetwork, branches_of
 from tfrl.agents.bdq.replay import Replay, Sample
@@ -51,7 +52,7 @@ class Losses:
         self._encoder = encoder
         self._network = network
         self._target = target or network.q
-        self._is_double = config.double_q and target is not None
+        self._is_double = recipe.double_q(config, self._actions) and target is not None
         self._rewards = rewards
         if spec.recurrence:
             self._online_with_state = spec.with_state(network.padded)

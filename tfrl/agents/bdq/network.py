@@ -62,15 +62,6 @@ def q_network(spec: TaskSpec, encoder: Encoder, config: BDQConfig) -> QNetwork:
     )
 
 
-def bins_for(dimensions: int) -> int:
-    """The automatic count. Fine steps pay where a few actions must be exact, and many need few bins to tell apart."""
-    if dimensions <= 2:
-        return 17
-    if dimensions <= 8:
-        return 7
-    return 5
-
-
 def branches_of(spec: TaskSpec) -> DiscreteActions:
     """BDQ's actions, which are all discrete, since it cuts each Box into bins."""
     assert isinstance(spec.actions, DiscreteActions)

@@ -7,6 +7,7 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl import Memory, PrioritizedMemory
+from tfrl.agents.bdq import recipe
 from tfrl.agents.bdq.config import BDQConfig
 from tfrl.agents.bdq.network import branches_of
 from tfrl.agents.bdq.returns import n_step_returns
@@ -16,8 +17,6 @@ from tfrl.math.seeds import fold, uniform
 
 # Keeps a row whose error happens to be zero from being lost for good.
 _PRIORITY_OFFSET = 1e-6
-_AUTOMATIC_ROWS = 300_000
-_AUTOMATIC_BYTES = 2**31
 _FLAG = tf.TensorSpec([], tf.bool)
 
 Rows = dict[str, Tensor]
@@ -75,7 +74,8 @@ class Replay:
 
     def __init__(self, spec: TaskSpec, config: BDQConfig, num_envs: int, rewards: RewardUnits) -> None:
         fields = _fields(spec, config)
-        capacity = _capacity(fields, config)
+        row_bytes = sum(field.shape.num_elements() * field.dtype.size for field in fields.values())
+        capacity = recipe.memory_capacity(config, branches_of(spec), row_bytes)
         length = config.burn_in + config.sequence_length
         if config.recurrent_size and capacity < num_envs * length:
             raise ValueError(
@@ -294,13 +294,6 @@ def _fields(spec: TaskSpec, config: BDQConfig) -> dict[str, tf.TensorSpec]:
         fields["info"] = tf.TensorSpec([len(spec.goals.info_keys)])
         fields["has_info"] = tf.TensorSpec([len(spec.goals.info_keys)], tf.bool)
     return fields
-
-
-def _capacity(fields: dict[str, tf.TensorSpec], config: BDQConfig) -> int:
-    if config.memory_capacity != "auto":
-        return config.memory_capacity
-    row_bytes = sum(spec.shape.num_elements() * spec.dtype.size for spec in fields.values())
-    return min(_AUTOMATIC_ROWS, _AUTOMATIC_BYTES // row_bytes)
 
 
 def _new_memory(capacity: int, fields: dict[str, tf.TensorSpec], config: BDQConfig) -> Memory | PrioritizedMemory:
