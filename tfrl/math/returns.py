@@ -31,7 +31,7 @@ def generalized_advantages(
     terminated: Tensor,
     truncated: Tensor,
     *,
-    discount: float,
+    discount: Tensor | float,
     gae_lambda: float,
 ) -> Tensor:
     """Generalised advantage estimates (Schulman et al. 2016).
@@ -44,7 +44,7 @@ def generalized_advantages(
     return discounted_sums(error, terminated | truncated, discount * gae_lambda)
 
 
-def discounted_sums(values: Tensor, stop: Tensor, discount: float) -> Tensor:
+def discounted_sums(values: Tensor, stop: Tensor, discount: Tensor | float) -> Tensor:
     """sums[t] = values[t] + discount * sums[t + 1], without the second term where `stop` is true."""
 
     def accumulate(later: Tensor, step: tuple[Tensor, Tensor]) -> Tensor:

@@ -19,6 +19,7 @@ _LARGEST_OFFSET = 1e4
 class _Constants(NamedTuple):
     """What the statistics say, in float64."""
 
+    discount: Tensor
     mean_reward: Tensor
     decay: Tensor  # The share of a constant value that an average step loses, to discounting and to termination.
     scale: Tensor
@@ -36,6 +37,8 @@ class RewardNormalizer(keras.layers.Layer):
 
     Called as a layer, it turns values that were learned from standardised rewards back into the task's units, for a
     policy to choose by. So it holds back an offset that would round their differences away: `omitted_offset`.
+
+    A learner whose discount changes gives the methods its present one, in float64, in place of the first.
     """
 
     def __init__(self, discount: float) -> None:
@@ -46,32 +49,33 @@ class RewardNormalizer(keras.layers.Layer):
         self._offset = self.add_weight((), "zeros", trainable=False, name="offset")
         self.built = True
 
-    def update(self, steps: Distributed) -> None:
+    def update(self, steps: Distributed, discount: Tensor | None = None) -> None:
         """Adds a rollout to the statistics."""
         self._moments.absorb(steps.moments(_statistics))
-        constants = self._constants()
+        constants = self._constants(discount)
         offset = constants.offset()
         is_small = tf.abs(offset) < _LARGEST_OFFSET * constants.scale
         kept_offset = tf.where(is_small, offset, 0)
         self._scale.value.assign(tf.cast(constants.scale, tf.float32))
         self._offset.value.assign(tf.cast(kept_offset, tf.float32))
 
-    def standardized(self, steps: Distributed) -> Distributed:
+    def standardized(self, steps: Distributed, discount: Tensor | None = None) -> Distributed:
         """Adds a rollout to the statistics, and returns it with standardised rewards."""
-        self.update(steps)
-        return steps.map(lambda own: own._replace(reward=self.standardize(own.reward, own.terminated)))
+        self.update(steps, discount)
+        return steps.map(lambda own: own._replace(reward=self.standardize(own.reward, own.terminated, 1, discount)))
 
-    def standardize(self, reward: Tensor, terminated: Tensor, steps: Tensor | int = 1) -> Tensor:
+    def standardize(
+        self, reward: Tensor, terminated: Tensor, steps: Tensor | int = 1, discount: Tensor | None = None
+    ) -> Tensor:
         """Rewards of any shape. Each may be the discounted sum of so many `steps`.
 
         Taking a constant c from every value is the same as taking c * (1 - discount ** steps) from a reward, or all of
         c where the episode terminates. That factor is the reward's own decay. With c = mean reward / mean decay, the
         rewards are centred, and the best policy stays the same.
         """
-        mean_reward, decay, scale = self._constants()
+        discount, mean_reward, decay, scale = self._constants(discount)
         steps = tf.cast(steps, tf.float64)
         goes_on = tf.cast(~terminated, tf.float64)
-        discount = tf.constant(self.discount, tf.float64)
         own_decay = 1 - goes_on * discount**steps
         # With no discount and no termination, the share is that of the limit.
         share = tf.where(decay > 0, tf.math.divide_no_nan(own_decay, decay), steps)
@@ -107,13 +111,15 @@ class RewardNormalizer(keras.layers.Layer):
     def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
         return input_shape
 
-    def _constants(self) -> _Constants:
+    def _constants(self, discount: Tensor | None = None) -> _Constants:
+        if discount is None:
+            discount = tf.constant(self.discount, tf.float64)
         mean_reward, ending_rate, mean_product = tf.unstack(self._moments.mean.value)
         reward_variance, ending_variance, _ = tf.unstack(self._moments.variance.value)
-        decay = 1 - self.discount * (1 - ending_rate)
+        decay = 1 - discount * (1 - ending_rate)
 
         # But for a constant, a centred reward is the reward less `ending_cost` where the episode terminates.
-        ending_cost = self.discount * tf.math.divide_no_nan(mean_reward, decay)
+        ending_cost = discount * tf.math.divide_no_nan(mean_reward, decay)
         limit = tf.sqrt(reward_variance * ending_variance)  # It keeps rounding out of the covariance of a constant.
         covariance = tf.clip_by_value(mean_product - mean_reward * ending_rate, -limit, limit)
         centered_square = reward_variance - 2 * ending_cost * covariance + tf.square(ending_cost) * ending_variance
@@ -123,7 +129,7 @@ class RewardNormalizer(keras.layers.Layer):
         exceeds_rounding = centered_square > _ROUNDING**2 * raw_square
         square = tf.where(exceeds_rounding, tf.minimum(centered_square, raw_square), raw_square)
         scale = tf.where(square > 0, tf.sqrt(square), 1)
-        return _Constants(mean_reward, decay, scale)
+        return _Constants(discount, mean_reward, decay, scale)
 
 
 def _statistics(steps: Any) -> tuple[Tensor, Tensor]:

@@ -1,3 +1,5 @@
+import contextlib
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -114,7 +116,8 @@ def test_a_run_keeps_its_temperature_and_may_change_how_it_explores(before, afte
     first.learn(1)
     first.save(tmp_path / "run")
     second = tiny_bdq("Pendulum-v1", exploration=after)
-    second.restore(tmp_path / "run")
+    with contextlib.nullcontext() if before == after else pytest.warns(UserWarning, match="changed settings"):
+        second.restore(tmp_path / "run")
     assert second.steps == first.steps
     assert (temperature(first) is None) or temperature(first) < 0
     assert temperature(second) == {before: temperature(first), "GaussianNoise": None}.get(after, 0)

@@ -10,7 +10,7 @@ from support.agents import iterate, tiny_trpo
 from support.tasks import Sampler
 
 import tfrl
-from tfrl.agents.trpo.recipe import gae_lambda, initial_log_std, kl_bound
+from tfrl.agents.trpo.recipe import cg_damping, discount, gae_lambda, initial_log_std, kl_bound
 from tfrl.core.spaces.actions import actions_of
 
 MIXED = spaces.Dict(force=spaces.Box(-1, 1, (4,)), gears=spaces.MultiDiscrete([3, 5]))
@@ -24,7 +24,30 @@ def test_the_bound_follows_the_action_and_falls_to_a_floor():
     assert bounds(tfrl.TRPOConfig(), spaces.Discrete(9)) == pytest.approx([0.024, 0.005, 0.005, 0.005])
     assert bounds(tfrl.TRPOConfig(), spaces.MultiBinary(2)) == pytest.approx([0.032, 0.032 / 3, 0.005, 0.005])
     assert bounds(tfrl.TRPOConfig(), MIXED) == pytest.approx([0.064, 0.032, 0.016, 0.005])
+    assert bounds(tfrl.TRPOConfig(), spaces.Box(-1, 1, (17,))) == pytest.approx([0.1, 0.05, 0.025, 0.005])
     assert bounds(tfrl.TRPOConfig(max_kl_half_life=200_000), MIXED) == pytest.approx([0.064, 0.032, 0.008, 0])
+
+
+def discounts(config):
+    return [float(discount(config, tf.constant(steps))) for steps in (0, 400_000, 1_000_000, 10**9)]
+
+
+def test_the_discount_rises_in_a_long_run_unless_it_is_set():
+    assert discounts(tfrl.TRPOConfig()) == pytest.approx([0.99, 0.99, 0.996, 0.998])
+    assert discounts(tfrl.TRPOConfig(discount=0.0)) == [0] * 4
+    assert discounts(tfrl.TRPOConfig.preset("paper")) == [0.99] * 4
+
+
+def test_a_risen_discount_trains_as_if_it_had_been_set(eager):
+    def trained(**settings):
+        agent = tiny_trpo("CartPole-v1", rollout_length=30, num_envs=1, **settings)
+        agent._engine.steps.assign(10**9)
+        iterate(agent, 1)
+        return np.concatenate([each.ravel() for each in agent._actor.get_weights() + agent._critic.get_weights()])
+
+    risen = trained()
+    np.testing.assert_allclose(risen, trained(discount=0.998), atol=1e-6)
+    assert not np.allclose(risen, trained(discount=0.99), atol=1e-6)
 
 
 def test_the_first_deviation_follows_the_continuous_entries():
@@ -33,9 +56,17 @@ def test_the_first_deviation_follows_the_continuous_entries():
     assert np.exp(initial_log_std(config, actions_of(spaces.Box(-1, 1, (32,))))) == pytest.approx(0.25)
 
 
+def test_many_entries_are_damped_more_and_many_choices_less():
+    dampings = [cg_damping(tfrl.TRPOConfig(), actions_of(spaces.Box(-1, 1, (size,)))) for size in (1, 3, 17)]
+    assert dampings == pytest.approx([0.1, 0.3, 0.4])
+    dampings = [cg_damping(tfrl.TRPOConfig(), actions_of(spaces.Discrete(size))) for size in (2, 8, 100)]
+    assert dampings == pytest.approx([0.1, 0.05, 0.03])
+    assert cg_damping(tfrl.TRPOConfig(cg_damping=0.0), actions_of(MIXED)) == 0
+
+
 def test_a_larger_action_relies_more_on_the_critic():
     lambdas = [gae_lambda(tfrl.TRPOConfig(), actions_of(spaces.Box(-1, 1, (size,)))) for size in (1, 4, 6, 17)]
-    assert lambdas == pytest.approx([0.92, 0.92, 0.89, 0.85])
+    assert lambdas == pytest.approx([0.92, 0.92, 0.85, 0.7])
     assert gae_lambda(tfrl.TRPOConfig(gae_lambda=0.0), actions_of(MIXED)) == 0
 
 

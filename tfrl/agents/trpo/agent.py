@@ -8,13 +8,13 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl import Memory, Policy
+from tfrl.agents.trpo import recipe
 from tfrl.agents.trpo.adaptive_kl import AdaptiveKL
 from tfrl.agents.trpo.budget import Budget
 from tfrl.agents.trpo.config import TRPOConfig
 from tfrl.agents.trpo.cost_critic import CostCritic
 from tfrl.agents.trpo.demonstrations import checksum, demonstrated
 from tfrl.agents.trpo.policy_step import PolicyStep
-from tfrl.agents.trpo.recipe import gae_lambda, initial_log_std, kl_bound
 from tfrl.agents.trpo.rewards import Local, RewardUnits
 from tfrl.agents.trpo.samples import (
     Samples,
@@ -84,7 +84,7 @@ class TRPO(EnvAgent[TRPOConfig]):
     def build(self, spec: TaskSpec) -> Parts:
         config = self.config
         self._spec = spec
-        self._gae_lambda = gae_lambda(config, spec.actions)
+        self._gae_lambda = recipe.gae_lambda(config, spec.actions)
         self._encoder = spec.encoder(
             normalize=config.normalize_observations, center=config.center_observations, clip=config.observation_clip
         )
@@ -135,14 +135,15 @@ class TRPO(EnvAgent[TRPOConfig]):
 
     def update(self, data: Distributed[Transition], round: Round) -> Metrics:
         config = self.config
-        data = self._rewards.of_rollout(data, round.local)
+        discount = recipe.discount(config, round.steps)
+        data = self._rewards.of_rollout(data, round.local, discount)
 
         # Estimate the advantages under the current critic.
-        samples = data.map(self._estimate_advantages)
+        samples = data.map(self._estimate_advantages, discount)
         spread = samples.moments(advantage_and_target)
         samples = samples.map(standardized, spread, round.new_steps)
         if self._cost_critic:
-            samples, cost_units = self._cost_critic.with_advantages(samples, data, round.local)
+            samples, cost_units = self._cost_critic.with_advantages(samples, data, round.local, discount)
 
         # Without recurrence, both of these are the samples as they are.
         whole = samples.map(self._spec.sequences, data)
@@ -174,6 +175,7 @@ class TRPO(EnvAgent[TRPOConfig]):
             "value_loss": regression["loss"],
             "explained_variance": explained_variance(spread),
             "max_kl": max_kl,
+            "discount": discount,
         }
 
     def after_start_from(self) -> None:
@@ -199,12 +201,12 @@ class TRPO(EnvAgent[TRPOConfig]):
             spec.recurrence.follow(self._encoder, self._actor, is_policy=True)
         return policy
 
-    def _estimate_advantages(self, steps: Transition) -> Samples:
+    def _estimate_advantages(self, steps: Transition, discount: Tensor) -> Samples:
         rows = steps.rows()
         features = self._encoder(rows.observation)
         value = self._value(features)
         next_value = self._value(self._encoder(rows.next_observation))
-        advantage = advantages(steps, value, next_value, self.config.discount, self._gae_lambda)
+        advantage = advantages(steps, value, next_value, discount, self._gae_lambda)
         return Samples(
             features=features,
             action_mask=rows.action_mask,
@@ -226,7 +228,7 @@ class TRPO(EnvAgent[TRPOConfig]):
 
     def _max_kl(self, round: Round) -> Tensor:
         """The bound for this round's step."""
-        max_kl = kl_bound(self.config, self._spec.actions, round.steps)
+        max_kl = recipe.kl_bound(self.config, self._spec.actions, round.steps)
         # A cost limit gives a direction even where the rewards give none.
         if self.config.max_kl is None and not self._budget:
             max_kl *= tf.where(self._rewards.have_varied, 1.0, _SHARE_WITHOUT_REWARD)
@@ -252,7 +254,7 @@ class TRPO(EnvAgent[TRPOConfig]):
             self._imitation_loss, log, updates=updates, seed=round.seed, learning_rate=_IMITATION_RATE, anneal=True
         )
         # A critic that knows nothing would make the first steps random, and as long as the trust region allows.
-        return metrics | self._fit_critic_to_log(self._rewards.of_log(log), round.seed)
+        return metrics | self._fit_critic_to_log(log, round)
 
     def _imitation_loss(self, steps: Transition, seed: Tensor) -> Tensor:
         rows = random_rows(steps.rows(), _IMITATION_BATCH, seed)
@@ -261,14 +263,17 @@ class TRPO(EnvAgent[TRPOConfig]):
         shown = demonstrated(self._spec.actions, rows.action, rows.action_mask)
         return tf.reduce_mean(shown.kl(own))  # type: ignore[arg-type]  # Both are of one kind.
 
-    def _fit_critic_to_log(self, log: Distributed[Transition], seed: Tensor) -> Metrics:
+    def _fit_critic_to_log(self, log: Distributed[Transition], round: Round) -> Metrics:
+        discount = recipe.discount(self.config, round.steps)
+        log = self._rewards.of_log(log, discount)
+
         def loss(samples: Samples, seed: Tensor) -> Tensor:
             return self._value_loss(random_rows(samples, _IMITATION_BATCH, seed))
 
         def sweep(number: Tensor) -> dict[str, Tensor]:
-            samples = log.map(self._estimate_advantages)
+            samples = log.map(self._estimate_advantages, discount)
             # Negative, since the actor's updates have used the seed with the numbers from 0 up.
-            sweep_seed = fold(seed, -1 - number)
+            sweep_seed = fold(round.seed, -1 - number)
             regression = self._trainer.fit(loss, samples, updates=_SWEEP_UPDATES, seed=sweep_seed)
             return {"value_loss": regression["loss"].total / _SWEEP_UPDATES}
 
@@ -277,7 +282,7 @@ class TRPO(EnvAgent[TRPOConfig]):
 
 
 def _new_actor(spec: TaskSpec, config: TRPOConfig, encoder: Encoder) -> keras.Model:
-    log_std = initial_log_std(config, spec.actions)
+    log_std = recipe.initial_log_std(config, spec.actions)
     return spec.actor(encoder, config.hidden_sizes, config.activation, log_std, smooth_choices=config.smooth_choices)
 
 

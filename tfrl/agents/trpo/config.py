@@ -15,7 +15,7 @@ class TRPOConfig(EnvConfig):
     """Settings for `TRPO`. docs/trpo.md says more.
 
     Attributes:
-        discount: What a reward is worth one step earlier.
+        discount: What a reward is worth one step earlier. None is 0.99, and rises in a long run.
         gae_lambda: How far advantages rely on real rewards, and not on the critic. None suits it to the action.
         cost_limits: For keys of `info`, the most that an episode's total may be on average.
         max_kl: The bound on the mean KL divergence of a step. None suits it to the action, and lets it fall.
@@ -24,7 +24,7 @@ class TRPOConfig(EnvConfig):
         averaged_updates: The policy is the mean of the weights over so many updates. None takes the latest.
         entropy_bonus: The weight of the entropy in the objective.
         cg_iterations: The conjugate-gradient steps for the natural gradient.
-        cg_damping: What is added to the Fisher matrix's diagonal.
+        cg_damping: What is added to the Fisher matrix's diagonal. None suits it to the action.
         fisher_subsample: Fisher products use one in so many steps.
         line_search_trials: How often a step may be shortened.
         line_search_shrink: The factor by which it is.
@@ -45,7 +45,7 @@ class TRPOConfig(EnvConfig):
         standardize_rewards: Whether their offset and scale are taken out first.
     """
 
-    discount: Fraction = 0.99
+    discount: Fraction | None = None
     gae_lambda: Fraction | None = None
     cost_limits: Mapping[str, float] | None = dataclasses.field(default=None, hash=False)
 
@@ -55,7 +55,7 @@ class TRPOConfig(EnvConfig):
     averaged_updates: Count | None = 10
     entropy_bonus: NonNegative = 0.0
     cg_iterations: Annotated[int, Range(1, 10_000)] = 10
-    cg_damping: NonNegative = 0.1
+    cg_damping: NonNegative | None = None
     fisher_subsample: Count = 2
     line_search_trials: Annotated[int, Range(1, 1_000)] = 10
     line_search_shrink: Annotated[float, Range(0, 1, above=True)] = 0.8

@@ -38,7 +38,7 @@ class CostCritic:
         }
 
     def with_advantages(
-        self, samples: Distributed[Samples], data: Distributed[Transition], local: Distributed[Local]
+        self, samples: Distributed[Samples], data: Distributed[Transition], local: Distributed[Local], discount: Tensor
     ) -> tuple[Distributed[Samples], Tensor]:
         """The samples with the costs' targets and standardised advantages, and those advantages' units, [key]."""
         if not data.values[0].costs:
@@ -46,8 +46,8 @@ class CostCritic:
         scaled = []
         for column, units in enumerate(self._units):
             as_rewards = data.map(_with_cost_as_reward, column)
-            scaled.append(units.of_rollout(as_rewards, local))
-        samples = samples.map(self._estimate, *scaled)
+            scaled.append(units.of_rollout(as_rewards, local, discount))
+        samples = samples.map(self._estimate, discount, *scaled)
 
         spread = samples.moments(lambda rows: (rows.cost_advantage, rows.weight))
         mean = tf.cast(spread.mean, tf.float32)
@@ -62,11 +62,10 @@ class CostCritic:
         )
         return {"cost_value_loss": regression["loss"]}
 
-    def _estimate(self, rows: Samples, *steps_by_key: Transition) -> Samples:
+    def _estimate(self, rows: Samples, discount: Tensor, *steps_by_key: Transition) -> Samples:
         next_features = self._encoder(steps_by_key[0].rows().next_observation)
         value = self._model(rows.features, training=False)
         next_value = self._model(next_features, training=False)
-        discount = self._config.discount
         columns = []
         for column, steps in enumerate(steps_by_key):
             columns.append(advantages(steps, value[:, column], next_value[:, column], discount, self._gae_lambda))

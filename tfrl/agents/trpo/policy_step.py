@@ -10,6 +10,7 @@ from tfrl import math
 from tfrl.agents.trpo.bounded_step import Allowance, Bounds, bounded_mixture
 from tfrl.agents.trpo.config import TRPOConfig
 from tfrl.agents.trpo.parameters import FlatModel
+from tfrl.agents.trpo.recipe import cg_damping
 from tfrl.agents.trpo.samples import Samples
 from tfrl.extend import Distributed, TaskSpec
 from tfrl.math.distributions import Distribution
@@ -31,6 +32,7 @@ class PolicyStep:
     def __init__(self, spec: TaskSpec, config: TRPOConfig, actor: keras.Model) -> None:
         self._spec = spec
         self._config = config
+        self._damping = cg_damping(config, spec.actions)
         self._actor = FlatModel(actor)
 
     def take(
@@ -89,7 +91,7 @@ class PolicyStep:
         return math.conjugate_gradient(free_product, free_gradient, iterations=self._config.cg_iterations)
 
     def _damped_product(self, fisher_samples: Distributed[Samples], start: Tensor, vector: Tensor) -> Tensor:
-        return fisher_samples.mean(self._fisher_product, start, vector) + self._config.cg_damping * vector
+        return fisher_samples.mean(self._fisher_product, start, vector) + self._damping * vector
 
     def _search(
         self,

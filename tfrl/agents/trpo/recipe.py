@@ -11,30 +11,63 @@ from tfrl.extend import Actions, Schedule
 # The KL of an action is the sum over its entries, so a larger action has a larger bound.
 _BASE_KL = 0.016
 _KL_PER_ENTRY = 0.008
+_MOST_KL = 0.1
 # Long steps find a skill, and short ones then keep it. The skill of a small action is found sooner.
 _HALVING_STEPS_PER_ENTRY = 50_000
 _MOST_HALVING_STEPS = 200_000
 _LEAST_KL = 0.005
 
+# The Fisher matrix is such a sum too. Past a few entries, more damping only slows the learning.
+_DAMPING_PER_ENTRY = 0.1
+_MOST_DAMPING = 0.4
+# But the more choices share a branch's chances, the less each adds to it, and the sooner damping drowns the rare ones.
+_MOST_FULLY_DAMPED_CHOICES = 4
+_LEAST_DAMPING = 0.03
+
 # The more entries are disturbed at once, the less each may be: the deviation is their number to this power.
 _DEVIATION_EXPONENT = -0.4
 
 # The more entries are drawn at each step, the sooner later draws drown the effect of one.
-_LAMBDA_OF_NO_ENTRY = 0.98
-_LAMBDA_PER_ENTRY = -0.015
-_LEAST_LAMBDA = 0.85
+_LAMBDA_OF_NO_ENTRY = 1.15
+_LAMBDA_PER_ENTRY = -0.05
+_LEAST_LAMBDA = 0.7
 _MOST_LAMBDA = 0.92
+
+# A short view finds a skill sooner, but would go on to trade a late failure for a little more reward now.
+FIRST_DISCOUNT = 0.99
+_STEPS_PER_STEP_OF_HORIZON = 4_000
+_LONGEST_HORIZON = 500
+
+
+def discount(config: TRPOConfig, steps: Tensor) -> Tensor:
+    """What a reward is worth one step earlier, in float64, after so many steps of the environments."""
+    if config.discount is not None:
+        return tf.constant(config.discount, tf.float64)
+    horizon = tf.cast(steps, tf.float64) / _STEPS_PER_STEP_OF_HORIZON
+    horizon = tf.clip_by_value(horizon, 1 / (1 - FIRST_DISCOUNT), _LONGEST_HORIZON)
+    return 1 - 1 / horizon
 
 
 def kl_bound(config: TRPOConfig, actions: Actions, steps: Tensor) -> Tensor:
     """The bound on a step of the policy, after so many steps of the environments."""
     entries = _entries(actions)
-    start = config.max_kl or _BASE_KL + _KL_PER_ENTRY * entries
+    start = config.max_kl or min(_BASE_KL + _KL_PER_ENTRY * entries, _MOST_KL)
     if config.max_kl or config.max_kl_half_life:
         return Schedule("exponential", start, config.max_kl_half_life)(steps)
     halving_steps = min(_HALVING_STEPS_PER_ENTRY * entries, _MOST_HALVING_STEPS)
     falling = Schedule("inverse", start, halving_steps)
     return tf.maximum(falling(steps), _LEAST_KL)
+
+
+def cg_damping(config: TRPOConfig, actions: Actions) -> float:
+    """What is added to the Fisher matrix's diagonal."""
+    if config.cg_damping is not None:
+        return config.cg_damping
+    if actions.continuous:
+        return min(_DAMPING_PER_ENTRY * actions.continuous.size, _MOST_DAMPING)
+    assert actions.branches
+    share = min(_MOST_FULLY_DAMPED_CHOICES / actions.branches.widest, 1)
+    return max(_DAMPING_PER_ENTRY * share, _LEAST_DAMPING)
 
 
 def initial_log_std(config: TRPOConfig, actions: Actions) -> float:

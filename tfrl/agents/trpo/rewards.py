@@ -9,6 +9,7 @@ from tensorflow import Tensor
 
 from tfrl import RunningNormalizer
 from tfrl.agents.trpo.config import TRPOConfig
+from tfrl.agents.trpo.recipe import FIRST_DISCOUNT
 from tfrl.extend import Distributed, RewardNormalizer, Transition
 from tfrl.math.returns import discounted_sums
 
@@ -36,12 +37,11 @@ class RewardUnits:
 
     def __init__(self, config: TRPOConfig, cost: int | None = None) -> None:
         self._cost = cost
-        self._discount = config.discount
         self._scales = config.scale_returns
         self._normalizer: RewardNormalizer | None = None
         clip: float | None = _CLIP
         if config.scale_returns and config.standardize_rewards:
-            self._normalizer = RewardNormalizer(config.discount)
+            self._normalizer = RewardNormalizer(FIRST_DISCOUNT)
             clip = None
         self._scaler = RunningNormalizer(center=False, clip=clip)
         self.state = {"reward_normalizer": self._normalizer, "reward_scaler": self._scaler}
@@ -64,42 +64,46 @@ class RewardUnits:
         """False while the statistics show no step to be better than another."""
         return self._scaler.variance.value > 0
 
-    def of_rollout(self, data: Distributed[Transition], local: Distributed[Local]) -> Distributed[Transition]:
+    def of_rollout(
+        self, data: Distributed[Transition], local: Distributed[Local], discount: Tensor
+    ) -> Distributed[Transition]:
         """Takes new steps into the statistics, and gives them with rewards in these units."""
         if not self._scales:
             return data
-        data = self._standardized(data)
-        self._scaler.absorb(data.moments(self._carried_sums, local))
+        data = self._standardized(data, discount)
+        self._scaler.absorb(data.moments(self._carried_sums, local, discount))
         return data.map(self._scaled)
 
-    def of_log(self, data: Distributed[Transition]) -> Distributed[Transition]:
+    def of_log(self, data: Distributed[Transition], discount: Tensor) -> Distributed[Transition]:
         """The same for a log, which goes on from nothing."""
         if not self._scales:
             return data
-        data = self._standardized(data)
-        self._scaler.absorb(data.moments(lambda steps: (self._sums_so_far(steps, 0.0), steps.valid)))
+        data = self._standardized(data, discount)
+        self._scaler.absorb(data.moments(lambda steps: (_sums_so_far(steps, 0.0, discount), steps.valid)))
         return data.map(self._scaled)
 
-    def _standardized(self, data: Distributed[Transition]) -> Distributed[Transition]:
+    def _standardized(self, data: Distributed[Transition], discount: Tensor) -> Distributed[Transition]:
         if self._normalizer:
-            return self._normalizer.standardized(data)
+            return self._normalizer.standardized(data, discount)
         return data
 
     def _scaled(self, steps: Transition) -> Transition:
         return steps._replace(reward=self._scaler(steps.reward))
 
-    def _carried_sums(self, steps: Transition, local: Local) -> tuple[Tensor, Tensor]:
+    def _carried_sums(self, steps: Transition, local: Local, discount: Tensor) -> tuple[Tensor, Tensor]:
         if self._cost is not None:
             local = local.costs[self._cost]
-        sums = self._sums_so_far(steps, local.trailing_return)
+        sums = _sums_so_far(steps, local.trailing_return, discount)
         is_over = steps.terminated[-1] | steps.truncated[-1] | ~steps.valid[-1]
         local.trailing_return.assign(tf.where(is_over, 0.0, sums[-1]))
         return sums, steps.valid
 
-    def _sums_so_far(self, steps: Transition, carried: tf.Variable | float) -> Tensor:
-        """The discounted sum of each episode's rewards up to each step, in which the latest counts most."""
-        first_reward = steps.reward[:1] + self._discount * carried
-        rewards = tf.concat([first_reward, steps.reward[1:]], axis=0)
-        follows_end = tf.roll(steps.terminated | steps.truncated, 1, axis=0)
-        # These are returns with time reversed.
-        return discounted_sums(rewards[::-1], follows_end[::-1], self._discount)[::-1]
+
+def _sums_so_far(steps: Transition, carried: tf.Variable | float, discount: Tensor) -> Tensor:
+    """The discounted sum of each episode's rewards up to each step, in which the latest counts most."""
+    discount = tf.cast(discount, steps.reward.dtype)
+    first_reward = steps.reward[:1] + discount * carried
+    rewards = tf.concat([first_reward, steps.reward[1:]], axis=0)
+    follows_end = tf.roll(steps.terminated | steps.truncated, 1, axis=0)
+    # These are returns with time reversed.
+    return discounted_sums(rewards[::-1], follows_end[::-1], discount)[::-1]

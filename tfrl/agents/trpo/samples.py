@@ -25,7 +25,7 @@ class Samples(NamedTuple):
     cost_target: Any = ()
 
 
-def advantages(steps: Transition, value: Tensor, next_value: Tensor, discount: float, gae_lambda: float) -> Tensor:
+def advantages(steps: Transition, value: Tensor, next_value: Tensor, discount: Tensor, gae_lambda: float) -> Tensor:
     """[row], for a rollout and the values of its rows."""
     advantage = math.generalized_advantages(
         steps.reward,
@@ -33,7 +33,7 @@ def advantages(steps: Transition, value: Tensor, next_value: Tensor, discount: f
         tf.reshape(next_value, steps.reward.shape),
         steps.terminated,
         steps.truncated,
-        discount=discount,
+        discount=tf.cast(discount, steps.reward.dtype),
         gae_lambda=gae_lambda,
     )
     return tf.reshape(advantage, [-1])
