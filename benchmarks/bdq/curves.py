@@ -9,7 +9,7 @@ import gymnasium
 
 from benchmarks.logs.envs import mean_return
 
-RACES = {"HalfCheetah-v5": 5_000, "Walker2d-v5": 2_000}
+RACES = {"Walker2d-v5": 3_000}
 CURVE_EPISODES = 4
 SCORE_EPISODES = 20
 

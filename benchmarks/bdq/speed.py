@@ -18,13 +18,15 @@ SHARED = {
     "exploration": {"kind": "EpsilonGreedy", "start": 0.1, "end": 0.1},
     "normalize_observations": False,
     "memory_capacity": 20_000,
-    # Tianshou follows the paper's rule, and does none of these.
+    # Tianshou follows the paper's rule.
     "bin_smoothing": None,
     "return_steps": 1,
     "learning_rate_half_life": None,
     "averaged_updates": None,
     "shared_error": False,
     "clipped_q": False,
+    "double_q": True,
+    "recency": 0,
     "residual_trunk": False,
     "max_gradient_norm": None,
     "scale_trunk_gradient": False,

@@ -65,6 +65,7 @@ ABSENT_SETTINGS: dict[str, dict[str, Any]] = {
         "averaged_updates": None,
         "smooth_choices": False,
         "hindsight": 0.0,
+        "recency": 0.0,
     },
     "NFSPConfig": {"replay_growth": None, "normalize_rewards": False},
     "PPGConfig": {"optimizer": "adam", "normalize": False, "controller": "network"},

@@ -31,6 +31,7 @@ def test_a_preset_repeats_no_default(name):
         ({"updates_per_step": 0}, "updates_per_step"),
         ({"exploration": "softmax"}, "EpsilonGreedy or Boltzmann or GaussianNoise"),
         ({"exploration": {"kind": "Boltzmann", "start": 0.05}}, "must not exceed start"),
+        ({"prioritized": True, "recency": 1}, "Leave out recency"),
         ({"priority_exponent": 0.5}, "prioritized=True"),
         ({"target_period": None, "target_rate": 0.01}, "target_period=1"),
     ],

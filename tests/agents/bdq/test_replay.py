@@ -48,6 +48,15 @@ def test_a_return_follows_its_own_environment_in_a_memory_that_has_wrapped():
     assert returns == {42: 42, 4: 4 + 6 / 2, 44: 44, 6: 6 + 8 / 2, 46: 46 + 48 / 2, 8: 8, 48: 48}
 
 
+@pytest.mark.parametrize(("by_age", "root"), [(True, 4), (False, 1)])
+def test_recency_favours_new_rows_and_forgets_none_that_are_held(by_age, root):
+    replay = replay_for(recency=3, return_steps=1, memory_capacity=8)
+    replay.add_rollout(rollout(np.arange(12).reshape(6, 2)))
+    rewards = replay.sample(20_000, make_seed(0), by_age=by_age).reward.numpy()
+    shares_by_age = np.bincount(np.int64(11 - rewards)) / len(rewards)
+    np.testing.assert_allclose(shares_by_age, np.diff(np.linspace(0, 1, 9) ** (1 / root)), atol=0.01)
+
+
 def test_a_sequence_runs_across_rollouts_and_tells_a_new_episode_from_a_state_of_zeros():
     replay = replay_for(recurrent_size=3, burn_in=1, sequence_length=2, return_steps=1)
     replay.add_rollout(rollout([[0, 40], [1, 41]], first=[0, 40], state_size=3))

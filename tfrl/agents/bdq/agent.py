@@ -307,7 +307,7 @@ class BDQ(ReplayAgent[BDQConfig]):
         """Learns from the replay, which holds the log `data` already."""
 
         def loss(local: _Local, seed: Tensor) -> Loss:
-            sample = local.experience.sample(self.config.batch_size, seed)
+            sample = local.experience.sample(self.config.batch_size, seed, by_age=False)
             # Where masks force a choice, its return would pull against the teacher's preference in the same state.
             return self._losses.of_transitions(local.experience, sample, ranks_by_return=not self._spec.masked)
 

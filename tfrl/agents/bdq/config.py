@@ -101,6 +101,7 @@ class BDQConfig(EnvConfig):
         max_gradient_norm: The norm to which the gradient is clipped.
         scale_trunk_gradient: Whether the trunk's gradient is divided by the number of heads.
         memory_capacity: The rows of the replay memory. "auto" follows the action, and takes at most 2 GiB.
+        recency: How much new rows are favoured in replay. With 0, all are alike. "auto" follows the action.
         prioritized: Whether rows with large errors are replayed more often.
         priority_exponent: 0 is uniform, and 1 is in proportion to the error.
         importance_exponent: How much of that bias the weights undo at first.
@@ -143,6 +144,7 @@ class BDQConfig(EnvConfig):
     scale_trunk_gradient: bool = False
 
     memory_capacity: Capacity | Literal["auto"] = "auto"
+    recency: Annotated[float, Range(0, 10)] | Literal["auto"] = "auto"
     prioritized: bool = False
     priority_exponent: Fraction = 0.6
     importance_exponent: Fraction = 0.4
@@ -178,6 +180,7 @@ class BDQConfig(EnvConfig):
         "double_q",
         "clipped_q",
         "memory_capacity",
+        "recency",
         "prioritized",
         "hindsight",
     )
@@ -223,6 +226,8 @@ class BDQConfig(EnvConfig):
         if not self.prioritized:
             of_priorities = ("priority_exponent", "importance_exponent", "importance_updates")
             self.require_unused(of_priorities, "on uniform replay. Set prioritized=True, or leave it out.")
+        if self.prioritized and self.recency not in ("auto", 0):
+            raise ValueError("Rows are replayed either by their priority or by their age. Leave out recency.")
         if not self.recurrent_size:
             of_sequences = ("sequence_length", "burn_in")
             self.require_unused(of_sequences, "without recurrence. Set recurrent_size, or leave it out.")

@@ -5,14 +5,16 @@ import math
 from gymnasium import spaces
 
 from tfrl.agents.bdq.config import BDQConfig, Boltzmann, EpsilonGreedy, Exploration
-from tfrl.extend import DiscreteActions, Schedule
+from tfrl.agents.bdq.network import branches_of
+from tfrl.extend import DiscreteActions, Schedule, TaskSpec
 
 #: From so many dimensions of a Box on, the branches must work together, as a body's joints do.
 _MANY_DIMENSIONS = 3
 
 _MOST_ROWS = 300_000
-_MOST_ROWS_OF_MANY_DIMENSIONS = 150_000
+_MOST_ROWS_OF_MANY_DIMENSIONS = 1_000_000
 _MOST_BYTES = 2**31
+_RECENCY_OF_MANY_DIMENSIONS = 3.0
 
 #: The steps in which the learning rate first halves.
 _FIRST_HALVING = 100_000
@@ -41,8 +43,20 @@ def double_q(config: BDQConfig, actions: DiscreteActions) -> bool:
     return not _has_many_dimensions(actions)
 
 
-def memory_capacity(config: BDQConfig, actions: DiscreteActions, row_bytes: int) -> int:
+def recency(config: BDQConfig, spec: TaskSpec) -> float:
     """A sum over branches fits only near the policy, so the more they work together, the sooner a row misleads."""
+    if config.recency != "auto":
+        return config.recency
+    # Priorities are a rule of their own, and hindsight and sequences need the steps that follow a row.
+    if config.prioritized or spec.goals or spec.recurrence:
+        return 0.0
+    if _has_many_dimensions(branches_of(spec)):
+        return _RECENCY_OF_MANY_DIMENSIONS
+    return 0.0
+
+
+def memory_capacity(config: BDQConfig, actions: DiscreteActions, row_bytes: int) -> int:
+    """A body that has learned not to fall makes no rows of falls, and falls again once the last are forgotten."""
     if config.memory_capacity != "auto":
         return config.memory_capacity
     rows = _MOST_ROWS

@@ -12,6 +12,7 @@ from tfrl.agents.bdq.config import BDQConfig
 from tfrl.agents.bdq.network import branches_of
 from tfrl.agents.bdq.returns import n_step_returns
 from tfrl.agents.bdq.rewards import RewardUnits
+from tfrl.data.replay.ring import Draw
 from tfrl.extend import TaskSpec, Transition
 from tfrl.math.seeds import fold, uniform
 
@@ -84,6 +85,7 @@ class Replay:
             )
         self._config = config
         self._rewards = rewards
+        self._recency = recipe.recency(config, spec)
         self._return_steps = config.steps_in_return(with_hindsight=spec.goals is not None)
         self._observation_fields = [leaf.name for leaf in spec.observations.leaves]
         self._next_observation_fields = [f"next_{name}" for name in self._observation_fields]
@@ -113,14 +115,14 @@ class Replay:
         """Stores a log's valid steps, [time, 1, ...], which nothing precedes or follows."""
         self._store(steps, steps.valid, demonstrated=demonstrated)
 
-    def sample(self, count: int, seed: Tensor) -> Sample:
+    def sample(self, count: int, seed: Tensor, *, by_age: bool = True) -> Sample:
         """Transitions of `return_steps` steps, or of fewer where an episode or a rollout ends."""
-        return self.read(self.draw_spans(count, seed))
+        return self.read(self.draw_spans(count, seed, by_age=by_age))
 
-    def draw_spans(self, count: int, seed: Tensor) -> Spans:
+    def draw_spans(self, count: int, seed: Tensor, *, by_age: bool = True) -> Spans:
         """The rows and the rewards of what `sample` would give."""
         config = self._config
-        drawn = self.memory.draw(count, seed)
+        drawn = self._draw(count, seed, by_age=by_age)
         numbers = self._follow(drawn.number, self._return_steps)
         path = self.memory.read(numbers, ["reward", "continues", "ends_rollout"])
         stops = ~path["continues"] | path["ends_rollout"]
@@ -182,7 +184,7 @@ class Replay:
     def sample_sequences(self, count: int, seed: Tensor) -> Sequences:
         """Sequences of `burn_in` and `sequence_length` steps. A row's priority is that of the one that it begins."""
         length = self._config.burn_in + self._config.sequence_length
-        drawn = self.memory.draw(count, seed)
+        drawn = self._draw(count, seed)
         rows = self.memory.read(self._follow(drawn.number, length))
 
         all_true = tf.ones([1, count], tf.bool)
@@ -207,6 +209,14 @@ class Replay:
         """Sets the priorities of drawn rows, if the memory has any."""
         if isinstance(self.memory, PrioritizedMemory):
             self.memory.update_priorities(numbers, priorities + _PRIORITY_OFFSET)
+
+    def _draw(self, count: int, seed: Tensor, *, by_age: bool = True) -> Draw:
+        """With a recency r, a row's age, as a share of the memory's size, is a uniform draw to the power 1 + r."""
+        if not (by_age and self._recency):
+            return self.memory.draw(count, seed)
+        share = tf.cast(uniform([count], seed), tf.float64) ** (1 + self._recency)
+        age = tf.cast(share * tf.cast(self.memory.size, tf.float64), tf.int64)
+        return Draw(self.memory.added - 1 - age, tf.ones([count]))
 
     def _store(self, steps: Transition, kept: Tensor, *, demonstrated: bool) -> Tensor:
         """Adds the kept steps, linked along time. Returns the numbers of their rows, [time, batch]."""
