@@ -100,7 +100,7 @@ def test_the_temperature_finds_the_wanted_entropy_in_any_units_and_by_real_choic
 
 
 def test_the_entropy_falls_to_its_end_and_stays():
-    shares = entropy_share(Boltzmann(start=0.6, end=0.2), tf.constant([0, 500_000, 10**9], tf.int64))
+    shares = entropy_share(Boltzmann(start=0.6, end=0.2), tf.constant([0, 250_000, 10**9], tf.int64))
     np.testing.assert_allclose(shares, [0.6, 0.3, 0.2], 1e-6)
 
 

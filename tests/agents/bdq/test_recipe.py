@@ -38,7 +38,7 @@ def test_a_setting_overrules_the_recipe():
 
 @pytest.mark.parametrize(
     ("space", "settings", "recency"),
-    [(JOINTS, {}, 3), (JOINTS, {"prioritized": True}, 0), (JOINTS, {"recency": 0}, 0), (spaces.Discrete(3), {}, 0)],
+    [(JOINTS, {}, 2), (JOINTS, {"prioritized": True}, 0), (JOINTS, {"recency": 0}, 0), (spaces.Discrete(3), {}, 0)],
 )
 def test_many_amounts_replay_new_rows_more_often(space, settings, recency):
     agent = tiny_bdq(Sampler(spaces.Box(-1, 1), space), **settings)

@@ -64,7 +64,7 @@ class Boltzmann(Settings):
     to `end`. Until rewards differ, it searches as `EpsilonGreedy` does.
     """
 
-    start: Annotated[float, Range(0, 0.99, above=True)] = 0.5
+    start: Annotated[float, Range(0, 0.99, above=True)] = 0.7
     end: Annotated[float, Range(0, 0.99, above=True)] = 0.1
 
     def __post_init__(self) -> None:

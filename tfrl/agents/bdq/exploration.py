@@ -16,7 +16,7 @@ from tfrl.math.seeds import fold, split, uniform
 #: The steps for which a search keeps a choice. Each environment goes on to the next after so many steps of the run.
 _HOLDS = (1, 2, 4, 8, 16)
 _STEPS_OF_A_HOLD = 4_000
-_ENTROPY_HALVING_STEPS = 500_000
+_ENTROPY_HALVING_STEPS = 250_000
 _TEMPERATURE_RATE = 0.5
 #: Keeps a temperature finite while no temperature gives the entropy, as where values are tied.
 _LARGEST_LOG_TEMPERATURE = 30.0
