@@ -47,7 +47,7 @@ class TestEagerly:
         critic, state = agent._spec.with_state(agent._critic), tf.zeros([1, 3])
         for count in range(5):  # The critic has a memory of its own, in the second half of the state.
             value, state = critic(agent._encoder((tf.constant([[float(count)]]), tf.concat([state * 0, state], 1))))
-        target = agent._estimate_advantages(second).value_target[0]
+        target = agent._estimate_advantages(second, 0.99).value_target[0]
         assert float(target) == pytest.approx(1 + 0.99 * float(value[0, 0]), abs=1e-5)
 
     def test_the_trust_region_holds_along_whole_episodes(self):

@@ -327,8 +327,14 @@ def test_returns_longer_than_the_rollouts_are_not_silently_cut():
         tfrl.BDQ("CartPole-v1", dataclasses.replace(TINY, return_steps=4, rollout_length=2))
 
 
+@pytest.mark.parametrize("name", ["double_q", "clipped_q"])
+def test_a_rule_for_two_networks_is_not_silently_ignored_with_one(name):
+    with pytest.warns(UserWarning, match=f"{name} has no effect without a target network"):
+        tfrl.BDQ("CartPole-v1", dataclasses.replace(TINY, target_period=None, **{name: True}))
+
+
 def test_an_automatic_memory_shrinks_for_large_observations(monkeypatch):
-    monkeypatch.setattr("tfrl.agents.bdq.replay._AUTOMATIC_BYTES", 2**20)
+    monkeypatch.setattr("tfrl.agents.bdq.recipe._MOST_BYTES", 2**20)
     memory = memory_of(tfrl.BDQ("CartPole-v1", dataclasses.replace(TINY, memory_capacity="auto")))
     # Two observations, a choice, a reward, a link, and six flags.
     assert memory.capacity == 2**20 // (2 * 16 + 1 + 4 + 8 + 6)

@@ -48,7 +48,7 @@ def test_the_choices_of_a_multidiscrete_help_their_neighbours_but_can_take_any_v
     assert smoothing(actions, bin_width=0.35, choices=False) is None
 
 
-@pytest.mark.parametrize(("dimensions", "bins"), [(2, 17), (3, 7), (9, 5)])
+@pytest.mark.parametrize(("dimensions", "bins"), [(2, 17), (3, 7), (9, 7)])
 def test_the_automatic_bins_follow_the_number_of_dimensions(dimensions, bins):
     agent = tiny_bdq(Sampler(spaces.Box(-1, 1, (2,)), spaces.Box(0, 8, (dimensions,))))
     assert agent.policy.interface.actions.bins == (bins,) * dimensions

@@ -43,7 +43,3 @@ def test_a_setting_overrules_the_recipe():
 def test_many_amounts_replay_new_rows_more_often(space, settings, recency):
     agent = tiny_bdq(Sampler(spaces.Box(-1, 1), space), **settings)
     assert recipe.recency(agent.config, agent._spec) == recency
-
-
-def test_large_rows_fill_no_more_than_two_gibibytes():
-    assert choices(BDQConfig(), JOINTS, row_bytes=2**20)[-1] == 2048

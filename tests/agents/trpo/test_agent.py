@@ -94,7 +94,7 @@ class TestEagerly:
             return agent.act(observation, mask, None, 3.0, None)
 
         steps, _ = agent._engine.local.values[0].source.collect(draw_three, tf.zeros([1]), lambda: make_seed(0))()
-        batch = agent._estimate_advantages(steps)
+        batch = agent._estimate_advantages(steps, 0.99)
         log_prob = agent._spec.distribution(agent._actor(batch.features), batch.action_mask).log_prob(batch.action)
         assert env.actions == [1] and float(log_prob[0]) == pytest.approx(-5.41894, abs=1e-5)
 

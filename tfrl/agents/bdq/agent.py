@@ -329,8 +329,9 @@ def _check_fit(config: BDQConfig, spec: TaskSpec) -> None:
         )
     if config.bin_smoothing and actions.bins is None:
         config.require_unused(("bin_smoothing",), f"without a Box, as in {actions.space}. Leave it out.")
-    if config.clipped_q is True and config.is_chosen("clipped_q") and not config.target_period:
-        warnings.warn("clipped_q has no effect without a target network. Set target_period.", stacklevel=4)
+    for name in ("double_q", "clipped_q"):
+        if getattr(config, name) is True and config.is_chosen(name) and not config.target_period:
+            warnings.warn(f"{name} has no effect without a target network. Set target_period.", stacklevel=4)
 
     rows = config.batch_size
     head_units = actions.widest + sum(config.head_sizes)
