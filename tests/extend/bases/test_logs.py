@@ -9,6 +9,7 @@ from support.logs import memory_of
 from support.tasks import Shop
 
 import tfrl
+from tfrl.agents.bdq.exploration import Temperature
 
 
 def pendulum_log(**changes):
@@ -103,11 +104,18 @@ def test_masked_mixed_actions_are_copied_and_survive_the_first_training(make):
         for name in (name for name in log.fields if name.startswith("action")):
             np.testing.assert_allclose(copied[name], log[name][:3], atol=0.4, err_msg=name)
         history = iterate(agent, 1)
-    if make is tiny_bdq:
-        # Without imitation, it would still explore at nearly every step.
-        assert history["epsilon"] == pytest.approx(0.15 / 7)  # The final one, for seven branches.
-    else:
-        assert history["kl"] > 0, "the policy must have moved"
+    moved = history["updates" if make is tiny_bdq else "kl"]
+    assert moved > 0, "the policy must have moved"
+
+
+@pytest.mark.parametrize(("exploration", "epsilon", "shares"), [("EpsilonGreedy", 0.15 / 7, []), ("auto", 0, [0.1])])
+def test_after_imitation_it_explores_as_little_as_at_the_end_of_a_run(exploration, epsilon, shares, eager, monkeypatch):
+    wanted = []
+    monkeypatch.setattr(Temperature, "follow", lambda *arguments: wanted.append(float(arguments[-1])))
+    agent = tiny_bdq(Shop, exploration=exploration)
+    agent.imitate(tfrl.collect(Shop, order, steps=10), updates=1)
+    assert iterate(agent, 1)["epsilon"] == pytest.approx(epsilon)
+    assert wanted == pytest.approx(shares)
 
 
 @pytest.mark.slow
