@@ -12,7 +12,6 @@ from tfrl.agents.bdq.config import BDQConfig
 from tfrl.agents.bdq.network import branches_of
 from tfrl.agents.bdq.returns import n_step_returns
 from tfrl.agents.bdq.rewards import RewardUnits
-from tfrl.data.replay.ring import Draw
 from tfrl.extend import TaskSpec, Transition
 from tfrl.math.seeds import fold, uniform
 
@@ -122,8 +121,8 @@ class Replay:
     def draw_spans(self, count: int, seed: Tensor, *, by_age: bool = True) -> Spans:
         """The rows and the rewards of what `sample` would give."""
         config = self._config
-        drawn = self._draw(count, seed, by_age=by_age)
-        numbers = self._follow(drawn.number, self._return_steps)
+        number, weight = self._draw(count, seed, by_age=by_age)
+        numbers = self._follow(number, self._return_steps)
         path = self.memory.read(numbers, ["reward", "continues", "ends_rollout"])
         stops = ~path["continues"] | path["ends_rollout"]
         if config.return_steps == "auto":
@@ -131,7 +130,7 @@ class Replay:
             stops |= ~self._rewards.may_end()
         returns = n_step_returns(path["reward"], stops, numbers, steps=self._return_steps, discount=config.discount)
         terminated = self.memory.read(returns.last[0], ["terminated"])["terminated"]
-        return Spans(drawn.number, returns.last[0], returns.reward[0], returns.steps[0], terminated, drawn.weight)
+        return Spans(number, returns.last[0], returns.reward[0], returns.steps[0], terminated, weight)
 
     def read(self, spans: Spans) -> Sample:
         """The transitions that these stand for."""
@@ -184,8 +183,8 @@ class Replay:
     def sample_sequences(self, count: int, seed: Tensor) -> Sequences:
         """Sequences of `burn_in` and `sequence_length` steps. A row's priority is that of the one that it begins."""
         length = self._config.burn_in + self._config.sequence_length
-        drawn = self._draw(count, seed)
-        rows = self.memory.read(self._follow(drawn.number, length))
+        number, weight = self._draw(count, seed)
+        rows = self.memory.read(self._follow(number, length))
 
         all_true = tf.ones([1, count], tf.bool)
         is_taken = tf.concat([all_true, rows["has_next"][:-1]], axis=0)
@@ -203,20 +202,20 @@ class Replay:
             valid=rows["valid"] & is_taken,
             first=tf.concat([~all_true, episode_ends], axis=0),
         )
-        return Sequences(steps, drawn.number, drawn.weight)
+        return Sequences(steps, number, weight)
 
     def prioritize(self, numbers: Tensor, priorities: Tensor) -> None:
         """Sets the priorities of drawn rows, if the memory has any."""
         if isinstance(self.memory, PrioritizedMemory):
             self.memory.update_priorities(numbers, priorities + _PRIORITY_OFFSET)
 
-    def _draw(self, count: int, seed: Tensor, *, by_age: bool = True) -> Draw:
-        """With a recency r, a row's age, as a share of the memory's size, is a uniform draw to the power 1 + r."""
+    def _draw(self, count: int, seed: Tensor, *, by_age: bool = True) -> tuple[Tensor, Tensor]:
+        """Row numbers and their weights. By a recency r, an age is the size times a uniform draw to the power 1 + r."""
         if not (by_age and self._recency):
             return self.memory.draw(count, seed)
         share = tf.cast(uniform([count], seed), tf.float64) ** (1 + self._recency)
         age = tf.cast(share * tf.cast(self.memory.size, tf.float64), tf.int64)
-        return Draw(self.memory.added - 1 - age, tf.ones([count]))
+        return self.memory.added - 1 - age, tf.ones([count])
 
     def _store(self, steps: Transition, kept: Tensor, *, demonstrated: bool) -> Tensor:
         """Adds the kept steps, linked along time. Returns the numbers of their rows, [time, batch]."""
