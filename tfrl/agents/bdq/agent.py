@@ -43,7 +43,8 @@ from tfrl.extend import (
 _IMITATION_RATE = 2e-3
 #: The variables that exist only with hindsight.
 _OF_HINDSIGHT = ("hindsight/*", "experience/rows/info", "experience/rows/has_info")
-_TEMPERATURE = "explorer/log_temperature"
+#: Those that exist only with `Boltzmann`.
+_OF_BOLTZMANN = ("explorer/log_temperature",)
 
 
 @dataclasses.dataclass
@@ -105,13 +106,13 @@ class BDQ(ReplayAgent[BDQConfig]):
     def build(self, spec: TaskSpec) -> Parts:
         config = self.config
         _check_fit(config, spec)
+        self._exploration = recipe.exploration(config, branches_of(spec))
         if isinstance(self.task_kind, LogKind):
             self._cautious = CautiousLearner(spec, config, self.task_kind.rows)
             return self._cautious.parts
         config.require_unused(("caution",), "on an environment. It is for a log that is the task. Leave it out.")
         self._spec = spec
         self._actions = branches_of(spec)
-        self._exploration = recipe.exploration(config, self._actions)
         self._encoder = spec.encoder(normalize=config.normalize_observations)
         network = q_network(spec, self._encoder, config)
         self._q = network.q
@@ -229,15 +230,9 @@ class BDQ(ReplayAgent[BDQConfig]):
     def migrate(self, stored: Bundle) -> None:
         # A run may turn hindsight on or off when it resumes.
         turns_off = self.config.is_chosen("hindsight") and not self.config.hindsight
-        for pattern in _OF_HINDSIGHT:
-            stored.zero_if_absent(pattern)
-            if turns_off:
-                for name in fnmatch.filter(stored.names, pattern):
-                    stored.drop(name)
+        _make_optional(stored, _OF_HINDSIGHT, drop=turns_off)
         # It may also change how it explores.
-        stored.zero_if_absent(_TEMPERATURE)
-        if _TEMPERATURE in stored.names and not isinstance(self._exploration, Boltzmann):
-            stored.drop(_TEMPERATURE)
+        _make_optional(stored, _OF_BOLTZMANN, drop=not isinstance(self._exploration, Boltzmann))
 
     def stored_observations(self, local: _Local) -> list[np.ndarray]:
         return [local.memory[leaf.name] for leaf in self._spec.observations.leaves]
@@ -315,6 +310,15 @@ class BDQ(ReplayAgent[BDQConfig]):
         return self._trainer.fit(
             loss, round.local, updates=updates, seed=round.seed, learning_rate=_IMITATION_RATE, anneal=True
         )
+
+
+def _make_optional(stored: Bundle, patterns: tuple[str, ...], *, drop: bool) -> None:
+    """Lets a checkpoint lack these variables. With `drop`, any that it has are left out."""
+    for pattern in patterns:
+        stored.zero_if_absent(pattern)
+        if drop:
+            for name in fnmatch.filter(stored.names, pattern):
+                stored.drop(name)
 
 
 def _check_fit(config: BDQConfig, spec: TaskSpec) -> None:

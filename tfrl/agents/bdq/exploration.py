@@ -1,6 +1,5 @@
 """From Q-values to the choices that are tried in training."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -10,12 +9,14 @@ from tensorflow import Tensor
 from tfrl import OrnsteinUhlenbeck
 from tfrl.agents.bdq.config import Boltzmann, EpsilonGreedy, Exploration, GaussianNoise, OrnsteinUhlenbeckNoise
 from tfrl.extend import DiscreteActions, Schedule
+from tfrl.math.distributions import Categorical, gumbel
 from tfrl.math.q_learning import greedy_choice
 from tfrl.math.seeds import fold, split, uniform
 
 #: The steps for which a search keeps a choice. Each environment goes on to the next after so many steps of the run.
 _HOLDS = (1, 2, 4, 8, 16)
 _STEPS_OF_A_HOLD = 4_000
+
 _ENTROPY_HALVING_STEPS = 250_000
 _TEMPERATURE_RATE = 0.5
 #: Keeps a temperature finite while no temperature gives the entropy, as where values are tied.
@@ -83,16 +84,14 @@ class Temperature:
 
     def perturbed(self, values: Tensor, uniforms: Tensor) -> Tensor:
         """Scores whose highest is a draw from the softmax: the values plus Gumbel noise."""
-        gumbel = -tf.math.log(-tf.math.log(uniforms))
-        return values + tf.exp(self.logarithm) * gumbel
+        return values + tf.exp(self.logarithm) * gumbel(uniforms)
 
     def follow(self, values: Tensor, legal: Tensor, valid: Tensor, wanted_share: Tensor) -> None:
         """Takes a step towards the wanted share of the largest entropy, by the values of the `valid` rows."""
         legal = tf.broadcast_to(legal, values.shape)
         counts = valid[:, None] & tf.reduce_any(legal, axis=-1)
-        logits = tf.where(legal, values / tf.exp(self.logarithm), -math.inf)
-        chances = tf.nn.softmax(logits)
-        entropy = -tf.reduce_sum(tf.math.xlogy(chances, chances), axis=-1)
+        legal |= ~counts[..., None]  # A distribution needs a legal choice, even in a row that is left out.
+        entropy = Categorical(values / tf.exp(self.logarithm), legal).entropy()
         largest = tf.math.log(tf.reduce_sum(tf.cast(legal, tf.float32), axis=-1))
 
         lack = tf.reduce_sum(tf.where(counts, wanted_share * largest - entropy, 0.0))
