@@ -62,6 +62,17 @@ class _Statistics(NamedTuple):
             moments = steps.moments(samples)
             normalizer.absorb(moments._replace(size=_SETTLED_WEIGHT * moments.size))
 
+    def strange_share(self, steps: Distributed, samples: _Sampler) -> Tensor:
+        normalizer = self.normalizer
+        if not isinstance(normalizer, FeatureNormalizer):
+            return tf.zeros([], tf.float64)
+
+        def are_strange(own_steps: Any) -> tuple[Tensor, Tensor]:
+            rows, counted = samples(own_steps)
+            return tf.cast(normalizer.is_strange(rows), tf.float32), counted
+
+        return steps.moments(are_strange).mean
+
     def samples(self, values: Mapping[str, Tensor], valid: Tensor) -> tuple[Tensor, Tensor]:
         """The rows that a batch adds to the statistics, and which of them count."""
         rows = tf.reshape(self._measure(values), [-1, *self.normalizer.shape])
@@ -141,6 +152,20 @@ class Encoder(keras.layers.Layer):
         """Takes the statistics from a log alone, and holds them, so that what is learned from it stays valid."""
         for statistics in self._statistics():
             statistics.settle(steps, functools.partial(self._samples, statistics))
+
+    def strange_share(self, steps: Distributed) -> Tensor:
+        """The share of a rollout's observations that are unlike those in the statistics, in float64."""
+        share = tf.zeros([], tf.float64)
+        for statistics in self._statistics():
+            own_share = statistics.strange_share(steps, functools.partial(self._samples, statistics))
+            share = tf.maximum(share, own_share)
+        return share
+
+    def forget(self, when: Tensor) -> None:
+        """Under a condition, lets the next `update` replace the statistics."""
+        for statistics in self._statistics():
+            if isinstance(statistics.normalizer, FeatureNormalizer):
+                statistics.normalizer.forget(when)
 
     def compute_output_spec(self, observation: Sequence[keras.KerasTensor]) -> Features | RecurrentFeatures:
         return self._symbolic_output(_placeholder)

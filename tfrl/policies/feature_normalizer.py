@@ -23,6 +23,8 @@ _LAST_BITS = 0xFFF
 
 #: A log counts as at most so many rows, so that training can show what it lacks.
 _MOST_SETTLED_ROWS = 20_000
+#: A value so many sizes from the mean is unlike those that were seen.
+_STRANGE = 4.0
 #: A running mean creeps for ever as its first rows fade, which pushes a policy aside and leaves a mean of its weights
 #: behind. So after the first rows, features gain slack: in the end one size in their mean, and a factor of 2 in it.
 _EXACT_ROWS = 30_000
@@ -57,10 +59,19 @@ class FeatureNormalizer(RunningNormalizer):
         self._details.value.assign(tf.where(tf.reduce_all(tf.math.is_finite(merged)), merged, old))
         return super().absorb(batch)
 
-    def forget(self) -> None:
+    def is_strange(self, values: Tensor) -> Tensor:
+        """For each of the rows [row, entry], whether any entry is far from all that was seen."""
+        moments = self.moments()
+        size = _size(moments, self._details.value.read_value())
+        reach = _STRANGE * size + _FLOAT32_ROUNDING * tf.abs(moments.mean)
+        distance = tf.abs(tf.cast(values, tf.float64) - moments.mean)
+        return tf.reduce_any(distance > reach, axis=1)
+
+    def forget(self, when: Tensor | bool = True) -> None:
         """Makes the next batch the first."""
         for statistic in (self.count, self._details, self._is_settled):
-            statistic.value.assign(tf.zeros_like(statistic.value))
+            held = statistic.value.read_value()
+            statistic.value.assign(tf.where(when, tf.zeros_like(held), held))
 
     def settle(self) -> None:
         """Keeps the features as they are, for as long as later values fit them."""

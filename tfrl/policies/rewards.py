@@ -94,6 +94,11 @@ class RewardNormalizer(keras.layers.Layer):
         whole_offset = tf.cast(self._constants().offset(), tf.float32)
         return whole_offset - self._offset.value
 
+    def shortfall(self, steps: Distributed) -> Tensor:
+        """By how many of their deviations the rewards so far exceed a new rollout's on average, in float64."""
+        gap = self._moments.mean.value[0] - steps.moments(_statistics).mean[0]
+        return gap / tf.sqrt(self._moments.variance.value[0])
+
     def has_seen_endings(self) -> Tensor:
         """Whether any step so far has terminated its episode."""
         _, ending_rate, _ = tf.unstack(self._moments.mean.value)

@@ -13,7 +13,7 @@ from tfrl.agents.trpo.adaptive_kl import AdaptiveKL
 from tfrl.agents.trpo.budget import Budget
 from tfrl.agents.trpo.config import TRPOConfig
 from tfrl.agents.trpo.cost_critic import CostCritic
-from tfrl.agents.trpo.demonstrations import checksum, demonstrated
+from tfrl.agents.trpo.demonstrations import checksum, copy_fails, demonstrated, loosen
 from tfrl.agents.trpo.policy_step import PolicyStep
 from tfrl.agents.trpo.rewards import Local, RewardUnits
 from tfrl.agents.trpo.samples import (
@@ -68,6 +68,7 @@ class TRPO(EnvAgent[TRPOConfig]):
 
     #: The checksum of the log that `imitate` was last given, until a restore replaces the weights that copied it.
     _given_log: int | None = None
+    _has_imitated = False
 
     def imitate(self, memory: Memory, updates: int = 5_000) -> dict[str, float]:
         """Copies the actions in a log by so many gradient steps, and fits the critic to it. Returns mean metrics."""
@@ -79,6 +80,7 @@ class TRPO(EnvAgent[TRPOConfig]):
             self._average.catch_up()
         self._given_log = checksum(memory)
         self._imitated_log.assign(self._given_log)
+        self._has_imitated = True
         return metrics
 
     def build(self, spec: TaskSpec) -> Parts:
@@ -136,6 +138,7 @@ class TRPO(EnvAgent[TRPOConfig]):
     def update(self, data: Distributed[Transition], round: Round) -> Metrics:
         config = self.config
         discount = recipe.discount(config, round.steps)
+        starts_over = self._starts_over(data, round)
         data = self._rewards.of_rollout(data, round.local, discount)
 
         # Estimate the advantages under the current critic.
@@ -160,6 +163,9 @@ class TRPO(EnvAgent[TRPOConfig]):
             metrics |= self._budget.settle(control, bounds)
         else:
             metrics = self._policy_step.take(whole, fisher_samples, max_kl)
+        if starts_over is not None:
+            loosen(self._actor, starts_over)
+            self._encoder.forget(starts_over)
         self._average_weights(round)
 
         # Fit the critic to the returns.
@@ -184,7 +190,9 @@ class TRPO(EnvAgent[TRPOConfig]):
 
     def after_restore(self) -> None:
         super().after_restore()
-        if self._given_log not in (None, int(self._imitated_log.numpy())):
+        imitated_log = int(self._imitated_log.numpy())
+        self._has_imitated = imitated_log != 0
+        if self._given_log not in (None, imitated_log):
             warnings.warn(
                 "The restored run keeps its own weights, and has no record of having imitated the log that this agent "
                 "was given. To copy that log, call restore(path) first and then imitate, or use a new run folder.",
@@ -200,6 +208,13 @@ class TRPO(EnvAgent[TRPOConfig]):
         if spec.recurrence:  # Rollouts carry the state of the network that acts in them.
             spec.recurrence.follow(self._encoder, self._actor, is_policy=True)
         return policy
+
+    def _starts_over(self, data: Distributed[Transition], round: Round) -> Tensor | None:
+        """Whether this is the first rollout of a copy that fails. None, and nothing to compile, without a copy."""
+        if not self._has_imitated:
+            return None
+        is_first = tf.cast(round.steps, tf.float64) == round.new_steps
+        return is_first & copy_fails(data, self._encoder, self._rewards)
 
     def _estimate_advantages(self, steps: Transition, discount: Tensor) -> Samples:
         rows = steps.rows()

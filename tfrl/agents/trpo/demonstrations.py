@@ -1,18 +1,26 @@
-"""The logs that TRPO imitates: what a policy should be where one shows an action, and which log it was."""
+"""The logs that TRPO imitates: what a policy should be where one shows an action, and whether a copy holds."""
 
 import math
 import zlib
 
+import keras
 import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl import Memory
-from tfrl.extend import Actions
+from tfrl.agents.trpo.rewards import RewardUnits
+from tfrl.extend import Actions, Distributed, Encoder, Transition
 from tfrl.math.distributions import Distribution
 
 # A copy as certain as its teacher could not explore, and so never improve.
 _DEVIATION = 0.1
 _ODDS = 50.0
+
+# A copy has failed if most of what it meets is unlike its log, and it earns so many deviations less than the log did.
+_MOST_STRANGE_SHARE = 0.5
+_MOST_SHORTFALL = 2.0
+# Shrunken weights keep their direction, and learn as readily as new ones (Ash and Adams 2020).
+_SHRINK = 0.3
 
 
 def demonstrated(actions: Actions, choice: Tensor, mask: Tensor) -> Distribution:
@@ -33,6 +41,19 @@ def demonstrated(actions: Actions, choice: Tensor, mask: Tensor) -> Distribution
         return actions.distribution(outputs, mask)
     (logits,) = outputs
     return actions.distribution(logits, mask)
+
+
+def copy_fails(first_rollout: Distributed[Transition], encoder: Encoder, rewards: RewardUnits) -> Tensor:
+    """Whether the log showed only a corner of the task. The statistics must still be the log's."""
+    is_lost = encoder.strange_share(first_rollout) > _MOST_STRANGE_SHARE
+    return is_lost & rewards.fall_short(first_rollout, _MOST_SHORTFALL)
+
+
+def loosen(actor: keras.Model, when: Tensor) -> None:
+    """Under a condition, shrinks a copy's weights. That also brings its deviation near 1, and its odds near even."""
+    factor = tf.where(when, _SHRINK, 1.0)
+    for weight in actor.trainable_variables:
+        weight.value.assign(tf.cast(factor, weight.dtype) * weight.value)
 
 
 def checksum(log: Memory) -> int:

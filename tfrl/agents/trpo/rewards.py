@@ -64,6 +64,12 @@ class RewardUnits:
         """False while the statistics show no step to be better than another."""
         return self._scaler.variance.value > 0
 
+    def fall_short(self, data: Distributed[Transition], deviations: float) -> Tensor:
+        """Whether new steps are known to earn so many deviations less than those in the statistics."""
+        if not self._normalizer:
+            return tf.constant(False)
+        return self._normalizer.shortfall(data) > deviations
+
     def of_rollout(
         self, data: Distributed[Transition], local: Distributed[Local], discount: Tensor
     ) -> Distributed[Transition]:
