@@ -4,6 +4,7 @@ import tensorflow as tf
 from scipy import special, stats
 
 from tfrl.math import Categorical, Gaussian
+from tfrl.math.distributions import Joint, MultiCategorical, clipped_log_prob
 from tfrl.math.seeds import fold, integers, make_seed, normal, split, uniform
 
 rng = np.random.default_rng(0)
@@ -15,6 +16,27 @@ def test_gaussian_agrees_with_scipy():
     reference, gaussian = stats.norm(MEAN, np.exp(LOG_STD)), Gaussian(MEAN, LOG_STD)
     np.testing.assert_allclose(gaussian.log_prob(VALUE), reference.logpdf(VALUE).sum(-1))
     np.testing.assert_allclose(gaussian.entropy(), reference.entropy().sum(-1))
+
+
+def test_a_draw_beyond_a_bound_has_the_probability_of_its_tail():
+    low, high = np.array([-0.5, -np.inf, 0.0]), np.array([0.5, np.inf, np.inf])
+    assert (low > VALUE).any() and (high < VALUE).any()
+    reference, gaussian = stats.norm(MEAN, np.exp(LOG_STD)), Gaussian(MEAN, LOG_STD)
+    tails = [reference.logcdf(low), reference.logsf(high)]
+    expected = np.select([low > VALUE, high < VALUE], tails, reference.logpdf(VALUE)).sum(-1)
+    np.testing.assert_allclose(clipped_log_prob(gaussian, VALUE, low, high), expected)
+
+    with_coin = Joint(gaussian, MultiCategorical(np.zeros((4, 1, 2))))
+    value = np.concatenate([VALUE, np.ones((4, 1))], axis=1)
+    np.testing.assert_allclose(clipped_log_prob(with_coin, value, low, high), expected + np.log(0.5))
+
+
+def test_a_clipped_log_probability_and_its_gradient_are_finite_far_from_the_mean():
+    mean = tf.constant([[0.0, 0.0]])
+    with tf.GradientTape() as tape:
+        tape.watch(mean)
+        log_prob = clipped_log_prob(Gaussian(mean, tf.constant(-9.0)), [[2.0, 2.0]], [-1, -np.inf], [1, np.inf])
+    assert np.isfinite(log_prob).all() and np.isfinite(tape.gradient(log_prob, mean)).all()
 
 
 def test_gaussian_kl_is_the_integral():

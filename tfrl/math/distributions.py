@@ -10,6 +10,8 @@ from tfrl.math.seeds import normal, split, uniform
 from tfrl.math.tensors import entries
 
 _LOG_TWO_PI = math.log(2 * math.pi)
+# No draw lies so many deviations out, and a little farther float32 has no room for the tail's probability.
+_FARTHEST_TAIL = 9.0
 
 
 class Gaussian(NamedTuple):
@@ -25,8 +27,7 @@ class Gaussian(NamedTuple):
 
     def log_prob(self, value: Tensor) -> Tensor:
         """The log-density of `value`, which is [..., size]."""
-        distance = (value - self.mean) * tf.exp(-self.log_std)
-        return -tf.reduce_sum(0.5 * tf.square(distance) + self.log_std + 0.5 * _LOG_TWO_PI, axis=-1)
+        return tf.reduce_sum(_log_densities(self, value), axis=-1)
 
     def kl(self, other: "Gaussian") -> Tensor:
         """KL(self || other)."""
@@ -123,6 +124,27 @@ class Joint(NamedTuple):
 
 
 Distribution = Gaussian | Categorical | Joint
+
+
+def clipped_log_prob(distribution: Distribution, value: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """As `log_prob`, if all draws beyond a bound of a continuous entry count as one (Fujita and Maeda 2018)."""
+    if isinstance(distribution, Joint):
+        gaussian, categorical = distribution
+        size = gaussian.mean.shape[-1]
+        return clipped_log_prob(gaussian, value[..., :size], low, high) + categorical.log_prob(value[..., size:])
+    if not isinstance(distribution, Gaussian):
+        return distribution.log_prob(value)
+    clipped = tf.clip_by_value(value, low, high)
+    side = tf.sign(value - clipped)
+    distance = side * (clipped - distribution.mean) * tf.exp(-distribution.log_std)
+    tail = 0.5 * tf.math.erfc(tf.minimum(distance, _FARTHEST_TAIL) / math.sqrt(2))
+    by_entry = tf.where(side == 0, _log_densities(distribution, value), tf.math.log(tail))
+    return tf.reduce_sum(by_entry, axis=-1)
+
+
+def _log_densities(gaussian: Gaussian, value: Tensor) -> Tensor:
+    distance = (value - gaussian.mean) * tf.exp(-gaussian.log_std)
+    return -(0.5 * tf.square(distance) + gaussian.log_std + 0.5 * _LOG_TWO_PI)
 
 
 def sample_with(distribution: Distribution, noise: Tensor) -> Tensor:

@@ -167,7 +167,7 @@ class TestEagerly:
 
 
 CHANGES = {
-    "max_kl_half_life": 10, "residual_critic": False,
+    "max_kl_half_life": 10, "residual_critic": False, "value_sweeps": 1, "clipped_likelihood": False,
     "num_envs": 2, "rollout_length": 7, "discount": 0.5, "gae_lambda": 0.5, "max_kl": 0.05, "entropy_bonus": 0.5,
     "cg_iterations": 3, "cg_damping": 1.0, "fisher_subsample": 1, "line_search_trials": 1, "line_search_shrink": 0.3,
     "value_epochs": 2, "value_batch_size": 4, "value_learning_rate": 0.1, "hidden_sizes": (5, 2), "activation": "elu",

@@ -10,7 +10,7 @@ from support.agents import iterate, tiny_trpo
 from support.tasks import Sampler
 
 import tfrl
-from tfrl.agents.trpo.recipe import cg_damping, discount, gae_lambda, initial_log_std, kl_bound
+from tfrl.agents.trpo.recipe import cg_damping, discount, entropy_bonus, gae_lambda, initial_log_std, kl_bound
 from tfrl.core.spaces.actions import actions_of
 
 MIXED = spaces.Dict(force=spaces.Box(-1, 1, (4,)), gears=spaces.MultiDiscrete([3, 5]))
@@ -28,14 +28,50 @@ def test_the_bound_follows_the_action_and_falls_to_a_floor():
     assert bounds(tfrl.TRPOConfig(max_kl_half_life=200_000), MIXED) == pytest.approx([0.064, 0.032, 0.008, 0])
 
 
-def discounts(config):
-    return [float(discount(config, tf.constant(steps))) for steps in (0, 400_000, 1_000_000, 10**9)]
+def discounts(config, space=MIXED):
+    return [float(discount(config, actions_of(space), tf.constant(steps))) for steps in (0, 400_000, 1_000_000, 10**9)]
 
 
 def test_the_discount_rises_in_a_long_run_unless_it_is_set():
     assert discounts(tfrl.TRPOConfig()) == pytest.approx([0.99, 0.99, 0.996, 0.998])
     assert discounts(tfrl.TRPOConfig(discount=0.0)) == [0] * 4
     assert discounts(tfrl.TRPOConfig.preset("paper")) == [0.99] * 4
+
+
+def test_a_small_action_looks_farther_ahead_and_many_continuous_entries_less_far():
+    config = tfrl.TRPOConfig()
+    assert discounts(config, spaces.Box(-1, 1, (3,))) == pytest.approx([0.99, 0.995, 0.996, 0.998])
+    assert discounts(config, spaces.Box(-1, 1, (17,))) == pytest.approx([0.98, 0.98, 0.992, 0.998])
+    assert discounts(config, spaces.MultiBinary(17)) == pytest.approx([0.99, 0.99, 0.996, 0.998])
+
+
+def test_only_several_continuous_entries_get_an_entropy_bonus_and_it_falls():
+    def bonus(space, steps=0, **settings):
+        return entropy_bonus(tfrl.TRPOConfig(**settings), actions_of(space), tf.constant(steps))
+
+    six = spaces.Box(-1, 1, (6,))
+    bonuses = [bonus(six), bonus(six, 10**6), bonus(spaces.Box(-1, 1, (30,))), bonus(MIXED, 10**6, entropy_bonus=0.5)]
+    assert np.array(bonuses) == pytest.approx([0.005, 0.0025, 0.001, 0.5])
+    assert bonus(MIXED) is bonus(spaces.Box(-1, 1, (2,))) is bonus(six, entropy_bonus=0.0) is None
+
+
+@pytest.mark.parametrize(
+    ("features", "settings", "fits"),
+    [(4, {}, 1), (5, {}, 4), (129, {}, 1), (5, {"recurrent_size": 2}, 1), (4, {"value_sweeps": 2}, 2)],
+)
+def test_the_critics_fits_follow_the_observation(features, settings, fits, eager):
+    agent = tiny_trpo(Sampler(spaces.Box(-1, 1, (features,)), spaces.Discrete(2)), **settings)
+    iterate(agent, 1)
+    assert agent._trainer.optimizer.iterations.numpy() == fits
+
+
+def test_sweeps_come_before_the_advantages(eager):
+    def first_explained_variance(sweeps):
+        task = Sampler(spaces.Box(-1, 1, (8,)), spaces.Discrete(2), reward=float)
+        agent = tiny_trpo(task, hidden_sizes=(32,), discount=0.0, value_sweeps=sweeps, value_epochs=5)
+        return iterate(agent, 1)["explained_variance"][0]
+
+    assert first_explained_variance(0) < 0.5 < first_explained_variance(6)
 
 
 def test_a_risen_discount_trains_as_if_it_had_been_set(eager):
@@ -53,7 +89,8 @@ def test_a_risen_discount_trains_as_if_it_had_been_set(eager):
 def test_the_first_deviation_follows_the_continuous_entries():
     config = tfrl.TRPOConfig()
     assert initial_log_std(config, actions_of(spaces.Box(-1, 1))) == 0
-    assert np.exp(initial_log_std(config, actions_of(spaces.Box(-1, 1, (32,))))) == pytest.approx(0.25)
+    log_stds = [initial_log_std(config, actions_of(spaces.Box(-1, 1, (size,)))) for size in (3, 32)]
+    assert np.exp(log_stds) == pytest.approx([0.517, 0.29], abs=1e-3)
 
 
 def test_many_entries_are_damped_more_and_many_choices_less():
@@ -67,6 +104,7 @@ def test_many_entries_are_damped_more_and_many_choices_less():
 def test_a_larger_action_relies_more_on_the_critic():
     lambdas = [gae_lambda(tfrl.TRPOConfig(), actions_of(spaces.Box(-1, 1, (size,)))) for size in (1, 4, 6, 17)]
     assert lambdas == pytest.approx([0.92, 0.92, 0.85, 0.7])
+    assert gae_lambda(tfrl.TRPOConfig(), actions_of(spaces.Discrete(4))) == 0.96
     assert gae_lambda(tfrl.TRPOConfig(gae_lambda=0.0), actions_of(MIXED)) == 0
 
 

@@ -2,6 +2,8 @@
 
 import functools
 import warnings
+from collections.abc import Callable
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -14,7 +16,7 @@ from tfrl.agents.trpo.budget import Budget
 from tfrl.agents.trpo.config import TRPOConfig
 from tfrl.agents.trpo.cost_critic import CostCritic
 from tfrl.agents.trpo.demonstrations import checksum, copy_fails, demonstrated, loosen
-from tfrl.agents.trpo.policy_step import PolicyStep
+from tfrl.agents.trpo.policy_step import Objective, PolicyStep
 from tfrl.agents.trpo.rewards import Local, RewardUnits
 from tfrl.agents.trpo.samples import (
     Samples,
@@ -50,8 +52,11 @@ _AVERAGING_PACE = 0.5
 _SHARE_WITHOUT_REWARD = 0.001
 _IMITATION_BATCH = 256
 _IMITATION_RATE = 3e-3
-_SWEEPS = 20  # Of the critic over a log, each with new targets.
-_SWEEP_UPDATES = 100
+_LOG_SWEEPS = 20
+_LOG_SWEEP_UPDATES = 100
+
+#: Fits the critic to samples, with a seed.
+_Fit = Callable[[Distributed[Samples], Tensor], Metrics]
 
 
 class TRPO(EnvAgent[TRPOConfig]):
@@ -87,6 +92,7 @@ class TRPO(EnvAgent[TRPOConfig]):
         config = self.config
         self._spec = spec
         self._gae_lambda = recipe.gae_lambda(config, spec.actions)
+        self._value_sweeps = recipe.value_sweeps(config, spec)
         self._encoder = spec.encoder(
             normalize=config.normalize_observations, center=config.center_observations, clip=config.observation_clip
         )
@@ -137,11 +143,18 @@ class TRPO(EnvAgent[TRPOConfig]):
 
     def update(self, data: Distributed[Transition], round: Round) -> Metrics:
         config = self.config
-        discount = recipe.discount(config, round.steps)
+        discount = recipe.discount(config, self._spec.actions, round.steps)
         starts_over = self._starts_over(data, round)
         data = self._rewards.of_rollout(data, round.local, discount)
 
-        # Estimate the advantages under the current critic.
+        def fit(samples: Distributed[Samples], seed: Tensor) -> Metrics:
+            pieces = samples.map(self._spec.sequences, data, _SEQUENCE_LENGTH)
+            sizes = {"epochs": config.value_epochs, "batch_size": config.value_batch_size}
+            return self._trainer.fit_epochs(self._value_loss, pieces, seed=seed, **sizes)
+
+        # Let the critic catch up with the policy, and estimate the advantages by it.
+        if self._value_sweeps:
+            value_loss = self._sweep(fit, self._value_sweeps, data, discount, round.seed)
         samples = data.map(self._estimate_advantages, discount)
         spread = samples.moments(advantage_and_target)
         samples = samples.map(standardized, spread, round.new_steps)
@@ -156,29 +169,28 @@ class TRPO(EnvAgent[TRPOConfig]):
         fisher_samples = whole
         if config.fisher_subsample > 1:
             fisher_samples = pieces.map(self._thinned, data)
+        objective = Objective(recipe.entropy_bonus(config, self._spec.actions, round.steps))
         max_kl = self._max_kl(round)
         if self._budget:
             control = self._budget.measure(data, cost_units)
-            metrics, bounds = self._policy_step.take_within(control.allowance, whole, fisher_samples, max_kl)
+            metrics, bounds = self._policy_step.take_within(control.allowance, whole, fisher_samples, objective, max_kl)
             metrics |= self._budget.settle(control, bounds)
         else:
-            metrics = self._policy_step.take(whole, fisher_samples, max_kl)
+            metrics = self._policy_step.take(whole, fisher_samples, objective, max_kl)
         if starts_over is not None:
             loosen(self._actor, starts_over)
             self._encoder.forget(starts_over)
         self._average_weights(round)
 
-        # Fit the critic to the returns.
-        regression = self._trainer.fit_epochs(
-            self._value_loss, pieces, epochs=config.value_epochs, batch_size=config.value_batch_size, seed=round.seed
-        )
+        if not self._value_sweeps:
+            value_loss = fit(samples, round.seed)["loss"]
         if self._cost_critic:
             metrics |= self._cost_critic.fit(pieces, round.seed)
 
         # Last, so that the networks learned from the very features that they acted on.
         self._encoder.update(data)
         return metrics | {
-            "value_loss": regression["loss"],
+            "value_loss": value_loss,
             "explained_variance": explained_variance(spread),
             "max_kl": max_kl,
             "discount": discount,
@@ -210,7 +222,7 @@ class TRPO(EnvAgent[TRPOConfig]):
         return policy
 
     def _starts_over(self, data: Distributed[Transition], round: Round) -> Tensor | None:
-        """Whether this is the first rollout of a copy that fails. None, and nothing to compile, without a copy."""
+        """Whether this is the first rollout of a copy that fails. None if there is no copy."""
         if not self._has_imitated:
             return None
         is_first = tf.cast(round.steps, tf.float64) == round.new_steps
@@ -230,6 +242,17 @@ class TRPO(EnvAgent[TRPOConfig]):
             value_target=advantage + value,
             weight=tf.cast(rows.valid, tf.float32),
         )
+
+    def _sweep(self, fit: _Fit, sweeps: int, data: Distributed[Transition], discount: Tensor, seed: Tensor) -> Any:
+        """Fits the critic so many times, each to the targets that it then gives. Returns the mean loss."""
+
+        def sweep(number: Tensor) -> dict[str, Tensor]:
+            samples = data.map(self._estimate_advantages, discount)
+            # Negative, since other updates use the seed with the numbers from 0 up.
+            loss = fit(samples, fold(seed, -1 - number))["loss"]
+            return {"value_loss": loss.total / tf.cast(loss.count, loss.total.dtype)}
+
+        return self._trainer.repeat(sweep, sweeps)["value_loss"]
 
     def _average_weights(self, round: Round) -> None:
         if not self._average:
@@ -279,21 +302,16 @@ class TRPO(EnvAgent[TRPOConfig]):
         return tf.reduce_mean(shown.kl(own))  # type: ignore[arg-type]  # Both are of one kind.
 
     def _fit_critic_to_log(self, log: Distributed[Transition], round: Round) -> Metrics:
-        discount = recipe.discount(self.config, round.steps)
+        discount = recipe.discount(self.config, self._spec.actions, round.steps)
         log = self._rewards.of_log(log, discount)
 
         def loss(samples: Samples, seed: Tensor) -> Tensor:
             return self._value_loss(random_rows(samples, _IMITATION_BATCH, seed))
 
-        def sweep(number: Tensor) -> dict[str, Tensor]:
-            samples = log.map(self._estimate_advantages, discount)
-            # Negative, since the actor's updates have used the seed with the numbers from 0 up.
-            sweep_seed = fold(round.seed, -1 - number)
-            regression = self._trainer.fit(loss, samples, updates=_SWEEP_UPDATES, seed=sweep_seed)
-            return {"value_loss": regression["loss"].total / _SWEEP_UPDATES}
+        def fit(samples: Distributed[Samples], seed: Tensor) -> Metrics:
+            return self._trainer.fit(loss, samples, updates=_LOG_SWEEP_UPDATES, seed=seed)
 
-        means = self._trainer.repeat(sweep, _SWEEPS)
-        return {"value_loss": means["value_loss"]}
+        return {"value_loss": self._sweep(fit, _LOG_SWEEPS, log, discount, round.seed)}
 
 
 def _new_actor(spec: TaskSpec, config: TRPOConfig, encoder: Encoder) -> keras.Model:

@@ -15,21 +15,23 @@ class TRPOConfig(EnvConfig):
     """Settings for `TRPO`. docs/trpo.md says more.
 
     Attributes:
-        discount: What a reward is worth one step earlier. None is 0.99, and rises in a long run.
+        discount: What a reward is worth one step earlier. None suits it to the action, and lets it rise.
         gae_lambda: How far advantages rely on real rewards, and not on the critic. None suits it to the action.
         cost_limits: For keys of `info`, the most that an episode's total may be on average.
         max_kl: The bound on the mean KL divergence of a step. None suits it to the action, and lets it fall.
         max_kl_half_life: The steps in which that bound halves, if it is to.
         adaptive_kl: Whether that bound tightens while returns fall.
         averaged_updates: The policy is the mean of the weights over so many updates. None takes the latest.
-        entropy_bonus: The weight of the entropy in the objective.
+        entropy_bonus: The weight of the entropy in the objective. None suits it to the action.
+        clipped_likelihood: Whether all draws beyond a bound count as the one action that they are clipped to.
         cg_iterations: The conjugate-gradient steps for the natural gradient.
         cg_damping: What is added to the Fisher matrix's diagonal. None suits it to the action.
         fisher_subsample: Fisher products use one in so many steps.
         line_search_trials: How often a step may be shortened.
         line_search_shrink: The factor by which it is.
         residual_critic: Whether the critic has normalised residual ReLU layers, and not the actor's kind.
-        value_epochs: The critic's passes over a rollout.
+        value_sweeps: The critic's fits before each step. With 0 it has one, after. None suits it to the observation.
+        value_epochs: The critic's passes over a rollout in each fit.
         value_batch_size: The rows in its minibatch.
         value_learning_rate: The rate of its Adam.
         hidden_sizes: The layers of the actor, and of the critic.
@@ -53,7 +55,8 @@ class TRPOConfig(EnvConfig):
     max_kl_half_life: Count | None = None
     adaptive_kl: bool = False
     averaged_updates: Count | None = 10
-    entropy_bonus: NonNegative = 0.0
+    entropy_bonus: NonNegative | None = None
+    clipped_likelihood: bool = True
     cg_iterations: Annotated[int, Range(1, 10_000)] = 10
     cg_damping: NonNegative | None = None
     fisher_subsample: Count = 2
@@ -61,6 +64,7 @@ class TRPOConfig(EnvConfig):
     line_search_shrink: Annotated[float, Range(0, 1, above=True)] = 0.8
 
     residual_critic: bool = True
+    value_sweeps: Annotated[int, Range(0, 1_000)] | None = None
     value_epochs: Annotated[int, Range(1, 10_000)] = 3
     value_batch_size: Count = 256
     value_learning_rate: Positive = 4e-3

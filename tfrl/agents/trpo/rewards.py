@@ -9,7 +9,6 @@ from tensorflow import Tensor
 
 from tfrl import RunningNormalizer
 from tfrl.agents.trpo.config import TRPOConfig
-from tfrl.agents.trpo.recipe import FIRST_DISCOUNT
 from tfrl.extend import Distributed, RewardNormalizer, Transition
 from tfrl.math.returns import discounted_sums
 
@@ -41,7 +40,7 @@ class RewardUnits:
         self._normalizer: RewardNormalizer | None = None
         clip: float | None = _CLIP
         if config.scale_returns and config.standardize_rewards:
-            self._normalizer = RewardNormalizer(FIRST_DISCOUNT)
+            self._normalizer = RewardNormalizer(discount=1.0)  # Each call says the present one.
             clip = None
         self._scaler = RunningNormalizer(center=False, clip=clip)
         self.state = {"reward_normalizer": self._normalizer, "reward_scaler": self._scaler}
