@@ -7,6 +7,7 @@ or for a PettingZoo game, the mean return against random play. `tfrl plot` draws
 import argparse
 import functools
 import json
+import re
 import statistics
 from pathlib import Path
 
@@ -44,6 +45,9 @@ def recipe(flags, name):
     else:
         settings = {"steps": STEPS_WITHOUT_A_PRESET}
         words = ["defaults"]
+    if flags.defaults:
+        settings = {"steps": settings["steps"]}
+        words = ["defaults"]
     words += [f"`{key}={value}`" for key, value in flags.settings.items() if key != "steps"]
     settings = settings | flags.settings
     steps = settings.pop("steps")
@@ -61,7 +65,8 @@ def measure(flags, name):
         with AGENTS[flags.agent](task_of(flags, name, flags.compiled), config, seed=seed) as agent:
             if is_exact:
                 starts.append(tfrl.exploitability(agent.policy, task_of(flags, name)))
-            agent.learn(steps, run_dir=flags.runs / flags.agent / f"{name.replace('/', '-')}-seed{seed}")
+            folder = re.sub(r"\W+", "-", f"{name} {description} seed{seed}")
+            agent.learn(steps, run_dir=flags.runs / flags.agent / folder)
         if is_exact:
             scores.append(tfrl.exploitability(agent.policy, task_of(flags, name)))
         else:
@@ -79,10 +84,8 @@ def measure(flags, name):
     elif is_game:
         record("matches", game, seeds | {"Returns": each, "Mean": mean})
     else:
-        # Other settings get a row of their own, and leave the preset's as it is.
-        label = name if description == "preset" else f"{name}, {description}"
         figures = {"Steps": f"{steps:,}", "Seeds": listed(flags.seeds), "Returns": each, "Mean": mean}
-        record(f"{flags.agent}_scores", {"Task": label}, figures)
+        record("presets", {"Agent": flags.agent.upper(), "Task": name, "Settings": description}, figures)
 
 
 if __name__ == "__main__":
@@ -92,6 +95,7 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, nargs="+", default=[17, 18, 19])
     parser.add_argument("--compiled", action="store_true", help="train on the compiled twin")
     parser.add_argument("--preset", help="in place of the task's own")
+    parser.add_argument("--defaults", action="store_true", help="take only the preset's steps")
     parser.add_argument("--settings", type=json.loads, default={}, help="JSON that overrides the preset or its steps")
     parser.add_argument("--runs", type=Path, default="runs/benchmarks", help="where each agent's run folders go")
     flags = parser.parse_args()
