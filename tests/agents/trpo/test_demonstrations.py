@@ -5,6 +5,7 @@ import functools
 import gymnasium
 import numpy as np
 import pytest
+from scipy import stats
 from support.agents import iterate, tiny_trpo
 
 import tfrl
@@ -54,9 +55,12 @@ def test_a_log_of_one_set_point_does_not_keep_it_from_learning_all(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("change", [{"label": 0.01}, {"rent": 5}], ids=["only unlike the log", "only earns less"])
-def test_a_copy_that_holds_is_kept(change):
+@pytest.mark.parametrize(
+    ("change", "deviation"), [({"label": 0.01}, 1), ({"rent": 5}, 0.1)], ids=["unlike the log", "only earns less"]
+)
+def test_a_copy_that_holds_is_kept_and_explores_widely_only_outside_its_log(change, deviation):
     agent = tiny_trpo(functools.partial(Room, **change), hidden_sizes=(16,), rollout_length=100)
     agent.imitate(tfrl.collect(Room, thermostat, steps=500), updates=2_000)
-    before, after = (iterate(agent, 1)["entropy"] for _ in range(2))
-    assert after == pytest.approx(before, abs=0.3)
+    entropy = iterate(agent, 2)["entropy"]
+    assert entropy == pytest.approx(stats.norm.entropy(scale=[0.1, deviation]), abs=0.3)
+    assert agent.policy.act(np.float32([19, 20, change.get("label", 0)])) > 0.5  # The thermostat gives 0.75.

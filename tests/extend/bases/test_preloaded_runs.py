@@ -134,8 +134,8 @@ def test_the_new_rows_of_an_imitated_log_are_copied(tmp_path, eager):
 
 
 def test_trpo_warns_if_a_restore_discards_its_copy_of_another_log(tmp_path, eager, monkeypatch):
-    monkeypatch.setattr("tfrl.agents.trpo.agent._SWEEPS", 1)
-    monkeypatch.setattr("tfrl.agents.trpo.agent._SWEEP_UPDATES", 1)
+    monkeypatch.setattr("tfrl.agents.trpo.agent._LOG_SWEEPS", 1)
+    monkeypatch.setattr("tfrl.agents.trpo.agent._LOG_SWEEP_UPDATES", 1)
 
     def script(rows):
         agent = tiny_trpo("Pendulum-v1")

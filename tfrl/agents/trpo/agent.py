@@ -15,7 +15,7 @@ from tfrl.agents.trpo.adaptive_kl import AdaptiveKL
 from tfrl.agents.trpo.budget import Budget
 from tfrl.agents.trpo.config import TRPOConfig
 from tfrl.agents.trpo.cost_critic import CostCritic
-from tfrl.agents.trpo.demonstrations import checksum, copy_fails, demonstrated, loosen
+from tfrl.agents.trpo.demonstrations import checksum, demonstrated, judge, loosen
 from tfrl.agents.trpo.policy_step import Objective, PolicyStep
 from tfrl.agents.trpo.rewards import Local, RewardUnits
 from tfrl.agents.trpo.samples import (
@@ -144,7 +144,7 @@ class TRPO(EnvAgent[TRPOConfig]):
     def update(self, data: Distributed[Transition], round: Round) -> Metrics:
         config = self.config
         discount = recipe.discount(config, self._spec.actions, round.steps)
-        starts_over = self._starts_over(data, round)
+        verdict = judge(data, round, self._encoder, self._rewards) if self._has_imitated else None
         data = self._rewards.of_rollout(data, round.local, discount)
 
         def fit(samples: Distributed[Samples], seed: Tensor) -> Metrics:
@@ -177,9 +177,9 @@ class TRPO(EnvAgent[TRPOConfig]):
             metrics |= self._budget.settle(control, bounds)
         else:
             metrics = self._policy_step.take(whole, fisher_samples, objective, max_kl)
-        if starts_over is not None:
-            loosen(self._actor, starts_over)
-            self._encoder.forget(starts_over)
+        if verdict:
+            loosen(self._actor, verdict, recipe.initial_log_std(config, self._spec.actions))
+            self._encoder.forget(verdict.is_lost)
         self._average_weights(round)
 
         if not self._value_sweeps:
@@ -220,13 +220,6 @@ class TRPO(EnvAgent[TRPOConfig]):
         if spec.recurrence:  # Rollouts carry the state of the network that acts in them.
             spec.recurrence.follow(self._encoder, self._actor, is_policy=True)
         return policy
-
-    def _starts_over(self, data: Distributed[Transition], round: Round) -> Tensor | None:
-        """Whether this is the first rollout of a copy that fails. None if there is no copy."""
-        if not self._has_imitated:
-            return None
-        is_first = tf.cast(round.steps, tf.float64) == round.new_steps
-        return is_first & copy_fails(data, self._encoder, self._rewards)
 
     def _estimate_advantages(self, steps: Transition, discount: Tensor) -> Samples:
         rows = steps.rows()

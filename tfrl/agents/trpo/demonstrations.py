@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from typing import NamedTuple
 
 import keras
 import tensorflow as tf
@@ -9,16 +10,15 @@ from tensorflow import Tensor
 
 from tfrl import Memory
 from tfrl.agents.trpo.rewards import RewardUnits
-from tfrl.extend import Actions, Distributed, Encoder, Transition
+from tfrl.extend import Actions, Distributed, Encoder, Round, Transition
 from tfrl.math.distributions import Distribution
 
 # A copy as certain as its teacher could not explore, and so never improve.
 _DEVIATION = 0.1
 _ODDS = 50.0
 
-# A copy has failed if most of what it meets is unlike its log, and it earns so many deviations less than the log did.
 _MOST_STRANGE_SHARE = 0.5
-_MOST_SHORTFALL = 2.0
+_MOST_SHORTFALL = 2.0  # In deviations of the log's rewards.
 # Shrunken weights keep their direction, and learn as readily as new ones (Ash and Adams 2020).
 _SHRINK = 0.3
 
@@ -43,17 +43,29 @@ def demonstrated(actions: Actions, choice: Tensor, mask: Tensor) -> Distribution
     return actions.distribution(logits, mask)
 
 
-def copy_fails(first_rollout: Distributed[Transition], encoder: Encoder, rewards: RewardUnits) -> Tensor:
-    """Whether the log showed only a corner of the task. The statistics must still be the log's."""
-    is_lost = encoder.strange_share(first_rollout) > _MOST_STRANGE_SHARE
-    return is_lost & rewards.fall_short(first_rollout, _MOST_SHORTFALL)
+class Verdict(NamedTuple):
+    """What a run's first rollout shows of its copy. Both are false in later rounds."""
+
+    is_lost: Tensor  # The log showed only a corner of the task.
+    has_failed: Tensor  # And outside it, the copy is of no use.
 
 
-def loosen(actor: keras.Model, when: Tensor) -> None:
-    """Under a condition, shrinks a copy's weights. That also brings its deviation near 1, and its odds near even."""
-    factor = tf.where(when, _SHRINK, 1.0)
+def judge(data: Distributed[Transition], round: Round, encoder: Encoder, rewards: RewardUnits) -> Verdict:
+    """Call it before the statistics take the rollout in, while they are still the log's."""
+    is_first = tf.cast(round.steps, tf.float64) == round.new_steps
+    is_lost = is_first & (encoder.strange_share(data) > _MOST_STRANGE_SHARE)
+    return Verdict(is_lost, has_failed=is_lost & rewards.fall_short(data, _MOST_SHORTFALL))
+
+
+def loosen(actor: keras.Model, verdict: Verdict, initial_log_std: float) -> None:
+    """Lets a copy that is lost explore as a new actor does, and shrinks the weights of one that has failed."""
+    factor = tf.where(verdict.has_failed, _SHRINK, 1.0)
     for weight in actor.trainable_variables:
-        weight.value.assign(tf.cast(factor, weight.dtype) * weight.value)
+        held = weight.value.read_value()
+        if weight.name == "log_std":
+            weight.value.assign(tf.where(verdict.is_lost, initial_log_std, held))
+        else:
+            weight.value.assign(tf.cast(factor, held.dtype) * held)
 
 
 def checksum(log: Memory) -> int:
