@@ -47,7 +47,9 @@ def test_the_original_is_safe_and_what_does_not_fit_is_named(tmp_path):
 def test_a_version_1_run_acts_as_it_did_and_its_export_asks_for_the_run():
     from test_compatibility import stored_agent
 
-    new, old = stored_agent("trpo"), stored_agent("trpo")
+    old = stored_agent("trpo")
+    # These newer settings shape no weights, so a new run keeps its own. It takes over all the others.
+    new = stored_agent("trpo", clipped_likelihood=False, value_sweeps=0)
     old.restore(TESTS / "fixtures/run_v1/trpo")
     new.start_from(TESTS / "fixtures/run_v1/trpo")
     assert new.config == old.config and new.steps == 0

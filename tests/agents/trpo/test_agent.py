@@ -167,7 +167,7 @@ class TestEagerly:
 
 
 CHANGES = {
-    "max_kl_half_life": 10, "residual_critic": False, "value_sweeps": 1, "clipped_likelihood": False,
+    "max_kl_half_life": 10, "residual_critic": False, "value_sweeps": 1, "clipped_likelihood": True,
     "num_envs": 2, "rollout_length": 7, "discount": 0.5, "gae_lambda": 0.5, "max_kl": 0.05, "entropy_bonus": 0.5,
     "cg_iterations": 3, "cg_damping": 1.0, "fisher_subsample": 1, "line_search_trials": 1, "line_search_shrink": 0.3,
     "value_epochs": 2, "value_batch_size": 4, "value_learning_rate": 0.1, "hidden_sizes": (5, 2), "activation": "elu",
@@ -182,7 +182,8 @@ def test_each_setting_changes_the_training():
     """The bound is so wide that the line search has to shrink a step."""
 
     def outcome(**settings):
-        agent = tiny_trpo("Pendulum-v1", **{"max_kl": 10.0, "cg_damping": 1e-3, "rollout_length": 3} | settings)
+        wide = {"max_kl": 10.0, "cg_damping": 1e-3, "rollout_length": 3, "clipped_likelihood": False}
+        agent = tiny_trpo("Pendulum-v1", **wide | settings)
         history = iterate(agent, 2)
         return [*agent.policy.act(np.float32([1, 0, 0.1])), *history["value_loss"], *history["kl"]]
 
