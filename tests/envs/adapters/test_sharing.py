@@ -21,7 +21,8 @@ def on_the_moon():
 
 def test_the_users_changes_are_played_and_training_is_undisturbed():
     env = on_the_moon()
-    agent, quiet = tiny_trpo(env), tiny_trpo(on_the_moon())
+    # A policy that hardly pushes leaves it to gravity when the pole falls.
+    agent, quiet = (tiny_trpo(each, max_kl=1e-6) for each in (env, on_the_moon()))
     agent.learn(6)
     lengths = tfrl.evaluate(agent.policy, env, episodes=2).lengths.tolist()
     assert lengths == tfrl.evaluate(agent.policy, on_the_moon(), episodes=2).lengths.tolist()
